@@ -1,0 +1,56 @@
+"""Retrain a tabular model in production without surprises.
+
+The public names are imported on first use, so importing the package loads no numeric library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stayfit.errors import InputError as InputError
+from stayfit.errors import StayfitError as StayfitError
+
+if TYPE_CHECKING:
+    from stayfit.comparison.compare import compare as compare
+    from stayfit.comparison.result import Comparison as Comparison
+    from stayfit.drift.check import check_drift as check_drift
+    from stayfit.drift.result import Drift as Drift
+    from stayfit.drift.selector import DriftSelector as DriftSelector
+    from stayfit.model.model import Model as Model
+    from stayfit.model.model import load as load
+    from stayfit.pipeline.refresh import refresh as refresh
+    from stayfit.pipeline.result import Refresh as Refresh
+    from stayfit.table.flights import flights as flights
+    from stayfit.table.reading import read_table as read_table
+    from stayfit.tuning.result import Tuning as Tuning
+    from stayfit.tuning.tune import tune as tune
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Comparison": "comparison.result",
+    "Drift": "drift.result",
+    "DriftSelector": "drift.selector",
+    "Model": "model.model",
+    "Refresh": "pipeline.result",
+    "Tuning": "tuning.result",
+    "check_drift": "drift.check",
+    "compare": "comparison.compare",
+    "flights": "table.flights",
+    "load": "model.model",
+    "read_table": "table.reading",
+    "refresh": "pipeline.refresh",
+    "tune": "tuning.tune",
+}
+
+__all__ = ["InputError", "StayfitError"]
+__all__.extend(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'stayfit' has no attribute {name!r}")
+    return getattr(import_module(f"stayfit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

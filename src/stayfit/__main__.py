@@ -1,0 +1,7 @@
+"""``python -m stayfit``."""
+
+import sys
+
+from stayfit.cli import main
+
+sys.exit(main())

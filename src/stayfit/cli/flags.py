@@ -1,0 +1,66 @@
+"""Flags, made from the records that define each group of keywords."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+from cyclopts import Group, Parameter
+
+from stayfit.errors import InputError
+from stayfit.options import parameters_of
+
+Command = TypeVar("Command", bound=Callable[..., int])
+
+_PAIRS = " Give NAME=NUMBER, once for each."
+_LISTED = " Repeat the flag, or give several."
+
+
+def flags(*groups: type, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Give a command a flag for each keyword of these groups that a shell can express.
+
+    The command's ``**options`` then holds the flags that were given, and only those.
+    """
+
+    def decorate(command: Any) -> Any:
+        signature = inspect.signature(command)
+        own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+        taken = {*without, *(parameter.name for parameter in own)}
+        added = [
+            _flag(parameter, Group(group.__name__, sort_key=position))
+            for position, group in enumerate(groups)
+            for parameter in parameters_of(group)
+            if parameter.name not in taken and get_args(parameter.annotation)[0] is not object
+        ]
+        command.__signature__ = signature.replace(parameters=[*own, *added])
+        return command
+
+    return decorate
+
+
+def _flag(parameter: inspect.Parameter, group: Group) -> inspect.Parameter:
+    kind, description = get_args(parameter.annotation)[:2]
+    settings: dict[str, Any] = {}
+    if "dict[" in str(kind):
+        settings = {"converter": _pairs, "consume_multiple": True, "json_list": False}
+        kind, description = list[str], description + _PAIRS
+    elif str(kind).startswith("tuple[str, ...]"):
+        kind, description = list[str], description + _LISTED
+        settings = {"consume_multiple": True}
+    elif kind is Any or "PathLike" in str(kind):
+        kind = str if kind is Any else Path
+    if parameter.default not in (None, (), False):
+        description += f" [default: {parameter.default}]"
+    flag = Parameter(help=description, group=group, show_default=False, **settings)
+    return parameter.replace(annotation=Annotated[kind, flag], default=None)  # ty: ignore[invalid-type-form]
+
+
+def _pairs(_: Any, tokens: Any) -> Any:
+    """NAME=NUMBER pairs as a dict, or one bare number as itself."""
+    try:
+        pairs = [str(token.value).rpartition("=") for token in tokens]
+        numbers = {name: float(number) for name, _, number in pairs}
+    except ValueError as error:
+        raise InputError(f"expected NAME=NUMBER ({error})") from error
+    whole = {name: int(n) if n.is_integer() else n for name, n in numbers.items()}
+    return numbers[""] if list(numbers) == [""] else whole

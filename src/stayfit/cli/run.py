@@ -1,0 +1,106 @@
+"""What every command does around its call: name its inputs, write its folder, print, and exit."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from datetime import datetime
+from pathlib import Path
+from secrets import token_hex
+from typing import TYPE_CHECKING, Annotated, Any
+
+from stayfit.atomic import publish, refuse_existing
+from stayfit.errors import InputError
+from stayfit.options import Reading, pick
+from stayfit.report.result import Result
+from stayfit.report.text import printable
+
+if TYPE_CHECKING:
+    from stayfit.model.model import Model
+
+# The model comes last, so that it is only ever there with its report.
+OWNED = ("report.html", "report.json", "report.md", "candidate.stayfit", "model.stayfit")
+EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """Where a command's results go."""
+
+    out: Annotated[Path | None, "The folder for the report, and the model if one is made."] = None
+    overwrite: Annotated[bool, "Replace stayfit's earlier files there."] = False
+    json: Annotated[bool, "Print only the result, as JSON."] = False
+    exit_zero: Annotated[bool, "Exit with 0 in place of 3 and 4."] = False
+    config: Annotated[Path | None, "A TOML file that gives any of these options."] = None
+
+
+class Run:
+    """One run of a command. Making it checks, before any work, that its output can be written.
+
+    ``options`` is what the command's flags gave, less those of ``Output`` and ``Reading``.
+    """
+
+    def __init__(
+        self,
+        given: Mapping[str, Any],
+        *inputs: Path | None,
+        makes_model: bool = False,
+        also_writes: tuple[str, ...] = (),
+    ) -> None:
+        self.output, self.reading = pick(Output, given), pick(Reading, given)
+        own = {field.name for group in (Output, Reading) for field in fields(group)}
+        self.options = {k: v for k, v in given.items() if k not in own and v is not None}
+        self.owned = (*also_writes, *OWNED)
+        self.folder = self.output.out
+        if self.folder is None and makes_model:
+            self.folder = Path("stayfit-runs", f"{datetime.now():%Y-%m-%d-%H%M%S}-{token_hex(2)}")
+        if self.folder is not None:
+            if any(path.is_file() for path in (self.folder, *self.folder.parents)):
+                raise InputError(f"--out must be a folder, but a file is in the way: {self.folder}")
+            refuse_existing(
+                [self.folder / name for name in self.owned],
+                overwrite=self.output.overwrite,
+                inputs=[path for path in inputs if path is not None],
+            )
+
+    def table(self, path: Path | None) -> Any:
+        """A path as a table, with the flags for reading it."""
+        from stayfit.table.table import File
+
+        return None if path is None else File(path, self.reading)
+
+    def finish(
+        self,
+        result: Result,
+        code: int = 0,
+        model: "Model | None" = None,
+        extra: Mapping[str, bytes] | None = None,
+    ) -> int:
+        """Write the folder, print the summary or the JSON, and return the exit code."""
+        as_json = result.to_json() if self.folder or self.output.json else ""
+        lines = [repr(result), ""]
+        if self.folder is not None:
+            reports = result.to_html(), as_json, result.to_markdown()
+            files = dict(extra or {}) | dict(zip(OWNED, map(str.encode, reports), strict=False))
+            lines.append(f"Report: {printable(str(self.folder / OWNED[0]))}")
+            if model is not None:
+                name = "candidate.stayfit" if code else "model.stayfit"
+                files[name] = model.to_bytes()
+                lines.append(f"Model:  {printable(str(self.folder / name))}")
+            publish(self.folder, files, owned=self.owned, overwrite=self.output.overwrite)
+        say(as_json if self.output.json else "\n".join(lines))
+        return 0 if self.output.exit_zero else code
+
+
+def say(text: str) -> None:
+    """Print to standard output, even where its encoding lacks some of the characters."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.rstrip().encode(encoding, "backslashreplace").decode(encoding))
+
+
+def model_or_column(path: Path | None, column: str | None, role: str) -> Any:
+    """What ``--baseline`` or ``--baseline-column`` gave, and likewise for the candidate."""
+    from stayfit.model.scorer import InColumn
+
+    if path is not None and column is not None:
+        raise InputError(f"Give --{role} or --{role}-column, not both.")
+    return path if column is None else InColumn(column)

@@ -1,0 +1,1 @@
+"""Finding the columns that broke in a batch."""

@@ -1,0 +1,47 @@
+"""The errors that stayfit raises on purpose, and the wording that they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+
+LISTED = 8  # names that one message spells out; more are counted
+
+
+class StayfitError(Exception):
+    """An expected failure. The message names the cause and the remedy."""
+
+
+class InputError(StayfitError, ValueError):
+    """A file, column, value or option that stayfit cannot use."""
+
+
+class ConstraintError(StayfitError):
+    """Constraints that no model found could meet."""
+
+
+def quoted(names: Iterable[object]) -> str:
+    """List names for a message, such as ``"a", "b" and 3 more``."""
+    names = [f'"{name}"' for name in names]
+    if len(names) > LISTED:
+        names = [*names[:LISTED], f"{len(names) - LISTED} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def suggestion(name: object, choices: Iterable[object]) -> str:
+    """A sentence that offers the nearest of the choices, or else lists them."""
+    spelt = {str(choice).casefold(): choice for choice in choices}
+    if near := get_close_matches(str(name).casefold(), spelt, n=1):
+        return f'Did you mean "{spelt[near[0]]}"?'
+    return f"Choose from {quoted(spelt.values())}."
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import a module that one of the package's extras provides."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise StayfitError(
+            f'This needs {module}, from the "{extra}" extra. '
+            f'In a checkout of stayfit, run: pip install ".[{extra}]"'
+        ) from error

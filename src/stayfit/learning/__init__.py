@@ -1,0 +1,1 @@
+"""What every method that trains shares: labelled rows, the LightGBM fit, losses."""

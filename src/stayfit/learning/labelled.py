@@ -1,0 +1,192 @@
+"""The labelled rows of a table, with their roles worked out."""
+
+import hashlib
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from stayfit import __version__
+from stayfit.errors import InputError
+from stayfit.model.outcome import Outcome, fit_outcome
+from stayfit.model.scorer import Predictions, Scorer
+from stayfit.options import Problem, Roles, pick
+from stayfit.report.result import jsonable
+from stayfit.table.cells import partition
+from stayfit.table.schema import Schema
+from stayfit.table.table import Table
+from stayfit.table.times import times_of
+
+MAX_DOMAINS = 10_000
+HASHED_ROWS = 2_000  # rows whose every cell goes into the data hash; all targets do
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Rows that have a target. ``y`` holds class positions, or values."""
+
+    table: Table
+    roles: Roles
+    outcome: Outcome
+    y: np.ndarray
+    weight: np.ndarray | None
+    monotone: Mapping[str, int]
+    unlabelled: int = 0  # rows that were left out for want of a target
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: np.ndarray | slice) -> "Labelled":
+        weight = None if self.weight is None else self.weight[rows]
+        return replace(self, table=self.table.take(rows), y=self.y[rows], weight=weight)
+
+    @cached_property
+    def times(self) -> np.ndarray | None:
+        return None if self.roles.time is None else times_of(self.table, self.roles.time)
+
+    @cached_property
+    def domains(self) -> tuple[list[str], np.ndarray]:
+        """The domains' names, and each row's position among them."""
+        if self.roles.domain is None:
+            return ["all"], np.zeros(len(self), np.int8)
+        names, codes = partition(self.table.column(self.roles.domain))
+        if len(names) > MAX_DOMAINS:
+            raise InputError(
+                f'The domain "{self.roles.domain}" has {len(names):,} values; the limit is '
+                f"{MAX_DOMAINS:,}. Use a coarser column."
+            )
+        return names, codes
+
+    def predictions(self, scorer: Scorer) -> Predictions:
+        """A model's predictions for these rows."""
+        return scorer.predict(self.table, self.outcome, self.roles.reserved)
+
+    def directions(self, schema: Schema) -> np.ndarray:
+        """For each feature, whether the *score* must rise (1) or fall (-1) with it, or neither."""
+        sign = -1 if self.outcome.task == "binary" and not self.outcome.positive else 1
+        signs = np.array([sign * self.monotone.get(name, 0) for name in schema.names], int)
+        for column in schema.columns:
+            if self.monotone.get(column.name) and column.kind in ("text", "date"):
+                raise InputError(f'monotone needs numbers, but "{column.name}" is {column.kind}.')
+        return signs[schema.owners]
+
+    @cached_property
+    def data_hash(self) -> str:
+        """A hash of the names, the targets and weights, and an even sample of the rows."""
+        digest = hashlib.sha256(self.y.astype(float).tobytes())
+        digest.update(b"" if self.weight is None else self.weight.tobytes())
+        sample = self.table.frame.gather_every(max(len(self) // HASHED_ROWS, 1))
+        flat = [name for name, kind in sample.schema.items() if not kind.is_nested()]
+        digest.update(sample[flat].write_ndjson().encode())
+        return digest.hexdigest()
+
+    def info(self, method: str, **extra: Any) -> dict[str, Any]:
+        """The ``info`` of a model that ``method`` trained on these rows."""
+        outcome = self.outcome
+        problem = {"task": outcome.task, "metric": outcome.metric, "monotone": self.monotone}
+        if outcome.task == "binary":
+            problem |= {"positive": outcome.classes[outcome.positive]}
+            problem |= {"threshold": outcome.threshold}
+        libraries = {name: version(name) for name in ("lightgbm", "numpy", "polars")}
+        known = {
+            "method": method,
+            "options": asdict(self.roles) | problem,
+            "rows": len(self),
+            "data_hash": self.data_hash,
+            "parent": None,
+            "verdict": None,
+            "versions": {"stayfit": __version__, "python": platform.python_version(), **libraries},
+        }
+        return jsonable(known | extra)
+
+
+def label(
+    table: Table,
+    options: Mapping[str, Any],
+    models: Sequence[Scorer] = (),
+    *,
+    training: bool = True,
+) -> Labelled:
+    """Find a table's labelled rows, given the keywords of the roles and problem groups.
+
+    What ``options`` leaves open is inherited from the first of ``models``.
+    """
+    inherited = _inheritance(table, options, models)
+    roles, problem = pick(Roles, inherited, options), pick(Problem, inherited, options)
+    if roles.target is None:
+        raise InputError("No target was given. Name the column to predict with target.")
+    predicted = tuple(name for model in models for name in model.reserved)
+    roles = table.resolve(replace(roles, ignore=roles.ignore + predicted))
+    target = str(roles.target)
+    known = next((model.classes for model in models if model.classes), [])
+    numeric = any(model.foreign and model.foreign.is_regressor for model in models)
+    problem = replace(problem, task="regression") if numeric and not problem.task else problem
+    outcome = fit_outcome(table, target, problem, known)
+    monotone = _monotone(table, roles, problem, outcome, models)
+    labelled = relabel(table, roles, outcome, monotone)
+    if training and labelled.y.min() == labelled.y.max():
+        raise InputError(
+            f'The target "{target}" in {table.name} has only the value '
+            f'"{labelled.table.column(target)[0]}". A model needs at least two.'
+        )
+    return labelled
+
+
+def relabel(
+    table: Table, roles: Roles, outcome: Outcome, monotone: Mapping[str, int] | None = None
+) -> Labelled:
+    """The labelled rows of a table whose roles and outcome are already settled."""
+    y = outcome.encode(table, str(roles.target))
+    blank = np.isnan(y)
+    if blank.all():
+        raise InputError(f'The target "{roles.target}" in {table.name} has no values.')
+    if blank.any():
+        table, y = table.take(np.flatnonzero(~blank)), y[~blank]
+    weight = None if roles.weight is None else _weights(table, roles.weight)
+    y = y.astype(np.int32) if outcome.classes else y
+    return Labelled(table, roles, outcome, y, weight, monotone or {}, int(blank.sum()))
+
+
+def _inheritance(
+    table: Table, options: Mapping[str, Any], models: Sequence[Scorer]
+) -> dict[str, Any]:
+    """What a stayfit model hands on, less the columns that this table has no use for."""
+    inherited = next((model.inherited for model in models if model.own), {})
+    inherited["ignore"] = [name for name in inherited.get("ignore", ()) if table.find(name)]
+    monotone = inherited.get("monotone") or {}
+    inherited["monotone"] = {name: sign for name, sign in monotone.items() if table.find(name)}
+    if options.get("task") not in (None, inherited.get("task")):
+        inherited.pop("metric", None)
+    return inherited
+
+
+def _monotone(
+    table: Table, roles: Roles, problem: Problem, outcome: Outcome, models: Sequence[Scorer]
+) -> dict[str, int]:
+    """Directions of the value, or of the positive class's probability, by column."""
+    given = problem.monotone or {}
+    if not given and models and outcome.task != "multiclass":
+        flipped = outcome.task == "binary" and not outcome.positive
+        foreign = models[0].monotone(table, roles.reserved)
+        given = {name: -sign if flipped else sign for name, sign in foreign.items()}
+    if any(given.values()) and outcome.task == "multiclass":
+        raise InputError("monotone needs a binary or numeric target: classes have no order.")
+    return dict(zip(table.require(given, "given in monotone"), given.values(), strict=True))
+
+
+def _weights(table: Table, name: str) -> np.ndarray:
+    weight = table.values(name, "number")
+    if not (weight >= 0).all():
+        row = int((weight >= 0).argmin())
+        held = "no value" if np.isnan(weight[row]) else f"the negative value {weight[row]:g}"
+        raise InputError(
+            f'The weight "{name}" in {table.name} has {held} in row {table.position(row) + 1:,}. '
+            "Every weight must be a number of at least 0."
+        )
+    if not weight.any():
+        raise InputError(f'Every weight in "{name}" is 0. At least some rows must count.')
+    return weight / weight.mean()

@@ -1,0 +1,1 @@
+"""The Model, its predictors, its file, and adapters for foreign models."""

@@ -1,0 +1,225 @@
+"""Other libraries' models behind one face: the columns they read, and their raw output."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stayfit.errors import InputError, import_extra
+from stayfit.table.cells import fold
+from stayfit.table.schema import Column
+from stayfit.table.table import Table
+
+_PLACEHOLDER = re.compile(r"Column_\d+|\d+")  # what libraries call columns that had no names
+_LIGHTGBM_END = re.compile(r"(\npandas_categorical:.*(null|\])|end of parameters)\s*$")
+_ONNX_TYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "int32": np.int32}
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign:
+    """A fitted scikit-learn style estimator or Pipeline."""
+
+    model: Any
+
+    @cached_property
+    def names(self) -> list[str] | None:
+        """The columns that the model was fitted on, if they had names."""
+        for attribute in ("feature_names_in_", "feature_names_", "feature_names"):
+            if (names := getattr(self.model, attribute, None)) is not None:
+                return _real_names(names)
+        return None
+
+    @property
+    def width(self) -> int | None:
+        return getattr(self.model, "n_features_in_", None) or None
+
+    @property
+    def classes(self) -> list[Any]:
+        classes = getattr(self.model, "classes_", None)
+        return [] if classes is None else np.asarray(classes).tolist()
+
+    @property
+    def is_regressor(self) -> bool:
+        tags = getattr(self.model, "__sklearn_tags__", None)
+        return tags is not None and tags().estimator_type == "regressor"
+
+    @property
+    def directions(self) -> Any:
+        """The model's monotone constraints, by position or by name."""
+        steps = getattr(self.model, "get_params", dict)()
+        return steps.get("monotone_constraints")
+
+    def columns(self, table: Table, reserved: Sequence[str] = ()) -> list[str]:
+        """The table's columns that the model reads, in the model's order."""
+        if self.names is not None:
+            spaced = {fold(name).replace(" ", "_"): name for name in table.names}  # by LightGBM
+            names = [table.find(name) or spaced.get(fold(name), name) for name in self.names]
+            return table.require(names, "which the model reads")
+        names = [name for name in table.names if name not in reserved]
+        if self.width not in (None, len(names)):
+            raise InputError(
+                f"The model reads {self.width} columns without names, but {table.name} has "
+                f"{len(names)} features. List the other columns in ignore."
+            )
+        return names
+
+    def output(self, table: Table, columns: Sequence[str]) -> np.ndarray:
+        """Probabilities if the model has them, and otherwise its predictions."""
+        frame = table.native(columns)
+        library = type(self.model).__module__.partition(".")[0]
+        if self.names is None and self.width is not None:
+            frame = np.asarray(frame)
+        elif self.names is not None and list(columns) != self.names:
+            frame = _renamed(frame, self.names)
+        if library == "xgboost" and table.source is None and hasattr(frame, "iloc"):
+            text = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
+            frame = frame.astype(dict.fromkeys(text, "category"))
+        if library == "xgboost" and hasattr(self.model, "inplace_predict"):
+            return np.asarray(self.model.inplace_predict(frame))
+        probable = self.classes and hasattr(self.model, "predict_proba")
+        return np.asarray((self.model.predict_proba if probable else self.model.predict)(frame))
+
+
+class LightGBM(Foreign):
+    """A Booster or its scikit-learn wrapper. It only ever gets NumPy arrays."""
+
+    @property
+    def booster(self) -> Any:
+        return getattr(self.model, "booster_", self.model)
+
+    @cached_property
+    def names(self) -> list[str] | None:
+        return _real_names(self.booster.feature_name())
+
+    @property
+    def width(self) -> int | None:
+        return self.booster.num_feature()
+
+    @property
+    def is_regressor(self) -> bool:
+        objective = str(self.booster.params.get("objective", "regression"))
+        return not re.match("binary|multi|softmax|ov[ar]|cross_entropy|xentropy|custom", objective)
+
+    @property
+    def directions(self) -> Any:
+        aliases = "monotone_constraints", "mc", "monotone_constraint", "monotonic_cst"
+        return next(filter(None, map(self.booster.params.get, aliases)), None)
+
+    def encode(self, table: Table, columns: Sequence[str]) -> np.ndarray:
+        """The columns as the codes and numbers that the model was trained on."""
+        params, waiting = self.booster.params, list(self.booster.pandas_categorical or [])
+        declared = params.get("categorical_column") or params.get("categorical_feature") or ()
+        features = np.empty((len(table), len(columns)))
+        for position, name in enumerate(columns):
+            is_text = table.column(name).dtype in (pl.String, pl.Categorical, pl.Enum)
+            if waiting and (is_text or (isinstance(declared, list) and position in declared)):
+                codes = Column(name, "text", tuple(waiting.pop(0))).codes(table.column(name))
+                features[:, position] = np.where(codes > 0, codes - 1, np.nan)
+            else:
+                features[:, position] = table.values(name, "number")
+        if waiting:
+            raise InputError("its categorical columns must hold text, or be pandas categories")
+        return features
+
+    def output(self, table: Table, columns: Sequence[str]) -> np.ndarray:
+        if hasattr(table.source, "iloc") and self.booster.pandas_categorical:
+            frame = table.native(columns)
+            categories = sum(dtype.name == "category" for dtype in frame.dtypes)
+            if categories == len(self.booster.pandas_categorical):
+                return self._by_class(self.booster.predict(frame))
+        return self._by_class(self.booster.predict(self.encode(table, columns)))
+
+    def _by_class(self, output: np.ndarray) -> np.ndarray:
+        two_classes = self.classes and output.ndim == 1
+        return np.column_stack([1 - output, output]) if two_classes else output
+
+
+class Onnx(Foreign):
+    """An ONNX Runtime session, with one input per column or one for them all."""
+
+    @cached_property
+    def names(self) -> list[str] | None:
+        inputs = self.model.get_inputs()
+        return [entry.name for entry in inputs] if len(inputs) > 1 else None
+
+    @property
+    def width(self) -> int | None:
+        width = self.model.get_inputs()[0].shape[-1]
+        return width if isinstance(width, int) else None
+
+    def output(self, table: Table, columns: Sequence[str]) -> np.ndarray:
+        inputs = self.model.get_inputs()
+        groups = [[name] for name in columns] if self.names else [columns]
+        feed = {}
+        for entry, group in zip(inputs, groups, strict=True):
+            kind = entry.type.removeprefix("tensor(").rstrip(")")
+            cells = [
+                table.column(name).cast(pl.String).fill_null("").to_numpy()
+                if kind == "string"
+                else table.values(name, "number").astype(_ONNX_TYPES.get(kind, kind))
+                for name in group
+            ]
+            feed[entry.name] = np.column_stack(cells) if len(entry.shape) > 1 else cells[0]
+        output = self.model.run(None, feed)[-1]  # a classifier gives labels, then probabilities
+        if isinstance(output, list):
+            return np.array([[row[label] for label in sorted(row)] for row in output])
+        return output
+
+
+def wrap(model: Any) -> Foreign:
+    """The adapter that suits a model, or the path of a LightGBM text or ONNX file."""
+    if isinstance(model, Path):
+        model = _open_onnx(model) if model.suffix.lower() == ".onnx" else _open_lightgbm(model)
+    library = type(model).__module__.partition(".")[0]
+    if library == "onnxruntime":
+        return Onnx(model)
+    fitted = hasattr(model, "booster_") or hasattr(model, "feature_name")
+    return LightGBM(model) if library == "lightgbm" and fitted else Foreign(model)
+
+
+def _open_onnx(path: Path) -> Any:
+    runtime = import_extra("onnxruntime", "onnx")
+    runtime.disable_telemetry_events()
+    try:
+        return runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        raise InputError(f"{path} is cut off or not an ONNX model. Export it again.") from error
+
+
+def _open_lightgbm(path: Path) -> Any:
+    import lightgbm
+
+    from stayfit.model.forest import read_lightgbm
+    from stayfit.model.traversal import lay_out
+
+    try:
+        text = path.read_text(encoding="utf-8")
+        if not text.startswith("tree") or not _LIGHTGBM_END.search(text):
+            raise ValueError("it does not start and end as LightGBM's text does")
+        if forest := read_lightgbm(text):
+            lay_out(forest)
+        # With the sizes, LightGBM parses trees in threads, where any error aborts the process.
+        return lightgbm.Booster(model_str=re.sub(r"\ntree_sizes=.*", "", text, count=1))
+    except (ValueError, LookupError, MemoryError, lightgbm.basic.LightGBMError) as error:
+        raise InputError(
+            f"{path} is cut off, or is no .stayfit, LightGBM text or .onnx file. "
+            "Copy it again, or pass the model's predictions instead."
+        ) from error
+
+
+def _real_names(names: Any) -> list[str] | None:
+    names = [str(name) for name in names]
+    return None if all(map(_PLACEHOLDER.fullmatch, names)) else names
+
+
+def _renamed(frame: Any, names: list[str]) -> Any:
+    if hasattr(frame, "iloc"):
+        return frame.set_axis(names, axis=1)
+    if isinstance(frame, pl.DataFrame):
+        return frame.rename(dict(zip(frame.columns, names, strict=True)))
+    return frame.rename_columns(names) if hasattr(frame, "rename_columns") else frame

@@ -1,0 +1,107 @@
+"""Any library's trees as one set of flat arrays, and the reader of LightGBM's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+_CATEGORICAL, _DEFAULT_LEFT = 1, 2  # Bits of LightGBM's decision_type.
+_NONE_MISSING, _ZERO_MISSING = 0, 1  # Its next two bits.
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Trees whose leaves add up to the model's raw output. Arrays have an entry per node.
+
+    A row goes left if its value is at most `threshold`, or, at a node that has `levels`, if its
+    value is one of them.
+    """
+
+    roots: np.ndarray  # Per tree: its first node.
+    outputs: np.ndarray  # Per tree: the first output that it adds to.
+    left: np.ndarray  # -1 at a leaf.
+    right: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    missing_left: np.ndarray
+    cover: np.ndarray  # The weight of the training rows that reached the node.
+    value: np.ndarray  # Nodes × outputs of one tree.
+    offset: np.ndarray  # Per output.
+    levels: dict[int, np.ndarray]  # Per categorical node: the codes that go left.
+    zero_missing: np.ndarray | None = None
+    single_precision: bool = False  # Whether the library rounds its input to float32.
+
+
+def read_lightgbm(text: str) -> Forest | None:
+    """Parse LightGBM's model text. None if the leaves are linear, and so not constants."""
+    head, *blocks = text[: text.index("end of trees")].split("\nTree=")
+    trees = [_fields(block) for block in blocks]
+    if any(tree.get("is_linear") == "1" for tree in trees):
+        return None
+    n_outputs = int(_fields(head)["num_tree_per_iteration"])
+    leaves = _numbers(trees, "num_leaves", int)
+    # A tree's nodes are its inner nodes and then its leaves.
+    sizes = 2 * leaves - 1
+    roots = np.cumsum(sizes) - sizes
+    first, first_leaf = np.repeat(roots, sizes), np.repeat(roots + leaves - 1, sizes)
+    inner = np.arange(sizes.sum()) < first_leaf
+
+    def per_node(key: str, kind: type = int) -> np.ndarray:
+        values = np.zeros(len(inner), kind)
+        values[inner] = _numbers(trees, key, kind)
+        return values
+
+    def children(key: str) -> np.ndarray:
+        child = per_node(key)
+        return np.where(inner, np.where(child < 0, first_leaf + ~child, first + child), -1)
+
+    cover, value = per_node("internal_count"), np.zeros((len(inner), 1))
+    cover[~inner] = _numbers(trees, "leaf_count", int)
+    value[~inner, 0] = _numbers(trees, "leaf_value", float)
+    if "\naverage_output" in head:
+        value /= len(trees) // n_outputs
+    decision, threshold = per_node("decision_type"), per_node("threshold", float)
+    categorical, missing = (decision & _CATEGORICAL) > 0, decision >> 2 & 3
+    # A node that met no missing value in training reads one as zero.
+    missing_left = np.where(missing == _NONE_MISSING, threshold >= 0, decision & _DEFAULT_LEFT > 0)
+    return Forest(
+        roots=roots,
+        outputs=np.arange(len(trees)) % n_outputs,
+        left=children("left_child"),
+        right=children("right_child"),
+        feature=per_node("split_feature"),
+        threshold=threshold,
+        missing_left=missing_left & ~categorical,
+        cover=cover.astype(float),
+        value=value,
+        offset=np.zeros(n_outputs),
+        levels=_levels(trees, np.flatnonzero(categorical)),
+        zero_missing=(missing == _ZERO_MISSING) & ~categorical,
+    )
+
+
+def codes_in(bitset: np.ndarray) -> np.ndarray:
+    """The positions of the set bits in an array of 32-bit words."""
+    return np.unpackbits(bitset.astype("<u4").view(np.uint8), bitorder="little").nonzero()[0]
+
+
+def _fields(block: str) -> dict[str, str]:
+    return dict(line.partition("=")[::2] for line in block.split("\n"))
+
+
+def _numbers(trees: Sequence[dict[str, str]], key: str, kind: type) -> np.ndarray:
+    return np.fromstring(" ".join(tree[key] for tree in trees).strip(), dtype=kind, sep=" ")
+
+
+def _levels(trees: Sequence[dict[str, str]], nodes: np.ndarray) -> dict[int, np.ndarray]:
+    """LightGBM lists a tree's bitsets in the order of its categorical nodes."""
+    if not len(nodes):
+        return {}
+    trees = [tree for tree in trees if tree["num_cat"] != "0"]
+    words = np.diff(_numbers(trees, "cat_boundaries", int))
+    ends = 32 * np.cumsum(words[words > 0])  # The step from one tree to the next is negative.
+    starts = np.append(0, ends[:-1])
+    bits = codes_in(_numbers(trees, "cat_threshold", int))
+    cuts = np.searchsorted(bits, np.append(0, ends))
+    codes = bits - np.repeat(starts, np.diff(cuts))
+    return {int(node): codes[a:b] for node, a, b in zip(nodes, cuts[:-1], cuts[1:], strict=True)}

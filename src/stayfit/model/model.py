@@ -1,0 +1,167 @@
+"""The one type of model that stayfit delivers."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stayfit.atomic import write_whole
+from stayfit.errors import InputError, quoted
+from stayfit.model.file import pack, unpack
+from stayfit.model.outcome import Outcome
+from stayfit.model.predictors import Predictor
+from stayfit.table.profile import Profile
+from stayfit.table.schema import Schema
+from stayfit.table.table import Table, open_table
+from stayfit.threads import row_blocks
+
+PLAIN_ROWS = 64  # up to this many dicts are encoded faster without building a frame
+BLOCK_CELLS = 1 << 23  # cells that are encoded at a time, which bounds the memory of predict
+
+Links = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A fitted model that picks its columns by name.
+
+    It works in scikit-learn's scorers, can be pickled, and is safe to call from several threads.
+
+    Attributes
+    ----------
+    classes_
+        The sorted classes, as the user wrote them. A model of numbers has none.
+    feature_names_in_
+        The columns that ``predict`` needs.
+    info
+        The options, data hash, parent model, verdict and library versions behind the model.
+
+    Examples
+    --------
+    >>> import stayfit
+    >>> flights = stayfit.flights().head(2000)
+    >>> model = stayfit.tune(flights, target="late", time="date", trials=1).model
+    >>> model.predict_proba(flights.row(0, named=True)).shape
+    (1, 2)
+    """
+
+    schema: Schema
+    outcome: Outcome
+    predictor: Predictor
+    info: dict[str, Any] = field(default_factory=dict)
+    profile: Profile | None = None
+
+    @cached_property
+    def classes_(self) -> np.ndarray:
+        if self.outcome.task == "regression":
+            raise AttributeError("A model of numbers has no classes_.")
+        classes = self.outcome.classes
+        return np.array(classes, object if isinstance(classes[0], str) else None)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return np.array(self.predictor.columns(self.schema), object)
+
+    def predict(self, table: Any, *, links: Links = None) -> np.ndarray:
+        """The class or value of each row of a table, a dict, or a list of dicts."""
+        return self.answers(self.scores(table, links=links))
+
+    def predict_proba(self, table: Any, *, links: Links = None) -> np.ndarray:
+        """The probability of each class for each row, in the order of ``classes_``."""
+        if self.outcome.task == "regression":
+            raise InputError("This model predicts numbers, not probabilities. Use predict.")
+        return self.outcome.probabilities(self.scores(table, links=links))
+
+    def answers(self, scores: np.ndarray) -> np.ndarray:
+        """What ``predict`` gives for these scores."""
+        return self.classes_[self.outcome.decide(scores)] if self.outcome.classes else scores
+
+    def scores(self, table: Any, *, links: Links = None) -> np.ndarray:
+        """The model's output, in the shape that ``stayfit.model.outcome`` describes."""
+        rows = [table] if isinstance(table, dict) else table
+        few = isinstance(rows, list) and 0 < len(rows) <= PLAIN_ROWS and isinstance(rows[0], dict)
+        if few and not self.predictor.reads_links:
+            features = self.schema.encode_plain(rows)
+            if features is not None:
+                return self.score_features(features)
+        table = self.open(table)
+        size = max(BLOCK_CELLS // max(len(self.schema.features), 1), 1)
+        whole = len(table) <= size or self.predictor.reads_links
+        parts = [table] if whole else map(table.take, row_blocks(len(table), size))
+        encoded = (self.predictor.encode(self.schema, part, links) for part in parts)
+        return np.concatenate([self.score_features(features) for features in encoded])
+
+    def score_features(self, features: np.ndarray) -> np.ndarray:
+        """Scores of rows that are already encoded."""
+        scores = self.predictor.predict(features)
+        return scores if self.outcome.floor is None else np.maximum(scores, self.outcome.floor)
+
+    def open(self, table: Any) -> Table:
+        """A table to be scored. A file is read with the model's column types."""
+        return open_table(table, kinds=self.schema.kinds, allow_empty=True)
+
+    def save(self, path: str | os.PathLike[str], *, profile: bool = True) -> None:
+        """Write a ``.stayfit`` file. ``profile=False`` leaves out the training data's profile."""
+        write_whole(path, self.to_bytes(profile=profile))
+
+    def to_bytes(self, *, profile: bool = True) -> bytes:
+        """The content of the model's file."""
+        parts = {"schema": self.schema, "outcome": self.outcome, "predictor": self.predictor}
+        return pack(parts | {"profile": self.profile if profile else None}, self.info)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
+
+        common: dict[str, Any] = {"target_tags": TargetTags(required=True), "requires_fit": False}
+        if self.outcome.classes:
+            return Tags("classifier", classifier_tags=ClassifierTags(), **common)
+        return Tags("regressor", regressor_tags=RegressorTags(), **common)
+
+    def __repr__(self) -> str:
+        kind = self.predictor.kind or "another library's learner"
+        return f"<stayfit.Model: {self.outcome.task}, {kind}, {quoted(self.feature_names_in_)}>"
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open a ``.stayfit`` file. Loading runs no code from the file.
+
+    Raises
+    ------
+    InputError
+        If the file is absent, cut off, altered, or from a newer release.
+    """
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}. Check the path.")
+    types = {"schema": Schema, "outcome": Outcome, "predictor": Predictor}
+    try:
+        model = Model(**unpack(path, types | {"profile": Profile | None}))
+        _check(model)
+    except InputError:
+        raise
+    except Exception as error:  # damaged bytes can surface as nearly any kind of error
+        cause = str(error).partition("\n")[0][:200]
+        raise InputError(
+            f"{path} is cut off, altered or not a stayfit model ({cause}). "
+            "Copy it again from its source."
+        ) from error
+    return model
+
+
+def _check(model: Model) -> None:
+    """Raise unless the parts of a loaded model fit together."""
+    outcome, width = model.outcome, len(model.schema.features)
+    classes = {"regression": [0], "binary": [2]}.get(outcome.task, range(3, 1 << 30))
+    if len(outcome.classes) not in classes or not 0 <= outcome.positive < max(outcome.outputs, 2):
+        raise ValueError("the classes do not suit the task")
+    model.predictor.check(width)
+    if not model.predictor.reads_links:
+        scores = model.predictor.predict(np.zeros((1, width)))
+        if scores.shape != ((1, outcome.outputs) if outcome.outputs > 1 else (1,)):
+            raise ValueError("the predictor does not suit the task")
+    if model.profile is not None:
+        model.profile.check()

@@ -1,0 +1,225 @@
+"""Anything that users pass as a model, or its bare predictions, as one thing that scores rows."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stayfit.errors import InputError, quoted
+from stayfit.model.foreign import Foreign, wrap
+from stayfit.model.model import Model, load
+from stayfit.model.outcome import Outcome
+from stayfit.table.cells import Kind, Matcher
+from stayfit.table.table import Table, series_of
+
+ROUNDING = 0.02  # how far a row of probabilities, rounded for a file, may be from a sum of 1
+
+
+@dataclass(frozen=True)
+class InColumn:
+    """Predictions that are a column of the table."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """A model's scores on some rows, with the class or value that it gives for each."""
+
+    scores: np.ndarray
+    decided: np.ndarray
+    labels_only: bool = False  # whether the scores are mere labels, as zeros and ones
+
+    def take(self, rows: np.ndarray | slice) -> "Predictions":
+        return replace(self, scores=self.scores[rows], decided=self.decided[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """A model in a role, such as "baseline". Exactly one of the next three fields is set."""
+
+    role: str
+    own: Model | None = None
+    foreign: Foreign | None = None
+    given: Any = None  # one prediction per row of the user's table, or an InColumn
+    for_positive: bool = False  # whether a lone probability is the positive class's, or the last's
+
+    @property
+    def classes(self) -> list[Any]:
+        """The classes that the model names, if it does."""
+        if self.own:
+            return list(self.own.outcome.classes)
+        return self.foreign.classes if self.foreign else []
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """The column types with which to read a file for this model."""
+        return self.own.schema.kinds if self.own else {}
+
+    @property
+    def inherited(self) -> dict[str, Any]:
+        """The roles and problem that a stayfit model hands on."""
+        return dict(self.own.info.get("options", {})) if self.own else {}
+
+    @property
+    def reserved(self) -> tuple[str, ...]:
+        """The column of predictions, which must not become a feature."""
+        return (self.given.name,) if isinstance(self.given, InColumn) else ()
+
+    def columns(self, table: Table, reserved: Sequence[str] = ()) -> list[str]:
+        """The table's columns that the model reads. Unknown, so none, for bare predictions."""
+        if self.own:
+            return table.require(self.own.feature_names_in_, f"which the {self.role} reads")
+        return self.foreign.columns(table, reserved) if self.foreign else []
+
+    def monotone(self, table: Table, reserved: Sequence[str]) -> dict[str, int]:
+        """A foreign LightGBM or XGBoost model's constraints, on the last class or the value."""
+        directions = self.foreign.directions if self.foreign else None
+        if isinstance(directions, str):
+            directions = [int(number) for number in re.findall(r"-?\d", directions)]
+        if directions is not None and not isinstance(directions, dict):
+            directions = dict(zip(self.columns(table, reserved), directions, strict=False))
+        return {name: int(sign) for name, sign in (directions or {}).items() if sign}
+
+    def check_length(self, table: Table) -> None:
+        """Raise unless bare predictions number the rows of the user's whole table."""
+        if self.given is not None and not self.reserved and len(self.given) != len(table):
+            raise InputError(
+                f"The {self.role} has {len(self.given):,} predictions, but {table.name} has "
+                f"{len(table):,} rows. Give one for each row, in the same order."
+            )
+
+    def predict(self, table: Table, outcome: Outcome, reserved: Sequence[str] = ()) -> Predictions:
+        """Score rows in terms of ``outcome``. ``reserved`` names the columns that are no features."""
+        if self.own:
+            scores = self.own.scores(table)
+            if bool(self.classes) != bool(outcome.classes):
+                raise self._other_classes(outcome)
+            if not self.classes:
+                return Predictions(scores, scores)
+            order = self._class_order(outcome)
+            own = self.own.outcome
+            aligned = own.probabilities(scores)[:, order[1] if len(order) == 2 else order]
+            return Predictions(aligned, np.argsort(order)[own.decide(scores)])
+        output = self._output(table, reserved)
+        if output.ndim == 2 and output.shape[1] == 1:
+            output = output[:, 0]
+        return self._interpret(output, outcome, table)
+
+    def _output(self, table: Table, reserved: Sequence[str]) -> np.ndarray:
+        if isinstance(self.given, InColumn):
+            return table.column(self.given.name).to_numpy()
+        if self.foreign is None:
+            return self.given if table.positions is None else self.given[table.positions]
+        columns = self.foreign.columns(table, reserved)
+        try:
+            return self.foreign.output(table, columns)
+        except Exception as error:  # another library's model can raise anything
+            cause = str(error).strip().partition("\n")[0][:300]
+            raise InputError(f"The {self.role} cannot score {table.name}: {cause}") from error
+
+    def _interpret(self, output: np.ndarray, outcome: Outcome, table: Table) -> Predictions:
+        """Tell values, labels and probabilities apart."""
+        if outcome.task == "regression" and (output.ndim > 1 or self.classes):
+            raise self._other_classes(outcome)
+        if output.ndim > 1:
+            if output.shape[1:] != (len(outcome.classes),):
+                raise self._other_classes(outcome, f"{output.shape[1]} columns of probabilities")
+            self._check_probabilities(output, np.abs(output.sum(axis=1) - 1) <= ROUNDING, table)
+            order = self._class_order(outcome)
+            scores = output[:, order[1] if len(order) == 2 else order].astype(float)
+            return Predictions(scores, outcome.decide(scores))
+        if self.classes:
+            codes = Outcome("multiclass", "log_loss", tuple(self.classes))
+            output = np.argsort(self._class_order(outcome))[self._encode(output, codes).astype(int)]
+        elif outcome.task == "binary" and output.dtype.kind in "fiub" and _unit(output, outcome):
+            self._check_probabilities(output, ~np.isnan(output), table)
+            scores = output.astype(float, copy=False)
+            scores = outcome.chance(scores) if self.for_positive else scores
+            return Predictions(scores, outcome.decide(scores), bool(np.isin(scores, (0, 1)).all()))
+        else:
+            output = self._encode(output, outcome)
+            self._check_probabilities(None, ~np.isnan(output), table)
+        if outcome.task == "regression":
+            return Predictions(output, output)
+        labels = output.astype(int)
+        scores = np.eye(outcome.outputs)[labels] if outcome.outputs > 1 else labels.astype(float)
+        return Predictions(scores, labels, labels_only=True)
+
+    def _encode(self, output: np.ndarray, outcome: Outcome) -> np.ndarray:
+        cells = pl.DataFrame([series_of("prediction", output)])
+        return outcome.encode(Table(cells, f"the {self.role}'s predictions"), "prediction")
+
+    def _check_probabilities(self, output: Any, valid: np.ndarray, table: Table) -> None:
+        if output is not None:
+            valid = valid & ((output >= 0) & (output <= 1)).reshape(len(valid), -1).all(axis=1)
+        if not valid.all():
+            row = int(valid.argmin())
+            raise InputError(
+                f"The {self.role}'s prediction for row {table.position(row) + 1:,} of {table.name} "
+                "is missing, or is no label, value or probability. Give one for every row."
+            )
+
+    def _class_order(self, outcome: Outcome) -> list[int]:
+        """For each class of the outcome, its position among the model's."""
+        count, matcher = len(outcome.classes), Matcher(self.classes)
+        order = [matcher.find(label) for label in outcome.classes]
+        if len(self.classes) == count and None not in order:
+            return [position or 0 for position in order]
+        if self.own or self.classes not in ([], list(range(count))):
+            raise self._other_classes(outcome)
+        # Classes coded 0, 1, 2, as XGBoost demands, stand for the sorted labels.
+        flipped = self.classes and self.for_positive and count == 2 and not outcome.positive
+        return [1, 0] if flipped else list(range(count))
+
+    def _other_classes(self, outcome: Outcome, gives: str = "") -> InputError:
+        gives = gives or (f"the classes {quoted(self.classes)}" if self.classes else "numbers")
+        holds = f"the classes {quoted(outcome.classes)}" if outcome.classes else "numbers"
+        return InputError(
+            f"The {self.role} gives {gives}, but the target holds {holds}. "
+            "Both models and the target must have the same classes."
+        )
+
+
+def _unit(output: np.ndarray, outcome: Outcome) -> bool:
+    """Whether numbers are probabilities rather than the labels of a binary target."""
+    matcher = Matcher(outcome.classes)
+    return any(matcher.find(value) is None for value in np.unique(output[:1000]).tolist()) or (
+        len(np.unique(output)) > 2
+    )
+
+
+def as_scorer(model: Any, role: str = "model", *, for_positive: bool = False) -> Scorer:
+    """Take a Model, a foreign model, the path of either, or an array of predictions."""
+    if isinstance(model, Scorer):
+        return model
+    if isinstance(model, str | os.PathLike):
+        path = Path(model)
+        foreign = path.is_file() and path.suffix.lower() != ".stayfit" and not _is_zip(path)
+        model = wrap(path) if foreign else load(path)
+    if isinstance(getattr(model, "model_", None), Model):
+        model = model.model_
+    if isinstance(model, Model):
+        return Scorer(role, own=model)
+    if isinstance(model, Foreign) or hasattr(model, "predict") or hasattr(model, "get_inputs"):
+        adapter = model if isinstance(model, Foreign) else wrap(model)
+        return Scorer(role, foreign=adapter, for_positive=for_positive)
+    given = model if isinstance(model, InColumn) else np.asarray(model)
+    if isinstance(given, np.ndarray) and given.ndim not in (1, 2):
+        raise InputError(
+            f"Cannot use a {type(model).__name__} as the {role}. Pass a fitted model, the path of "
+            "a model file, or one prediction for each row."
+        )
+    if isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1:
+        given = series_of(role, given).to_numpy()
+    return Scorer(role, given=given, for_positive=for_positive)
+
+
+def _is_zip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"

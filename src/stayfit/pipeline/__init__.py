@@ -1,0 +1,1 @@
+"""The main job, which joins the methods, and its demo."""

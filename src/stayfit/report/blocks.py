@@ -1,0 +1,155 @@
+"""The blocks that a result lists to describe itself. All text in them is plain text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Status = Literal["pass", "fail", "inconclusive", "neutral"]
+Numbers = Any  # a sequence or a one-dimensional array
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What was found, and what to do next. It opens a report."""
+
+    status: Status
+    headline: str
+    detail: str = ""
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Text:
+    """A paragraph. A warning stands out, and a footnote steps back."""
+
+    text: str
+    tone: Literal["plain", "warning", "footnote"] = "plain"
+
+
+@dataclass(frozen=True)
+class Code:
+    """Text whose spacing matters, such as a command or a query."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A few headline figures, by label."""
+
+    figures: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table, as rows that map each heading to a cell. Rows past ``most`` are only counted."""
+
+    rows: Sequence[Mapping[str, Any]]
+    title: str = ""
+    percent: Sequence[str] = ()  # the headings whose cells are shares
+    most: int = 60
+
+    @property
+    def headings(self) -> list[str]:
+        return list(self.rows[0]) if self.rows else []
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [
+            not any(isinstance(row[heading], str) for row in self.rows[: self.most])
+            for heading in self.headings
+        ]
+
+    @property
+    def cells(self) -> list[list[str]]:
+        return [
+            [show(value, percent=heading in self.percent) for heading, value in row.items()]
+            for row in self.rows[: self.most]
+        ]
+
+    @property
+    def remainder(self) -> str:
+        hidden = len(self.rows) - self.most
+        return f"… and {hidden:,} more" if hidden > 0 else ""
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Horizontal bars: for each label, one bar per series. Values may be negative.
+
+    Of two series the first is grey, for the old or the expected, and the second is coloured.
+    """
+
+    title: str
+    labels: Sequence[str]
+    series: Mapping[str, Numbers]
+    percent: bool = False
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Two distributions over the same labelled bins, overlaid: the old, then the new."""
+
+    title: str
+    labels: Sequence[str]
+    series: Mapping[str, Numbers]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One named set of points in a plot."""
+
+    name: str
+    x: Numbers
+    y: Numbers
+    style: Literal["line", "points", "both", "dashed", "mark"] = "line"
+    muted: bool = False
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Lines and points on two numeric axes. ``bands`` shades ranges of x."""
+
+    title: str
+    x_label: str
+    y_label: str
+    traces: Sequence[Trace]
+    bands: Sequence[tuple[float, float]] = ()
+    percent: Literal["", "x", "y", "xy"] = ""
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A node with its label, a note beside it, and any number of branches."""
+
+    label: str
+    note: str = ""
+    branches: Sequence["Tree"] = field(default_factory=tuple)
+
+
+Figure = Bars | Histogram | Plot
+Block = Verdict | Heading | Text | Code | Facts | Grid | Figure | Tree
+
+
+def show(value: Any, *, percent: bool = False) -> str:
+    """A value as a reader wants it: about four digits, and nothing for a missing one."""
+    value = value.item() if hasattr(value, "item") else value
+    if value is None or value != value:
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if not isinstance(value, int | float):
+        return str(value)
+    if percent:
+        return f"{value:.2%}" if 0 < abs(value) < 0.01 else f"{value:.1%}"
+    if isinstance(value, int) or 1000 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.4g}" if abs(value) >= 0.1 else f"{value:.3g}"

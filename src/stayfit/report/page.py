@@ -1,0 +1,29 @@
+"""Blocks as one self-contained HTML page."""
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import groupby
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from stayfit.report import charts
+from stayfit.report.blocks import Block, Figure, show
+
+
+def to_html(title: str, blocks: Sequence[Block]) -> str:
+    """Render a page, with neighbouring figures side by side."""
+    runs = [(figures, [*run]) for figures, run in groupby(blocks, lambda b: isinstance(b, Figure))]
+    return _template().render(title=title, runs=runs)
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("stayfit.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(show=show, kind=lambda block: type(block).__name__)
+    return environment.get_template("page.html", globals={"charts": charts})

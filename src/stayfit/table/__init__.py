@@ -1,0 +1,1 @@
+"""Tables: reading and writing files, the schema, binning, the profile and splits."""

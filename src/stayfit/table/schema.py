@@ -1,0 +1,212 @@
+"""The fitted schema, which turns a table into an array by column name."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stayfit.errors import InputError
+from stayfit.table.cells import TRUTH, Kind, Matcher, distinct, fold, kind_of, spell, to_values
+from stayfit.table.table import Table
+
+MIN_CELL = 10  # rows that a level or a profile cell needs in order to be stored
+MAX_LEVELS = 2_000  # the most common ones; the rest are pooled
+MIN_COVERED = 0.1  # text whose stored levels cover fewer rows is an identifier or free text
+CODE_LENGTH = 2  # in codes this short, such as "a" and "A", letter case can carry meaning
+MIN_IDENTIFIER_ROWS = 50  # fewer whole numbers are often all different by chance
+DATE_PARTS = ("year", "month", "day", "weekday", "hour")
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid|no|number))$|[a-z]I[dD]$|^(?i:id[\W_])")
+
+
+@dataclass(frozen=True)
+class Column:
+    """One of the user's columns, and how it becomes features.
+
+    Text becomes a code: ``levels[i]`` is i + 1, and rare and unseen levels share 0. A date becomes
+    one feature for each of its calendar ``parts``. A missing cell is NaN in every kind.
+    """
+
+    name: str
+    kind: Kind
+    levels: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()
+
+    @property
+    def features(self) -> list[str]:
+        return [f"{self.name} ({part})" for part in self.parts] or [self.name]
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return Matcher(self.levels)
+
+    def code(self, cell: Any) -> float:
+        """The code of one cell of text."""
+        if spell(cell) is None:
+            return math.nan
+        index = self._matcher.find(cell)
+        return 0.0 if index is None else index + 1.0
+
+    def codes(self, series: pl.Series) -> np.ndarray:
+        """The codes of a column of text."""
+        cells, index = distinct(series)
+        return np.array([self.code(cell) for cell in cells])[index]
+
+    def encode(self, table: Table) -> list[np.ndarray]:
+        """The column's features."""
+        if self.kind == "text":
+            return [self.codes(table.column(self.name))]
+        values = table.values(self.name, self.kind)
+        return calendar(values, self.parts) if self.kind == "date" else [values]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a model reads, in the order of its features."""
+
+    columns: tuple[Column, ...]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        return {column.name: column.kind for column in self.columns}
+
+    @cached_property
+    def features(self) -> list[str]:
+        return [feature for column in self.columns for feature in column.features]
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each feature, the position of its column."""
+        return np.repeat(np.arange(len(self.columns)), [len(c.features) for c in self.columns])
+
+    @cached_property
+    def categorical(self) -> np.ndarray:
+        """For each feature, whether it holds level codes."""
+        return np.array([column.kind == "text" for column in self.columns], bool)[self.owners]
+
+    def select(self, names: Iterable[str]) -> "Schema":
+        """The schema of some columns, which keep their order."""
+        wanted = set(names)
+        return Schema(tuple(column for column in self.columns if column.name in wanted))
+
+    def positions(self, names: Iterable[str]) -> np.ndarray:
+        """Where the features of ``select(names)`` are among this schema's."""
+        wanted = set(names)
+        return np.flatnonzero(np.array([name in wanted for name in self.names])[self.owners])
+
+    def encode(self, table: Table) -> np.ndarray:
+        """The table as floats, rows by features, stored column by column."""
+        table.require(self.names, "which the model reads")
+        matrix = np.empty((len(table), len(self.features)), order="F")
+        features = (feature for column in self.columns for feature in column.encode(table))
+        for position, feature in enumerate(features):
+            matrix[:, position] = feature
+        return matrix
+
+    def encode_plain(self, rows: Sequence[Mapping[str, Any]]) -> np.ndarray | None:
+        """``encode`` for a few dicts, without a frame. None if a cell needs more than that."""
+        cells: list[float] = []
+        for row in rows:
+            for column in self.columns:
+                cell = row.get(column.name, ())
+                if column.kind == "text" and isinstance(cell, str | int | float | None):
+                    cells.append(column.code(cell))
+                elif column.kind == "date":
+                    return None
+                elif cell is None or isinstance(cell, int | float):
+                    cells.append(cell if cell is not None and abs(cell) < math.inf else math.nan)
+                elif column.kind == "boolean" and isinstance(cell, str) and fold(cell) in TRUTH:
+                    cells.append(TRUTH[fold(cell)])
+                else:
+                    return None
+        return np.array(cells, float).reshape(len(rows), len(self.features))
+
+
+def fit_schema(table: Table, exclude: Iterable[str] = ()) -> tuple[Schema, dict[str, str]]:
+    """Fit a schema to all but the excluded columns. Also say which were left out, and why."""
+    columns, left_out, excluded = [], {}, set(exclude)
+    for name in table.names:
+        if name not in excluded:
+            column, flaw = fit_column(table.column(name))
+            if flaw:
+                left_out[name] = flaw
+            else:
+                columns.append(column)
+    if not columns:
+        why = "; ".join(f'"{name}" is {flaw}' for name, flaw in [*left_out.items()][:5])
+        raise InputError(f"{table.subject} has no column to learn from{why and ': ' + why}.")
+    return Schema(tuple(columns)), left_out
+
+
+def fit_column(series: pl.Series) -> tuple[Column, str]:
+    """Describe a column, and say what makes it useless as a feature, if anything does."""
+    if series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary):
+        return Column(series.name, "text"), "of a type that holds no single values"
+    kind = kind_of(series)
+    if kind == "text":
+        return _fit_text(series)
+    values, _ = to_values(series, kind)
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    column = Column(series.name, kind)
+    if np.isnan(low):
+        return column, "empty"
+    if low == high and not np.isnan(values).any():
+        return column, "constant"
+    if kind == "date":
+        parts = zip(DATE_PARTS, calendar(np.unique(values), DATE_PARTS), strict=True)
+        varying = tuple(name for name, part in parts if np.nanmin(part) < np.nanmax(part))
+        return Column(series.name, kind, parts=varying or DATE_PARTS[:1]), ""
+    return column, "an identifier" if _is_identifier(series.name, values, high - low) else ""
+
+
+def calendar(seconds: np.ndarray, parts: Sequence[str]) -> list[np.ndarray]:
+    """Calendar parts of moments in time. Monday is weekday 1."""
+    moments = (pl.Series(seconds, nan_to_null=True) * 1e3).cast(pl.Int64).cast(pl.Datetime("ms"))
+    return [getattr(moments.dt, part)().cast(pl.Float64).to_numpy() for part in parts]
+
+
+def _is_identifier(name: str, values: np.ndarray, spread: float) -> bool:
+    """Whole numbers that are all different, and either count the rows or are named as a key."""
+    if len(values) < MIN_IDENTIFIER_ROWS or spread < len(values) - 1:
+        return False
+    if not (values[:MIN_IDENTIFIER_ROWS] % 1 == 0).all():
+        return False
+    if not (spread < 2 * len(values) or _ID_NAME.search(name.strip())):
+        return False
+    return bool((values % 1 == 0).all()) and len(np.unique(values)) == len(values)
+
+
+def _fit_text(series: pl.Series) -> tuple[Column, str]:
+    tally = series.cast(pl.String).alias("cell").drop_nulls().value_counts()
+    if len(tally) > (1 - MIN_COVERED) * len(series) and len(tally) > MIN_IDENTIFIER_ROWS:
+        return Column(series.name, "text"), "an identifier or free text"
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for cell, count in tally.sort("cell").iter_rows():
+        if level := spell(cell):
+            spellings[level.casefold()][level] += count
+    counts: dict[str, int] = {}
+    for key, variants in spellings.items():
+        common = {level: count for level, count in variants.items() if count >= MIN_CELL}
+        if len(key) <= CODE_LENGTH and len(common) > 1:
+            counts |= common
+        else:
+            counts[variants.most_common(1)[0][0]] = variants.total()
+    ranked = sorted(counts, key=lambda level: (-counts[level], level.casefold()))[:MAX_LEVELS]
+    levels = sorted((level for level in ranked if counts[level] >= MIN_CELL), key=str.casefold)
+    column, present = Column(series.name, "text", tuple(levels)), sum(counts.values())
+    if not present:
+        return column, "empty"
+    if len(counts) == 1 and present == len(series):
+        return column, "constant"
+    if sum(counts[level] for level in levels) < MIN_COVERED * present:
+        return column, "an identifier or free text"
+    return column, ""

@@ -1,0 +1,1 @@
+"""The search for a model that keeps its gain and breaks few rows."""
