@@ -15,10 +15,19 @@ if TYPE_CHECKING:
     from stayfit.drift.check import check_drift as check_drift
     from stayfit.drift.result import Drift as Drift
     from stayfit.drift.selector import DriftSelector as DriftSelector
+    from stayfit.explanation.explain import explain as explain
+    from stayfit.explanation.result import Explanation as Explanation
     from stayfit.model.model import Model as Model
     from stayfit.model.model import load as load
+    from stayfit.model.predictors.linked import Link as Link
     from stayfit.pipeline.refresh import refresh as refresh
     from stayfit.pipeline.result import Refresh as Refresh
+    from stayfit.surrogate.result import Surrogate as Surrogate
+    from stayfit.surrogate.slim import slim as slim
+    from stayfit.rules.constraints import Constraints as Constraints
+    from stayfit.rules.estimators import RuleTreeClassifier as RuleTreeClassifier
+    from stayfit.rules.estimators import RuleTreeRegressor as RuleTreeRegressor
+    from stayfit.rules.result import Rules as Rules
     from stayfit.table.flights import flights as flights
     from stayfit.table.reading import read_table as read_table
     from stayfit.tuning.result import Tuning as Tuning
@@ -28,17 +37,26 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Comparison": "comparison.result",
+    "Constraints": "rules.constraints",
     "Drift": "drift.result",
     "DriftSelector": "drift.selector",
+    "Explanation": "explanation.result",
+    "Link": "model.predictors.linked",
     "Model": "model.model",
     "Refresh": "pipeline.result",
+    "Surrogate": "surrogate.result",
+    "RuleTreeClassifier": "rules.estimators",
+    "RuleTreeRegressor": "rules.estimators",
+    "Rules": "rules.result",
     "Tuning": "tuning.result",
     "check_drift": "drift.check",
     "compare": "comparison.compare",
+    "explain": "explanation.explain",
     "flights": "table.flights",
     "load": "model.model",
     "read_table": "table.reading",
     "refresh": "pipeline.refresh",
+    "slim": "surrogate.slim",
     "tune": "tuning.tune",
 }
 

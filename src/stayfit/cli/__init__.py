@@ -19,6 +19,7 @@ COMMANDS = {
     "drift": "Find the columns that broke in a batch.",
     "compare": "Gate a candidate against the baseline on labelled rows.",
     "tune": "Search for a model that breaks few of the baseline's rows.",
+    "rules": "Fit a few readable rules, under constraints.",
     "predict": "Score a table with a model.",
 }
 

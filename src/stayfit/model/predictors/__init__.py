@@ -13,6 +13,10 @@ from stayfit.table.table import Table
 KINDS = {
     "trees": "trees.Trees",
     "domains": "domains.PerDomain",
+    "rules": "rules.WeightedRules",
+    "linear": "projection.Linear",
+    "linked": "linked.Linked",
+    "projected": "projection.Projected",
 }
 
 

@@ -1,0 +1,1 @@
+"""Weighted rule trees, found on a graph of rules and held to constraints."""

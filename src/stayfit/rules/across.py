@@ -1,0 +1,249 @@
+"""One tree under constraints across rules, by column generation and an integer program."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stayfit.rules import costs
+from stayfit.rules.constraints import Constraints
+from stayfit.rules.costs import Impurity, Objective
+from stayfit.rules.graph import ROOT, Graph
+from stayfit.rules.growth import Effort, enumerate_all, grow, nudges
+from stayfit.rules.programs import Rows, solve_flow, solve_master
+from stayfit.rules.sample import Sample
+from stayfit.rules.space import Space, Tree
+
+# What a constraint's shortfall costs, in errors per row. The linear program keeps it low, so that
+# its prices guide the growth; the integer program must not trade a constraint for accuracy.
+SLACK_PENALTY = 20.0
+FINAL_PENALTY = 50 * SLACK_PENALTY
+REGROWTHS = 4
+REGROWTH_ROUNDS = 6
+PRICINGS = 20
+# The integer program chooses among the arcs of this many of the latest trees.
+FINAL_TREES = 30
+# Then it runs again around its own answer, with this many new splits of each last node.
+POLISHES = 2
+POLISH_SPLITS = 4
+# By then entropy has done its guiding, and should not outweigh errors.
+FINAL_ENTROPY = 0.03
+# The integer program gets this long even when the time is up, or nothing would keep the limits.
+LAST_SECONDS = 0.1
+# A whole graph up to this size goes to the integer program as it is.
+FINAL_ARCS = 1500
+# Limits are tightened by this share of the rows, beyond the solver's tolerance.
+SAFETY = 1e-6
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A tree with a class for each leaf. `impossible` is a proof that no tree keeps the limits."""
+
+    tree: Tree
+    labels: np.ndarray
+    impossible: bool = False
+
+
+def constrained_tree(
+    space: Space, sample: Sample, constraints: Constraints, size: int, effort: Effort
+) -> Labelled:
+    """Find a tree with few errors that keeps the constraints, or else comes nearest to them."""
+    classes, groups, positive = sample.classes, sample.groups, sample.outcome.positive
+    cell_of = groups * classes + sample.target
+    cells = costs.spread(cell_of, sample.weights, (groups.max() + 1) * classes)
+    impurity = Impurity(
+        errors=1.0,
+        entropy=costs.ENTROPY_GUIDE,
+        purity=constraints.min_purity or 0.0,
+        coverage=constraints.coverage_penalty,
+    )
+    objective = costs.class_cost(sample.mass, impurity, cells)
+    rows = _linear_rows(constraints, cells.sum(axis=0).reshape(-1, classes), positive)
+    objective = replace(objective, prices=np.zeros(rows.usage.shape[1:]))
+    search = _Search(Graph(space, objective), objective, classes, rows, size, effort)
+    whole = enumerate_all(search.graph, effort)
+    trees: list[Labelled] = []
+    for _ in range(1 + REGROWTHS * (not whole)):
+        grow(search.graph, size, REGROWTH_ROUNDS * (not whole), effort)
+        search.generate(trees)
+        if effort.spent():
+            break
+    if not len(rows.limits):
+        return trees[-1]
+    search = replace(
+        search, objective=objective.with_impurity(replace(impurity, entropy=FINAL_ENTROPY))
+    )
+    return replace(search.finish(trees, whole), impossible=whole and search.relaxation_fails())
+
+
+@dataclass(frozen=True)
+class _Search:
+    """`rows.usage` is constraints by labels by statistics."""
+
+    graph: Graph
+    objective: Objective
+    classes: int
+    rows: Rows
+    size: int
+    effort: Effort
+
+    def generate(self, trees: list[Labelled]) -> None:
+        """Add the best tree at the master program's prices, until those no longer change."""
+        figures = [self._figures(tree) for tree in trees]
+        value = np.inf
+        for _ in range(PRICINGS):
+            tree = self.graph.solve(self.size).best(self.size)
+            nodes = [self.graph.nodes[path] for path in tree.leaves()]
+            priced = self._label_costs(nodes, self.graph.objective.prices)
+            trees.append(Labelled(tree, priced.argmin(axis=1)))
+            figures.append(self._figures(trees[-1]))
+            table, before = np.array(figures).T, value
+            value, duals = solve_master(table[0], replace(self.rows, usage=table[1:]))
+            prices = np.tensordot(duals, self.rows.usage, 1)
+            if value > before - 1e-6 and np.allclose(prices, self.graph.objective.prices):
+                break
+            self.graph.reprice(replace(self.objective, prices=prices))
+            if self.effort.spent():
+                break
+
+    def finish(self, trees: list[Labelled], whole: bool) -> Labelled:
+        """Choose one tree and its labels, since rounding the mixture would break constraints."""
+        found = [*trees, *(Labelled(Tree(), np.array([k])) for k in range(self.classes))]
+        if whole and len(self.graph.arcs) <= FINAL_ARCS:
+            return self._choose(self.graph.arcs, found)
+        pairs = {pair for labelled in trees[-FINAL_TREES:] for pair in self._pairs(labelled.tree)}
+        best = self._choose(self._arcs(pairs), found)
+        for _ in range(POLISHES):
+            if not self.effort.spent():
+                best = self._choose(self._arcs(self._neighbours(best.tree)), [best])
+        return best
+
+    def _choose(self, arcs: np.ndarray, found: list[Labelled]) -> Labelled:
+        """Return the best of some trees and of the integer program's answer on some arcs."""
+        penalties = self.rows.penalties * FINAL_PENALTY / SLACK_PENALTY
+        nodes, labels, label_costs, usage = self._choices(arcs)
+        seconds = max(LAST_SECONDS, self.effort.deadline - time.monotonic())
+        rows = Rows(usage, self.rows.limits, penalties)
+        if answer := solve_flow(arcs, nodes, label_costs, self.size, rows, seconds=seconds):
+            label_of = dict(zip(nodes[answer[0] > 0.5], labels[answer[0] > 0.5], strict=True))
+            tree = self._assemble(ROOT, {arc[0]: arc for arc in arcs[answer[1] > 0.5].tolist()})
+            chosen = [label_of[self.graph.nodes[path]] for path in tree.leaves()]
+            found = [*found, Labelled(tree, np.array(chosen))]
+        table = np.array([self._figures(tree) for tree in found])
+        shortfalls = np.maximum(table[:, 1:] - self.rows.limits, 0)
+        return found[int(np.argmin(table[:, 0] + shortfalls @ penalties))]
+
+    def _neighbours(self, whole: Tree) -> set[tuple[int, int]]:
+        """A tree's arcs, and other last splits, with which it can get closer to its limits."""
+        graph, pairs = self.graph, self._pairs(whole)
+        for tree in whole.walk():
+            if tree.size <= 2:
+                node = graph.nodes[tree.path]
+                splits = [split[1:] for split in graph.ranked(node)[:POLISH_SPLITS]]
+                if tree.sides:
+                    moved = nudges(graph, node, tree, self.effort.chance)
+                    splits += [(tree.feature, mask) for mask in moved]
+                for sides in filter(None, [graph.split(node, *split) for split in splits]):
+                    pairs |= {(node, side) for side in sides}
+        return pairs
+
+    def _pairs(self, whole: Tree) -> set[tuple[int, int]]:
+        nodes = self.graph.nodes
+        return {
+            (nodes[tree.path], nodes[side.path]) for tree in whole.walk() for side in tree.sides
+        }
+
+    def _arcs(self, pairs: set[tuple[int, int]]) -> np.ndarray:
+        """The arcs that join these pairs of a node and one of its sides."""
+        arcs = self.graph.arcs
+        return arcs[[(node, left) in pairs for node, left in arcs[:, :2].tolist()]]
+
+    def relaxation_fails(self) -> bool:
+        """Say whether even fractional rule weights cannot keep the constraints."""
+        arcs = self.graph.arcs
+        if len(arcs) > FINAL_ARCS:
+            return False
+        nodes, _, _, usage = self._choices(arcs)
+        rows = Rows(usage, self.rows.limits, np.ones(len(usage)))
+        answer = solve_flow(arcs, nodes, np.zeros(len(nodes)), self.size, rows, integer=False)
+        margin = 2 * SAFETY * self.graph.totals[0, 0] * len(usage)
+        return answer is not None and bool((usage @ answer[0] - rows.limits).max() > margin)
+
+    def _choices(self, arcs: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each rule on the arcs with each label: its node, label, cost and usage."""
+        nodes = np.union1d(arcs[:, :3], [ROOT])
+        nodes = nodes[np.isfinite(self.graph.costs[nodes])]
+        usage = np.einsum("cls,ns->cnl", self.rows.usage, self.graph.totals[nodes])
+        return (
+            np.repeat(nodes, self.classes),
+            np.tile(np.arange(self.classes), len(nodes)),
+            self._label_costs(nodes).ravel(),
+            usage.reshape(len(usage), -1),
+        )
+
+    def _label_costs(
+        self, nodes: list[int] | np.ndarray, prices: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Nodes by labels. Each label is priced by ruling out the others."""
+        totals, table = self.graph.totals[nodes], []
+        for label in range(self.classes):
+            only = np.zeros((self.classes, totals.shape[1])) if prices is None else prices.copy()
+            only[np.arange(self.classes) != label, 0] = np.inf
+            table.append(replace(self.objective, prices=only).price(totals))
+        return np.column_stack(table)
+
+    def _figures(self, labelled: Labelled) -> np.ndarray:
+        """A tree's cost, followed by its usage of each constraint."""
+        nodes = [self.graph.nodes[path] for path in labelled.tree.leaves()]
+        cost = self._label_costs(nodes)[np.arange(len(nodes)), labelled.labels].sum()
+        usage = np.einsum(
+            "cns,ns->c", self.rows.usage[:, labelled.labels], self.graph.totals[nodes]
+        )
+        return np.append(cost, usage)
+
+    def _assemble(self, node: int, arc_of: dict[int, list[int]]) -> Tree:
+        if node not in arc_of:
+            return Tree(self.graph.paths[node])
+        _, left, right, feature, mask = arc_of[node]
+        sides = self._assemble(left, arc_of), self._assemble(right, arc_of)
+        return Tree(self.graph.paths[node], feature, mask, sides, sides[0].size + sides[1].size)
+
+
+def _linear_rows(constraints: Constraints, mass: np.ndarray, positive: int) -> Rows:
+    """Write the constraints over the statistics, in rows. `mass` is groups by classes."""
+    groups, classes = mass.shape
+    found, total = list(_rates(constraints, mass, positive)), mass.sum()
+    usage = np.zeros((len(found), classes, 1 + classes + mass.size))
+    for row, (rate, _, _) in zip(usage, found, strict=True):
+        cells = np.broadcast_to(rate, (classes, groups, classes))
+        row[:, 1 + classes :] = total * cells.reshape(classes, -1)
+    limits = np.array([total * (limit - SAFETY) for _, limit, _ in found])
+    return Rows(usage, limits, np.array([SLACK_PENALTY * firmness for *_, firmness in found]))
+
+
+def _rates(
+    constraints: Constraints, mass: np.ndarray, positive: int
+) -> Iterator[tuple[np.ndarray, float, float]]:
+    """Yield what a row adds to a rate by its label, group and class; the limit; how firm it is."""
+    label, group, actual = np.ogrid[: mass.shape[1], : mass.shape[0], : mass.shape[1]]
+    called, is_positive = label == positive, actual == positive
+    positives = max(mass[:, positive].sum(), 1e-12)
+    if constraints.max_error is not None:
+        # It yields first, so that a failure reads: with the rest kept, this much error is too much.
+        yield (label != actual) / mass.sum(), constraints.max_error, 0.05
+    if constraints.min_recall is not None:
+        yield -1.0 * called * is_positive / positives, -constraints.min_recall, 1.0
+    if constraints.min_precision:
+        yield called * (constraints.min_precision - is_positive) / positives, 0.0, 1.0
+        # Calling no row positive would meet the row above, but gives no precision at all.
+        yield -1.0 * called * is_positive / positives, -0.5 / positives, 100.0
+    gaps = (
+        (constraints.max_parity_gap, called, mass.sum(axis=1)),
+        (constraints.max_recall_gap, called * is_positive, mass[:, positive]),
+    )
+    for gap, counted, sizes in gaps:
+        for a, b in itertools.permutations(np.flatnonzero(sizes), 2) if gap is not None else ():
+            yield counted * ((group == a) / sizes[a] - (group == b) / sizes[b]), gap or 0.0, 1.0

@@ -1,0 +1,138 @@
+"""Measure a model against its constraints, and explain those that it misses."""
+
+import numpy as np
+import polars as pl
+
+from stayfit.errors import ConstraintError
+from stayfit.learning import metrics
+from stayfit.rules.assembly import Assembled
+from stayfit.rules.constraints import ON_PREDICTIONS, Constraints
+from stayfit.rules.sample import Sample
+
+Measured = dict[str, tuple[float, float]]
+"""For each constraint that is set, its limit and its value."""
+
+_COLUMNS = {
+    "constraint": pl.String,
+    "limit": pl.Float64,
+    "training": pl.Float64,
+    "held_out": pl.Float64,
+    "holds_held_out": pl.Boolean,
+}
+
+
+def shortfall(constraint: str, limit: float, value: float) -> float:
+    """Return by how much a value misses its limit, or 0."""
+    missed = limit - value if constraint.startswith("min") else value - limit
+    return missed if missed > (1e-12 if constraint in ON_PREDICTIONS[1:] else 1e-9) else 0.0
+
+
+def error_of(sample: Sample, predicted: np.ndarray) -> float:
+    """Return the share of wrong labels, or the root mean squared error."""
+    if sample.classes:
+        return metrics.mean(predicted != sample.target, sample.weights)
+    return metrics.mean((predicted - sample.target) ** 2, sample.weights) ** 0.5
+
+
+def score(sample: Sample, model: Assembled) -> dict[str, float]:
+    """Return the usual scores of a model."""
+    scores, outcome, y, weights = (
+        model.scores(sample),
+        sample.outcome,
+        sample.target,
+        sample.weights,
+    )
+    error = error_of(sample, outcome.decide(scores))
+    if not sample.classes:
+        return {"r2": metrics.headline_score(y, scores, outcome, weights)[1], "rmse": error}
+    found = {"accuracy": 1 - error}
+    if sample.classes == 2:
+        found["auc"] = metrics.auc(y, scores, None if weights.min() == weights.max() else weights)
+    return found | {"log_loss": metrics.mean(metrics.row_losses(y, scores, outcome), weights)}
+
+
+def measure(sample: Sample, model: Assembled, constraints: Constraints) -> Measured:
+    """Measure every constraint that is set, from the model's own predictions and rules."""
+    read = [rule.columns for rule in model.rules]
+    support, apart, paired = (
+        constraints.min_support,
+        constraints.never_together,
+        constraints.only_together,
+    )
+    values = {
+        "max_columns": len(set().union(*read)),
+        "max_cost": constraints.cost_of(set().union(*read)),
+        "min_support": min(rule.support for rule in model.rules),
+    }
+    if support is not None and support < 1:
+        values["min_support"] /= len(model.found.space.codes)
+    if any(getattr(constraints, name) is not None for name in ON_PREDICTIONS):
+        values |= _on_predictions(sample, model, constraints)
+    limits = {name: getattr(constraints, name) for name in values}
+    found = {name: (limit, values[name]) for name, limit in limits.items() if limit is not None}
+    # A limit on pairs is measured by the rules that break it, of which none may.
+    for name, pairs, wrong in ("never_together", apart, 2), ("only_together", paired, 1):
+        if pairs:
+            found[name] = 0, sum(any(len(set(p) & rule) == wrong for p in pairs) for rule in read)
+    return found
+
+
+def tabulate(training: Measured, held_out: Measured | None = None) -> pl.DataFrame:
+    """Return a row for each constraint. Only those on predictions can differ on other rows."""
+    rows = []
+    for name, (limit, value) in training.items():
+        held = held_out[name][1] if held_out and name in ON_PREDICTIONS else None
+        holds = None if held is None else not shortfall(name, limit, held)
+        rows.append((name, float(limit), float(value), held, holds))
+    return pl.DataFrame(rows, _COLUMNS, orient="row")
+
+
+def failure(table: pl.DataFrame, rules: int, proven: bool, timed_out: bool) -> ConstraintError:
+    """Say which constraints the nearest model misses, and by how much."""
+    missed, kept = [], []
+    for name, limit, value in table[:, :3].iter_rows():
+        if gap := shortfall(name, limit, value):
+            missed.append(f"{name}={limit:g} is missed by {gap:.3g} (it reaches {value:.4g})")
+        elif name in ON_PREDICTIONS:
+            kept.append(f"{name}={limit:g}")
+    size = f"at most {rules} rule{'s' * (rules > 1)}"
+    opening = (
+        f"No tree of {size} can meet the constraints."
+        if proven
+        else f"A model of {size} that meets the constraints was not found."
+    )
+    nearest = f"In the nearest{', which keeps ' + ' and '.join(kept) if kept else ''}, "
+    remedy = "Loosen a limit, or raise max_rules" + (" or seconds." if timed_out else ".")
+    return ConstraintError(f"{opening} {nearest}{', and '.join(missed)}. {remedy}")
+
+
+def _on_predictions(sample: Sample, model: Assembled, constraints: Constraints) -> dict[str, float]:
+    predicted, positive = sample.outcome.decide(model.scores(sample)), sample.outcome.positive
+    called, actual = predicted == positive, sample.target == positive
+    everyone = np.zeros_like(sample.groups)
+
+    def rates(hits: np.ndarray, among: np.ndarray | bool, groups: np.ndarray) -> np.ndarray:
+        mass = np.bincount(groups, sample.weights * among)
+        found = np.bincount(groups, sample.weights * among * hits)
+        return found[mass > 0] / mass[mass > 0] if mass.any() else np.zeros(1)
+
+    values = {
+        "min_recall": rates(called, actual, everyone)[0],
+        "min_precision": rates(actual, called, everyone)[0],
+        "max_parity_gap": np.ptp(rates(called, True, sample.groups)),
+        "max_recall_gap": np.ptp(rates(called, actual, sample.groups)),
+        "max_error": error_of(sample, predicted),
+    }
+    if constraints.min_purity is not None:
+        values["min_purity"] = _least_purity(sample, model)
+    return {name: float(value) for name, value in values.items()}
+
+
+def _least_purity(sample: Sample, model: Assembled) -> float:
+    """The purity of the least pure decided rule; if none is decided, that of the purest."""
+    covers, purities = model.predictor.covers(model.features(sample)), {True: [], False: []}
+    for rule, rows in zip(model.rules, covers.T, strict=True):
+        if rows.any():
+            right = sample.target[rows] == sample.outcome.classes.index(rule.outcome)
+            purities[rule.decided].append(metrics.mean(right, sample.weights[rows]))
+    return min(purities[True]) if purities[True] else max(purities[False])

@@ -1,0 +1,59 @@
+"""A few rules that describe what a model predicts."""
+
+import random
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stayfit.learning.metrics import headline_score
+from stayfit.model.model import Model
+from stayfit.model.outcome import Outcome
+from stayfit.rules.constraints import Constraints, Settings
+from stayfit.rules.fitting import HELD_OUT, fit_sample, to_result, with_held_out
+from stayfit.rules.growth import Effort
+from stayfit.rules.result import Rules
+from stayfit.rules.sample import Sample, draw_rows
+from stayfit.table.schema import fit_schema
+
+# Enough to place a handful of splits, and to measure the agreement within about a percent.
+DESCRIBED_ROWS = 20_000
+_NUMBERS = Outcome("regression", "squared")
+
+
+def describe_model(model: Model, rows: Any, *, max_rules: int = 8, seed: int = 0) -> Rules:
+    """Fit one small tree to a model's probabilities or numbers, on at least two unlabelled rows.
+
+    The result's `agreement` is measured on rows that the tree was not fitted to.
+    """
+    table = model.open(rows)
+    table = table.take(draw_rows(len(table), DESCRIBED_ROWS, seed))
+    scores, outcome = model.scores(table), replace(model.outcome, floor=None)
+    names = set(model.feature_names_in_)
+    schema = model.schema.select(names)
+    if set(schema.names) != names:
+        schema, _ = fit_schema(table, set(table.names) - set(table.require(names)))
+    sample = Sample(
+        schema,
+        outcome if outcome.classes else _NUMBERS,
+        name=model.info.get("options", {}).get("target") or "prediction",
+        matrix=schema.encode(table),
+        target=outcome.decide(scores).astype(int if outcome.classes else float),
+        weights=np.ones(len(table)),
+        groups=np.zeros(len(table), int),
+        chances=outcome.probabilities(scores) if outcome.classes else None,
+    )
+    order = np.random.default_rng(seed).permutation(len(table))
+    held_rows, kept_rows = np.split(order, [max(1, round(HELD_OUT * len(order)))])
+    kept, held, free = sample.take(kept_rows), sample.take(held_rows), Constraints()
+    settings = Settings(max_rules=max_rules, max_conditions=3, beta=1)
+    best, importance = fit_sample(kept, settings, free, Effort(random.Random(seed)), seed)
+    rules = to_result(kept, best, importance, free, timed_out=False)
+    rules = with_held_out(rules, best, held, free, f"{len(held):,} rows, against the model")
+    figures = dict(rules.held_out or {})
+    if outcome.task == "binary":
+        figures["probability_r2"] = headline_score(scores[held_rows], best.scores(held), _NUMBERS)[
+            1
+        ]
+    agreement = figures["accuracy" if outcome.classes else "r2"]
+    return replace(rules, held_out=figures, agreement=agreement)

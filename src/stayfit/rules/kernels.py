@@ -1,0 +1,291 @@
+"""The compiled loops of the rule search.
+
+A set of bins is an integer with a bit per bin, and a set of rows is an array of such integers.
+A *total* is the sum of the rows' statistics over a set of rows; its first entry counts them.
+
+The loops are spelled out and allocate nothing, because each NumPy call inside a kernel adds to
+the compilation that a first run waits for.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
+from numpy import ndarray
+
+WIDTH = 63
+"""Bins per feature, so that a set of bins fits a signed 64-bit integer."""
+MISSING = WIDTH - 1
+"""The bin of missing values."""
+
+# The kinds of cost, and the places of their settings. `costs.py` describes them.
+CLASSES, NEWTON, MIXTURE, LINEAR = range(4)
+OUTPUTS, SUPPORT, RIDGE, ERRORS, ENTROPY, GINI, PURITY, COVERAGE, SHARE = range(9)
+
+# Levels are ordered as if each had this many more rows at the node's mean.
+LEVEL_PRIOR = 10.0
+# A second threshold makes a rule harder to read, so it must add this share to the gain.
+RANGE_GAIN = 0.03
+TINY = 1e-12
+
+_kernel = numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+_inner = numba.njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True)
+
+
+def _emit_count(_context: Any, word: Any) -> Any:
+    return word(word), lambda _context, builder, _signature, words: builder.ctpop(words[0])
+
+
+# Single processor instructions. Their Python signatures are not those that kernels call.
+_count_bits: Any = intrinsic(_emit_count)
+_lowest_bit: Any = trailing_zeros
+
+
+@_kernel
+def list_rows(below: ndarray, path: ndarray, words: ndarray, rows: ndarray, limit: int) -> int:
+    """Count the rows on a path, and write them to `rows` if there are at most `limit`.
+
+    `below[f, b]` holds the rows whose bin of feature f is at most b, and `path[f]` the bins that
+    the rule admits, or 0 for SKIP.
+    """
+    for w in range(words.shape[1]):
+        words[0, w] = below[0, MISSING, w]
+    for feature in range(len(path)):
+        if path[feature] == 0:
+            continue
+        for w in range(words.shape[1]):
+            words[1, w] = 0
+        ends = path[feature] ^ (path[feature] >> 1)
+        while ends:
+            end = _lowest_bit(ends)
+            ends &= ends - 1
+            for w in range(words.shape[1]):
+                words[1, w] ^= below[feature, end, w]
+        for w in range(words.shape[1]):
+            words[0, w] &= words[1, w]
+    count = 0
+    for w in range(words.shape[1]):
+        count += _count_bits(words[0, w])
+    if count <= limit:
+        at = 0
+        for w in range(words.shape[1]):
+            word = words[0, w]
+            while word:
+                rows[at] = 64 * w + _lowest_bit(word)
+                word &= word - 1
+                at += 1
+    return count
+
+
+@_kernel
+def add_rows(stats: ndarray, rows: ndarray, total: ndarray) -> None:
+    """Add the statistics of `rows` to `total`."""
+    if len(total) == 3:  # Two classes or one output, which is the common case.
+        first = second = 0.0
+        for row in rows:
+            first += stats[row, 1]
+            second += stats[row, 2]
+        total[0] += len(rows)
+        total[1] += first
+        total[2] += second
+        return
+    for row in rows:
+        for s in range(len(total)):
+            total[s] += stats[row, s]
+
+
+@_kernel
+def fill_histogram(
+    codes: ndarray, stats: ndarray, rows: ndarray, features: ndarray, histogram: ndarray
+) -> None:
+    """Add the statistics of `rows` to the totals of their bins, for each of `features`."""
+    if stats.shape[1] == 3:
+        for row in rows:
+            first, second = stats[row, 1], stats[row, 2]
+            for feature in features:
+                code = codes[row, feature]
+                histogram[feature, code, 0] += 1.0
+                histogram[feature, code, 1] += first
+                histogram[feature, code, 2] += second
+        return
+    for row in rows:
+        for feature in features:
+            code = codes[row, feature]
+            for s in range(stats.shape[1]):
+                histogram[feature, code, s] += stats[row, s]
+
+
+@_kernel
+def price(totals: ndarray, kind: int, knobs: ndarray, prices: ndarray, out: ndarray) -> None:
+    """Write to `out[i]` the cost of a rule with `totals[i]`, which is overwritten if linear."""
+    outputs = int(knobs[OUTPUTS])
+    for i in range(len(out)):
+        cost = 0.0
+        if totals[i, 0] < knobs[SUPPORT]:
+            cost = np.inf
+        elif kind == NEWTON:
+            for k in range(1, 1 + outputs):
+                cost -= totals[i, k] * totals[i, k] / (totals[i, k + outputs] + knobs[RIDGE])
+        elif kind == LINEAR:
+            # Eliminating the inputs from the packed Gram matrix leaves the squared error last.
+            pivot = 1
+            for length in range(outputs, 1, -1):
+                diagonal = totals[i, pivot] + (TINY if pivot == 1 else knobs[RIDGE])
+                at = pivot + length
+                for a in range(1, length):
+                    factor = totals[i, pivot + a] / diagonal
+                    for b in range(a, length):
+                        totals[i, at] -= factor * totals[i, pivot + b]
+                        at += 1
+                pivot += length
+            cost = totals[i, pivot]
+        else:
+            weight = TINY
+            for k in range(1, 1 + outputs):
+                weight += totals[i, k]
+            label_cost = np.inf
+            for k in range(1, 1 + outputs):
+                share = totals[i, k] / weight
+                if kind == MIXTURE:
+                    vote = knobs[SHARE] * share
+                    cost += vote * (vote * totals[i, k] - 2 * totals[i, k + outputs])
+                    label_cost = 0.0
+                    continue
+                if share > TINY:
+                    cost += totals[i, k] * (
+                        knobs[GINI] * (1 - share) - knobs[ENTROPY] * np.log(share)
+                    )
+                label = knobs[ERRORS] * (weight - totals[i, k])
+                if share < knobs[PURITY] - 1e-9:
+                    label += knobs[COVERAGE] * weight
+                for s in range(prices.shape[1]):
+                    label += prices[k - 1, s] * totals[i, s]
+                if label < label_cost:
+                    label_cost = label
+            cost += label_cost
+        out[i] = cost
+
+
+@_inner
+def _line_up(
+    bins: ndarray,
+    total: ndarray,
+    top: int,
+    bottom: int,
+    fewest: float,
+    order: ndarray,
+    keys: ndarray,
+) -> int:
+    """Put the bins with enough rows in `order`: as they are, or by a smoothed ratio if `top`."""
+    count = 0
+    for b in range(WIDTH if top else MISSING):
+        if bins[b, 0] < fewest:
+            continue
+        at = count
+        if top:
+            excess = bins[b, top] - bins[b, bottom] * total[top] / (total[bottom] + TINY)
+            key = excess / (bins[b, bottom] + LEVEL_PRIOR * total[bottom] / total[0] + TINY)
+            while at and keys[at - 1] > key:
+                keys[at], order[at] = keys[at - 1], order[at - 1]
+                at -= 1
+            keys[at] = key
+        order[at] = b
+        count += 1
+    return count
+
+
+@_kernel
+def best_splits(
+    histogram: ndarray,
+    total: ndarray,
+    unsplit: float,
+    features: ndarray,
+    text: ndarray,
+    passes: ndarray,
+    ratios: ndarray,
+    kind: int,
+    knobs: ndarray,
+    prices: ndarray,
+    work: ndarray,
+    order: ndarray,
+    sums: ndarray,
+    costs: ndarray,
+    masks: ndarray,
+) -> None:
+    """Write the cost and the bins of the best split on each of `features`.
+
+    The bins are lined up, and one side takes those between an anchor and a cut. The anchor is
+    first the start of the line, which gives a threshold, and in later passes the best cut so
+    far, which gives a range. Bins outside the line (missing numbers, scarce levels) move as one.
+    """
+    prefix, sides, size = work[0], work[1], len(total)
+    for j in range(len(features)):
+        feature = features[j]
+        bins = histogram[feature]
+        costs[j] = np.inf
+        for r in range(len(ratios) if text[feature] else 1):
+            top = ratios[r, 0] if text[feature] else 0
+            fewest = 0.5 + knobs[SUPPORT] / 4 if text[feature] else 0.5
+            count = _line_up(bins, total, top, ratios[r, 1], fewest, order, sums)
+            for at in range(count):
+                for s in range(size):
+                    prefix[at + 1, s] = prefix[at, s] + bins[order[at], s]
+            loose = total[0] - prefix[count, 0]
+            anchor = 0
+            for _ in range(passes[feature]):
+                tried = (count + 1) * (2 if loose else 1)
+                for t in range(tried):
+                    joined = 1.0 if t > count else 0.0
+                    cut = t - count - 1 if t > count else t
+                    sign = 1.0 if cut > anchor else -1.0
+                    for s in range(size):
+                        inside = sign * (prefix[cut, s] - prefix[anchor, s])
+                        inside += joined * (total[s] - prefix[count, s])
+                        sides[2 * t, s], sides[2 * t + 1, s] = inside, total[s] - inside
+                price(sides[: 2 * tried], kind, knobs, prices, sums[: 2 * tried])
+                best, bar = -1, costs[j] - (RANGE_GAIN * (unsplit - costs[j]) if anchor else 0.0)
+                for t in range(tried):
+                    if sums[2 * t] + sums[2 * t + 1] < bar - 1e-9:
+                        best, bar = t, sums[2 * t] + sums[2 * t + 1]
+                if best < 0:
+                    break
+                costs[j] = bar
+                cut = best - count - 1 if best > count else best
+                low, high = (anchor, cut) if anchor < cut else (cut, anchor)
+                mask = lined = 0
+                for at in range(count):
+                    # A number's empty bins stay with the bin above them.
+                    start = order[at] if top else (order[at - 1] + 1 if at else 0)
+                    stop = order[at] if top or at < count - 1 else MISSING - 1
+                    span = ((1 << (stop - start + 1)) - 1) << start
+                    lined |= span
+                    mask |= span if low <= at < high else 0
+                joins = best > count if loose else 2 * sides[2 * best, 0] > total[0]
+                masks[j] = mask | ~lined if joins else mask
+                anchor = cut
+
+
+@_kernel
+def best_trees(
+    arcs: ndarray, order: ndarray, value: ndarray, reach: ndarray, choice: ndarray
+) -> None:
+    """Solve V[u, k] = min over arcs and i of V[left, i] + V[right, k - i], given V[u, 1].
+
+    `order` lists the arcs with children before parents. `reach[u]` becomes the most leaves that
+    fit below u, and `choice[u, k]` the best arc and the leaves on its left.
+    """
+    most = value.shape[1] - 1
+    for arc in order:
+        node, left, right = arcs[arc, 0], arcs[arc, 1], arcs[arc, 2]
+        for i in range(1, reach[left] + 1):
+            for k in range(i + 1, i + reach[right] + 1):
+                if k > most:
+                    break
+                cost = value[left, i] + value[right, k - i]
+                if cost < value[node, k]:
+                    value[node, k] = cost
+                    choice[node, k, 0], choice[node, k, 1] = arc, i
+                    if k > reach[node]:
+                        reach[node] = k

@@ -1,0 +1,209 @@
+"""From arrays to rule sets: the models worth trying, in order of preference."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stayfit.errors import ConstraintError
+from stayfit.rules import costs
+from stayfit.rules.across import constrained_tree
+from stayfit.rules.columns import affordable, choose_columns
+from stayfit.rules.constraints import ON_PREDICTIONS, Constraints, Settings
+from stayfit.rules.costs import Impurity, Objective
+from stayfit.rules.families import LogOdds, Numbers, Probabilities
+from stayfit.rules.graph import Graph
+from stayfit.rules.growth import ROUNDS, Effort, enumerate_all, grow
+from stayfit.rules.kernels import MISSING
+from stayfit.rules.layers import Layer, fit_layer
+from stayfit.rules.linear import Formulas
+from stayfit.rules.mixture import Family, mix
+from stayfit.rules.sample import Sample, draw_rows
+from stayfit.rules.space import Space, Tree
+
+# Only the most important features are searched. A few dozen rules cannot use more.
+MAX_FEATURES = 48
+# Splits are chosen on at most this many rows; values and constraints always use them all.
+SEARCH_ROWS = 200_000
+SUPPORT = 20
+# A formula needs more rows than a constant, and makes up for coarser thresholds.
+LINEAR_SUPPORT = 60
+LINEAR_BINS = 32
+LINEAR_ROWS = 30_000
+LINEAR_ROUNDS = 8
+LINEAR_TREES = 2
+
+
+@dataclass(frozen=True)
+class Found:
+    """Trees over `layers`, and what is known about them.
+
+    Attributes
+    ----------
+    labels
+        The class of each leaf, where constraints chose it.
+    optimal
+        No tree over these bins costs less.
+    impossible
+        No tree over these bins keeps the constraints.
+    """
+
+    layers: list[Layer]
+    space: Space
+    trees: list[Tree]
+    labels: np.ndarray | None = None
+    optimal: bool = False
+    impossible: bool = False
+
+
+def search(
+    sample: Sample, order: np.ndarray, settings: Settings, constraints: Constraints, effort: Effort
+) -> Iterator[list[Found]]:
+    """Yield rule sets to choose from: first the best, then one that bends to the constraints."""
+    layers, space = _lay_out(sample, order, settings, constraints)
+    if not affordable(frozenset(space.columns), constraints):
+        graph = Graph(
+            space, _tree_cost(sample, layers, space, replace(settings, leaves="constant"))
+        )
+        kept = choose_columns(graph, settings.max_rules, constraints, effort)
+        chosen = [layer.position for layer in layers if sample.column(layer.position) in kept]
+        layers, space = _lay_out(sample, np.array(chosen, int), settings, constraints)
+    complete = len(layers) == len(order)
+    bounds = [getattr(constraints, name) for name in ON_PREDICTIONS]
+    bends = bool(sample.classes) and any(bound is not None for bound in bounds)
+    if not constraints.min_purity:
+        # Under a time limit, a search that may prove useless leaves most of the time to the next.
+        with effort.part(1 / 3 if bends else 1):
+            free = _unconstrained(sample, layers, space, settings, effort)
+        yield [replace(found, optimal=found.optimal and complete) for found in free]
+    if bends:
+        best = constrained_tree(space, sample, constraints, settings.max_rules, effort)
+        yield [Found(layers, space, [best.tree], best.labels, False, best.impossible and complete)]
+
+
+def family_of(sample: Sample, layers: list[Layer], space: Space, settings: Settings) -> Family:
+    """Return how the rules will predict."""
+    if sample.classes:
+        kind = LogOdds if settings.mixing == "log_odds" else Probabilities
+        return kind(sample.target, sample.weights, sample.classes)
+    target, _, _ = standardise(sample.target, sample.weights)
+    positions = numeric_positions(layers)
+    if settings.leaves == "constant" or not positions:
+        return Numbers(target, sample.weights)
+    inputs, _, _ = standardise(sample.matrix[:, positions], sample.weights)
+    columns = tuple(sample.column(position) for position in positions)
+    return Formulas(space, np.ascontiguousarray(inputs), columns, target, sample.weights)
+
+
+def numeric_positions(layers: list[Layer]) -> list[int]:
+    """Return the features that a formula may use."""
+    return [layer.position for layer in layers if layer.levels is None and layer.size > 1]
+
+
+def standardise(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return standard scores with 0 for missing values, their means and their scales."""
+    mass = weights @ ~np.isnan(values)
+    mean = weights @ np.nan_to_num(values) / mass
+    centred = np.nan_to_num(values - mean)
+    scale = np.sqrt(weights @ centred**2 / mass)
+    scale = np.where(scale > 0, scale, 1.0)
+    return centred / scale, mean, scale
+
+
+def _unconstrained(
+    sample: Sample, layers: list[Layer], space: Space, settings: Settings, effort: Effort
+) -> list[Found]:
+    """Search with the limits within a rule alone."""
+    searched, linear = space, settings.leaves == "linear"
+    most = LINEAR_ROWS if linear else SEARCH_ROWS
+    # The support is demanded of the sample itself, which would make a large one too strict.
+    if len(sample) > most and space.support <= most / 200:
+        rows = draw_rows(len(sample), most, effort.chance.getrandbits(32))
+        sample, searched = sample.take(rows), replace(space, codes=space.codes[rows])
+    found = []
+    single = settings.beta == 1 or (settings.priority == "error" and bool(sample.classes))
+    if settings.beta != 1:
+        family = family_of(sample, layers, searched, settings)
+        with effort.part(1 / 2 if single else 1):
+            forest = mix(
+                searched, family, settings.max_rules, effort, LINEAR_TREES if linear else None
+            )
+        found.append(Found(layers, space, forest.trees))
+    if single:
+        graph = Graph(searched, _tree_cost(sample, layers, searched, settings))
+        whole = enumerate_all(graph, effort)
+        rounds = LINEAR_ROUNDS if linear else ROUNDS
+        tree = _best_tree(graph, sample, settings, rounds * (not whole), effort)
+        found.append(
+            Found(layers, space, [tree], optimal=whole and searched is space and not linear)
+        )
+    return found
+
+
+def _best_tree(
+    graph: Graph, sample: Sample, settings: Settings, rounds: int, effort: Effort
+) -> Tree:
+    size = settings.max_rules
+    if not sample.classes or settings.priority == "purity":
+        grow(graph, size, rounds, effort)
+        return graph.solve(size).best(size)
+    grow(graph, size, rounds * 2 // 3, effort)
+    graph.reprice(graph.objective.with_impurity(Impurity(errors=1.0, entropy=costs.TIE_BREAK)))
+    grow(graph, size, rounds // 3, effort)
+    return graph.solve(size).best(size)
+
+
+def _tree_cost(sample: Sample, layers: list[Layer], space: Space, settings: Settings) -> Objective:
+    """The cost of a single tree's rules."""
+    if not sample.classes:
+        family = family_of(sample, layers, space, settings)
+        return family.objective(family.fit([Tree()], [space.leaf_of(Tree())]), 0)
+    if settings.priority == "error":
+        impurity = Impurity(errors=1.0, entropy=costs.ENTROPY_GUIDE)
+    elif sample.classes > 2:
+        # With many classes, entropy is content to separate groups of them, and labels none well.
+        impurity = Impurity(gini=1.0, entropy=costs.ENTROPY_GUIDE)
+    else:
+        impurity = Impurity()
+    return costs.class_cost(sample.mass, impurity)
+
+
+def _lay_out(
+    sample: Sample, order: np.ndarray, settings: Settings, constraints: Constraints
+) -> tuple[list[Layer], Space]:
+    """Bin the features worth searching, in their order."""
+    usable = [p for p in order.tolist() if affordable(frozenset([sample.column(p)]), constraints)]
+    paired = {column for pair in constraints.only_together for column in pair}
+    usable[MAX_FEATURES:] = [p for p in usable[MAX_FEATURES:] if sample.column(p) in paired]
+    linear, text = settings.leaves == "linear", sample.schema.categorical
+    layers, codes = [], np.zeros((len(sample.target), len(usable)), np.uint8)
+    for place, position in enumerate(usable):
+        values = np.ascontiguousarray(sample.matrix[:, position])
+        layers.append(
+            fit_layer(position, values, text[position], LINEAR_BINS if linear else MISSING)
+        )
+        codes[:, place] = layers[-1].encode(values)
+    return layers, Space(
+        codes,
+        text[usable],
+        tuple(layer.bins for layer in layers),
+        tuple(sample.column(position) for position in usable),
+        _support(len(codes), constraints.min_support, linear),
+        settings.max_conditions,
+        constraints.never_together,
+        constraints.only_together,
+        settings.ordered,
+    )
+
+
+def _support(rows: int, asked: float | None, linear: bool) -> int:
+    if asked is None:
+        return max(1, min(LINEAR_SUPPORT, rows // 5) if linear else min(SUPPORT, rows // 30))
+    support = max(1, math.ceil(asked * rows - 1e-9 if asked < 1 else asked))
+    if support > rows:
+        raise ConstraintError(
+            f"min_support of {support:,} rows is missed by {support - rows:,}: the table has only "
+            f"{rows:,}. Lower it, or bring more rows."
+        )
+    return support
