@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError, quoted
+from stayfit.model.predictors import Predictor
+from stayfit.table.schema import Schema
 from stayfit.table.table import Table, open_table
 
 MAX_JOINED_ROWS = 50_000_000  # of two linked tables joined; more would not fit in memory
@@ -82,6 +84,38 @@ class Aggregate:
         source = ".".join(filter(None, [*(hop.name for hop in self.path), self.column]))
         where = " and ".join(map(str, self.conditions))
         return f"{self.function}({source}{where and ' where ' + where})"
+
+
+@dataclass(frozen=True, eq=False)
+class Linked(Predictor):
+    """Trees on the schema's features, followed by aggregates of linked tables."""
+
+    kind: ClassVar[str] = "linked"
+    reads_links: ClassVar[bool] = True
+    aggregates: tuple[Aggregate, ...]
+    time: str | None  # the main table's column, if a link has a time
+    trees: Predictor
+
+    def columns(self, schema: Schema) -> list[str]:
+        keys = (name for aggregate in self.aggregates for name in aggregate.path[0].near)
+        return list(dict.fromkeys([*schema.names, *keys, *filter(None, [self.time])]))
+
+    def derive(self, table: Table, links: Mapping[str, Any] | None) -> list[pl.Series]:
+        """The aggregates, as columns."""
+        if not links:
+            names = dict.fromkeys(hop.name for each in self.aggregates for hop in each.path)
+            raise InputError(f"The model reads the linked table {quoted(names)}. Pass it in links.")
+        values = compute_all(self.aggregates, table, as_links(links), self.time)
+        return [pl.Series(str(a), v) for a, v in zip(self.aggregates, values.T, strict=True)]
+
+    def encode(self, schema: Schema, table: Table, links: Mapping[str, Any] | None) -> np.ndarray:
+        return np.column_stack([schema.encode(table), *self.derive(table, links)])
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return self.trees.predict(features)
+
+    def check(self, features: int) -> None:
+        self.trees.check(features + len(self.aggregates))
 
 
 def as_links(links: Any) -> dict[str, Link]:

@@ -1,0 +1,1 @@
+"""Explainability vectors: how strongly each column drives a model."""

@@ -1,0 +1,212 @@
+"""`explain`: pick the method that suits a model, run it, and rank the columns."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+import polars as pl
+
+from stayfit.errors import InputError
+from stayfit.explanation import gradcam
+from stayfit.explanation.exact import exact_shap, gam_terms, is_gam
+from stayfit.explanation.result import Explanation, Found, most_moved_row, rank
+from stayfit.explanation.sampled import sampled_shap
+from stayfit.explanation.subject import Network, Subject, open_model
+from stayfit.model.predictors.linked import Linked
+from stayfit.model.scorer import Scorer
+from stayfit.options import Roles, check_choice, check_number, keywords, pick
+from stayfit.progress import progress_bar
+from stayfit.table.table import Table, open_table
+
+Method = Literal["auto", "shap", "lime", "gam", "gradcam", "counterfactual"]
+
+
+@keywords(Roles)
+def explain(
+    model: Any,
+    data: Any,
+    *,
+    method: Method = "auto",
+    rows: int | None = None,
+    row: int | None = None,
+    layer: Any = None,
+    links: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    progress: bool = False,
+    **options: Any,
+) -> Explanation:
+    """Say how strongly each column drives a model, overall and for each row.
+
+    Parameters
+    ----------
+    model
+        A ``stayfit.Model``, another library's fitted model, or the path of a model file.
+    data
+        A table with the model's columns. If the model knows no names, it reads all the columns
+        that have no role. A network also takes an array or tensor.
+    method
+        By default exact SHAP for trees and linear models, the terms of a GAM, Grad-CAM for a
+        convolutional network, counterfactuals for a support vector machine, LIME for any other
+        library's classifier, and sampled SHAP for the rest.
+    rows
+        Explain a random sample of this many rows.
+    row
+        The explained row that the report breaks down. By default the one with the largest values.
+    layer
+        For Grad-CAM, a module or its name. By default the last convolution.
+    links
+        The linked tables of a relational model.
+
+    Examples
+    --------
+    >>> import stayfit
+    >>> from sklearn.ensemble import RandomForestRegressor
+    >>> from sklearn.datasets import make_friedman1
+    >>> x, y = make_friedman1(300, random_state=0)
+    >>> explanation = stayfit.explain(RandomForestRegressor(random_state=0).fit(x, y), x)
+    >>> next(iter(explanation.importance)), explanation.values.shape
+    ('x3', (300, 10))
+    """
+    check_choice("method", method, get_args(Method))
+    check_number("seed", seed, 0, whole=True)
+    scorer = open_model(model)
+    subject = _open_subject(scorer, data, pick(Roles, options), links)
+    if rows is not None:
+        check_number("rows", rows, 1, whole=True)
+        subject = sample(subject, rows, seed)
+    if row is not None:
+        check_number("row", row, 0, len(subject.rows) - 1, whole=True)
+    with progress_bar("Explaining", None, progress):
+        explanation = explain_subject(subject, method, layer=layer, seed=seed)
+    return explanation if row is None else replace(explanation, row=row)
+
+
+def sample(subject: Subject, count: int, seed: int) -> Subject:
+    """At most `count` of the rows, in their order."""
+    rows = subject.rows
+    if len(rows) <= count:
+        return subject
+    chosen = np.sort(np.random.default_rng(seed).choice(len(rows), count, replace=False))
+    return replace(subject, rows=rows.take(chosen) if isinstance(rows, Table) else rows[chosen])
+
+
+def explain_subject(
+    subject: Subject,
+    method: Method,
+    *,
+    layer: Any = None,
+    seed: int = 0,
+    slow_rows: int | None = None,
+) -> Explanation:
+    """Run a method. One that has to call the model for each row gets at most `slow_rows` rows."""
+    method = _by_structure(subject) if method == "auto" else method
+    if isinstance(subject.rows, np.ndarray) and subject.rows.ndim > 2 and method != "gradcam":
+        raise InputError('Rows with several axes need a convolution, and method="gradcam".')
+    found = exact_shap(subject) if method in ("auto", "shap") else None
+    if method == "auto":
+        method = "lime" if found is None and _is_foreign_classifier(subject) else "shap"
+    if found is None:
+        if slow_rows and method in ("shap", "counterfactual"):
+            subject = sample(subject, slow_rows, seed)
+        found = _run(subject, method, layer, seed)
+    single = found.values.shape[2] == 1
+    cells = subject.rows
+    if isinstance(cells, Table):
+        cells = pl.DataFrame([cells.column(name) for name in subject.names])
+    elif cells.ndim > 2:  # An image is shown as the mean of its channels.
+        cells = cells.reshape(len(cells), -1, len(subject.names)).mean(axis=1)
+    return Explanation(
+        method=method,
+        importance=rank(subject.names, found.values, by_spread=method == "gam"),
+        values=found.values[:, :, 0] if single else found.values,
+        base=float(found.base[0]) if single else found.base,
+        columns=subject.names,
+        classes=subject.scorer.classes,
+        scale=found.scale,
+        exact=found.exact,
+        row=most_moved_row(found.values),
+        _rows=cells,
+        _counterfactuals=found.moved,
+    )
+
+
+def _open_subject(scorer: Scorer, data: Any, roles: Roles, links: Any) -> Subject:
+    if isinstance(scorer.foreign, Network) and hasattr(data, "detach"):
+        data = data.detach().cpu().numpy()
+    numbers = isinstance(data, np.ndarray) and data.dtype.kind in "fiu" and len(data)
+    if numbers and data.ndim > 2 and isinstance(scorer.foreign, Network):
+        axes = gradcam.last_convolution(scorer.foreign.model).weight.ndim - 2
+        positions = np.ndindex(data.shape[-axes:])
+        return Subject(scorer, data, [",".join(map(str, position)) for position in positions])
+    if numbers and data.ndim == 2 and scorer.foreign and not roles.reserved:
+        if scorer.foreign.names is None:
+            return Subject(scorer, data, scorer.columns(open_table(data[:1])))
+    table = open_table(data, kinds=scorer.kinds)
+    names = scorer.columns(table, table.resolve(roles).reserved)
+    if scorer.own and isinstance(scorer.own.predictor, Linked):
+        derived = scorer.own.predictor.derive(table, links)
+        names = table.require(scorer.own.schema.names) + [series.name for series in derived]
+        table = table.with_columns(derived)
+    return Subject(scorer, table, names)
+
+
+def _by_structure(subject: Subject) -> Method:
+    """The method that is made for this kind of model. "auto" leaves SHAP and LIME open."""
+    learner = subject.stages.learner
+    if isinstance(subject.scorer.foreign, Network):
+        return "gradcam" if gradcam.has_convolution(learner) else "auto"
+    if type(learner).__module__.startswith("sklearn.svm") and subject.scorer.classes:
+        return "counterfactual"
+    return "gam" if is_gam(subject) else "auto"
+
+
+def _is_foreign_classifier(subject: Subject) -> bool:
+    return bool(subject.scorer.foreign and subject.scorer.classes)
+
+
+def _run(subject: Subject, method: Method, layer: Any, seed: int) -> Found:
+    if method == "gam":
+        return gam_terms(subject)
+    if method == "gradcam":
+        return _grad_cam(subject, layer)
+    if method == "counterfactual":
+        from stayfit.explanation.counterfactual import counterfactuals
+
+        return counterfactuals(subject)
+    if subject.scorer.own and subject.scorer.own.predictor.reads_links:
+        raise InputError('A relational model can only be explained with method="shap".')
+    probe = subject.probe
+    if len(probe.matrix) < 2:
+        raise InputError(
+            f'For this model, method="{method}" compares each row with the others in the table. '
+            "Give more rows, and pick yours with row=."
+        )
+    if method == "lime":
+        from stayfit.explanation.lime import lime_weights
+
+        kinds = {"discrete": probe.discrete, "whole": probe.whole}
+        values, base = lime_weights(subject.predict, probe.matrix, **kinds, seed=seed)
+    else:
+        values, base = sampled_shap(subject.predict, probe.matrix, seed=seed)
+    return Found(values, base, subject.scale, exact=False)
+
+
+def _grad_cam(subject: Subject, layer: Any) -> Found:
+    network, rows = subject.stages.learner, subject.rows
+    if not isinstance(subject.scorer.foreign, Network):
+        raise InputError(
+            f"Grad-CAM needs a convolutional network of torch, not a {type(network).__name__}. "
+            'Use method="shap" or method="lime".'
+        )
+    if isinstance(rows, Table):
+        rows = np.column_stack([rows.values(name, "number") for name in subject.names])
+    layer = gradcam.last_convolution(network, layer)
+    with gradcam.evaluating(network):
+        maps = gradcam.grad_cam(network, gradcam.as_input(network, rows), layer)
+    if maps[0].size != len(subject.names):
+        raise InputError(
+            "The network reshapes its rows before it convolves them. "
+            'Pass an array in the shape that the convolution reads, or use method="shap".'
+        )
+    return Found(maps.reshape(len(rows), -1, 1), np.zeros(1), "activation")

@@ -1,0 +1,57 @@
+"""Shapley values of any model, estimated from permutations of the columns."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+# Each background row gets one permutation and its reverse, which is exact for pairs of columns.
+BACKGROUND_ROWS = 32
+_CELLS_PER_CALL = 4_000_000  # Keeps a call to the model near 32 MB.
+
+
+def sampled_shap(
+    predict: Callable[[np.ndarray], np.ndarray], matrix: np.ndarray, *, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values (rows × columns × outputs) and the base. Together they add up to each output."""
+    rng = np.random.default_rng(seed)
+    outputs = predict(matrix)
+    background = _spread_over(outputs, rng)
+    values = np.zeros((*matrix.shape, outputs.shape[1]))
+    step = max(1, _CELLS_PER_CALL // matrix.shape[1] ** 2)
+    for absent in background:
+        order = rng.permutation(matrix.shape[1])
+        for start in range(0, len(matrix), step):
+            rows = slice(start, start + step)
+            ends = outputs[absent], outputs[rows]
+            for direction in (order, order[::-1]):
+                values[rows, direction] += _gains(
+                    predict, matrix[rows], matrix[absent], direction, ends
+                )
+    values /= 2 * len(background)
+    return values, outputs[background].mean(axis=0)
+
+
+def _spread_over(outputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Rows at even quantiles of the output, so that their mean is near that of all rows."""
+    winner = outputs.argmax(axis=1)
+    ranked = np.lexsort((rng.random(len(outputs)), outputs.max(axis=1), winner))
+    count = min(BACKGROUND_ROWS, len(outputs))
+    return ranked[((np.arange(count) + 0.5) * len(outputs) / count).astype(int)]
+
+
+def _gains(
+    predict: Callable[[np.ndarray], np.ndarray],
+    rows: np.ndarray,
+    absent: np.ndarray,
+    order: np.ndarray,
+    ends: tuple[np.ndarray, np.ndarray],
+) -> np.ndarray:
+    """How the output moves as each column in `order` changes from `absent` to the row's value."""
+    n, d = rows.shape
+    path = np.empty((n, d + 1, len(ends[0])))
+    path[:, 0], path[:, d] = ends
+    if d > 1:
+        known = np.argsort(order) < np.arange(1, d)[:, None]
+        mixed = np.where(known, rows[:, None], absent)
+        path[:, 1:d] = predict(mixed.reshape(-1, d)).reshape(n, d - 1, -1)
+    return np.diff(path, axis=1)
