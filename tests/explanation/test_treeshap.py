@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from sklearn import ensemble, tree
 
 from stayfit.explanation.foreign_trees import read_sklearn, read_xgboost
-from stayfit.model.forest import read_lightgbm
 from stayfit.explanation.treeshap import tree_shap
+from stayfit.model.forest import read_lightgbm
 
 
 def sample(seed, rows=600, classes=2, blanks=0.1):

@@ -20,6 +20,8 @@ COMMANDS = {
     "compare": "Gate a candidate against the baseline on labelled rows.",
     "tune": "Search for a model that breaks few of the baseline's rows.",
     "rules": "Fit a few readable rules, under constraints.",
+    "explain": "Rank the columns by how strongly they drive a model.",
+    "slim": "Find a model on fewer columns that predicts the same.",
     "predict": "Score a table with a model.",
 }
 

@@ -63,8 +63,8 @@ def counterfactuals(subject: Subject) -> Found:
         return lead, gradient
 
     moved = smallest_moves(label, margin, probe.matrix, scale, fixed)
-    found = ~np.isnan(moved).all(axis=1)
-    values = standardised_moves(probe.matrix, moved, scale, fixed) * found[:, None]
+    found = ~np.isnan(moved).all(axis=1, keepdims=True)
+    values = standardised_moves(probe.matrix, moved, scale, fixed) * found
     rows = pl.DataFrame(probe.cells(moved))
     return Found(values[:, :, None], np.zeros(1), "standard deviations", moved=rows)
 

@@ -82,12 +82,17 @@ def explain(
     return explanation if row is None else replace(explanation, row=row)
 
 
+def sampled_rows(rows: int, count: int, seed: int) -> np.ndarray:
+    """The sorted positions of at most `count` of so many rows."""
+    return np.sort(np.random.default_rng(seed).choice(rows, min(count, rows), replace=False))
+
+
 def sample(subject: Subject, count: int, seed: int) -> Subject:
     """At most `count` of the rows, in their order."""
     rows = subject.rows
     if len(rows) <= count:
         return subject
-    chosen = np.sort(np.random.default_rng(seed).choice(len(rows), count, replace=False))
+    chosen = sampled_rows(len(rows), count, seed)
     return replace(subject, rows=rows.take(chosen) if isinstance(rows, Table) else rows[chosen])
 
 
@@ -139,9 +144,9 @@ def _open_subject(scorer: Scorer, data: Any, roles: Roles, links: Any) -> Subjec
         axes = gradcam.last_convolution(scorer.foreign.model).weight.ndim - 2
         positions = np.ndindex(data.shape[-axes:])
         return Subject(scorer, data, [",".join(map(str, position)) for position in positions])
-    if numbers and data.ndim == 2 and scorer.foreign and not roles.reserved:
-        if scorer.foreign.names is None:
-            return Subject(scorer, data, scorer.columns(open_table(data[:1])))
+    unnamed = scorer.foreign and scorer.foreign.names is None
+    if numbers and data.ndim == 2 and unnamed and not roles.reserved:
+        return Subject(scorer, data, scorer.columns(open_table(data[:1])))
     table = open_table(data, kinds=scorer.kinds)
     names = scorer.columns(table, table.resolve(roles).reserved)
     if scorer.own and isinstance(scorer.own.predictor, Linked):

@@ -1,6 +1,6 @@
 """Grad-CAM: where a convolutional network looks, from its last convolution."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,7 @@ _BATCH_ROWS = 256
 
 
 @contextmanager
-def evaluating(network: Any) -> Iterator[None]:
+def evaluating(network: Any) -> Generator[None]:
     """Turn off dropout and the like, and leave each module as it was found."""
     modes = {module: module.training for module in network.modules()}
     network.eval()

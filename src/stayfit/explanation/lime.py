@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 from scipy.special import ndtr, ndtri
 from threadpoolctl import threadpool_limits
 
@@ -87,5 +86,5 @@ def _local_fits(patterns: np.ndarray, pool_bins: np.ndarray, outputs: np.ndarray
         design[d] = np.exp((design[:d].sum(axis=0) - d) / np.float32(2 * _KERNEL_WIDTH * d))
         design[:d] *= design[d]
         moments = design @ (outputs * design[d]).T
-        fits[row] = dposv(design @ design.T + penalty, moments)[1][:d]
+        fits[row] = np.linalg.solve(design @ design.T + penalty, moments)[:d]
     return fits

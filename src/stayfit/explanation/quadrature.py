@@ -9,7 +9,7 @@ C of reaching a node flows down, its expected value H flows up, and the node add
 w z / f² s C (H_left - H_right) to its feature.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -19,7 +19,7 @@ from stayfit.explanation.lanes import LANES, at_most, full, load, store
 _LIGHTGBM_ZERO = float(np.float32(1e-35))
 
 # The kernel allocates nothing, so it can do without numba's reference counting.
-_OPTIONS = {"nogil": True, "cache": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS: Any = {"nogil": True, "cache": True, "error_model": "numpy", "_nrt": False}
 _compiled = njit(**_OPTIONS, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 STEP = np.dtype(

@@ -100,6 +100,14 @@ class Explanation(Result):
         frame = pl.DataFrame({"column": self.columns, "cell": cells, "value": values})
         return frame.sort(pl.col("value").abs(), descending=True, maintain_order=True)
 
+    def to_frame(self) -> pl.DataFrame:
+        """The values as a frame. With several classes, a column is named ``column: class``."""
+        names = self.columns
+        if self.values.ndim == 3:
+            classes = self.classes or range(self.values.shape[2])
+            names = [f"{name}: {label}" for name in names for label in classes]
+        return pl.DataFrame(self.values.reshape(len(self.values), -1), names, orient="row")
+
     def to_shap(self) -> Any:
         """The values as a ``shap.Explanation``, for the plots of the shap package."""
         try:

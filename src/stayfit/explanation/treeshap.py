@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 from numba import njit
 
-from stayfit.model.forest import Forest
 from stayfit.explanation.lanes import LANES
 from stayfit.explanation.quadrature import STEP, Plan, Stacks, add_trees
+from stayfit.model.forest import Forest
 from stayfit.threads import row_blocks, thread_map
 
 # Rows per task: their values and sums stay in the second-level cache while the trees stream by.

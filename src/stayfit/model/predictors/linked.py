@@ -190,7 +190,8 @@ class Join:
         kept = np.ones(len(self.group), bool)
         for condition in aggregate.conditions:
             kept &= self._meets(condition)
-        values = self.numbers(len(self.rows) - 1, aggregate.column) if aggregate.column else 0.0
+        last = len(self.rows) - 1
+        values = self.numbers(last, aggregate.column) if aggregate.column else np.zeros(len(kept))
         kept &= ~np.isnan(values)
         seen = np.append(0, np.cumsum(kept))
         count = seen[self.end] - seen[self.start]

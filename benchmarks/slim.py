@@ -1,0 +1,177 @@
+"""`slim` beside RFECV, probatus, shap-select and powershap, and how often it verifies falsely.
+
+Usage: python benchmarks/slim.py [tables] [false] [flights] [peers=PYTHON]
+
+PYTHON is the interpreter of an environment that has the peers; see slim_peers.py.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import lightgbm as lgb
+import numpy as np
+import polars as pl
+from harness import print_table, public_table, timed
+from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
+
+import stayfit
+
+# The defaults were chosen on magic, wine_quality, california_housing, satellite and electricity.
+WITH_PEERS = ("spambase", "communities_crime", "credit_default", "bank_marketing", "adult")
+TABLES = (*WITH_PEERS, "bike_hourly", "flights", "mfeat")
+PEERS = ("RFECV", "probatus", "shap-select", "powershap")
+
+
+class Case:
+    """A table as numbers, split at random, and LightGBM at its defaults as the teacher."""
+
+    def __init__(self, name):
+        frame, facts = public_table(name)
+        frame = frame.sample(min(len(frame), 50_000), shuffle=True, seed=1)
+        self.numeric = facts["task"] == "regression"
+        y = frame[facts["target"]]
+        self.y = (y if self.numeric else y.cast(pl.String).rank("dense") - 1).to_numpy()
+        x = frame.drop(facts["target"], *filter(None, [facts["time"]]))
+        self.x = x.with_columns(pl.col(pl.String).rank("dense")).cast(pl.Float64).to_numpy()
+        self.cut = len(self.y) * 3 // 4
+        self.teacher = self.fit(slice(None))
+        self.taught = self.outputs(self.teacher, self.x[self.cut :])
+
+    def fit(self, columns):
+        learner = (lgb.LGBMRegressor if self.numeric else lgb.LGBMClassifier)(verbose=-1, n_jobs=1)
+        return learner.fit(self.x[: self.cut, columns], self.y[: self.cut])
+
+    def outputs(self, model, x):
+        return model.predict(x) if self.numeric else model.predict_proba(x)
+
+    def slim(self, **options):
+        rows = pl.DataFrame(
+            self.x[: self.cut], [f"x{j}" for j in range(self.x.shape[1])], orient="row"
+        )
+        return timed(
+            stayfit.slim,
+            self.teacher,
+            rows.with_columns(y=self.y[: self.cut]),
+            target="y",
+            **options,
+        )
+
+    def judge(self, model, columns=slice(None)):
+        """The gap to the teacher and the score, on the test rows."""
+        outputs, y = self.outputs(model, self.x[self.cut :, columns]), self.y[self.cut :]
+        gaps = np.abs(outputs - self.taught)
+        if self.numeric:
+            return gaps.mean(), r2_score(y, outputs)
+        two = outputs.shape[1] == 2
+        score = (
+            roc_auc_score(y, outputs[:, 1]) if two else accuracy_score(y, outputs.argmax(axis=1))
+        )
+        return gaps.sum(axis=1).mean() / 2, score
+
+
+def tables(names=TABLES):
+    rows = []
+    for name in names:
+        case = Case(name)
+        run = case.slim()
+        (gap, score), surrogate = case.judge(run.value.model), run.value
+        rows.append(
+            {
+                "table": name,
+                "columns": f"{len(surrogate.columns)} of {case.x.shape[1]}",
+                "kept": round(len(surrogate.columns) / case.x.shape[1], 2),
+                "verified": surrogate.verified,
+                "tolerance": surrogate.tolerance,
+                "test gap": gap,
+                "score lost": case.judge(case.teacher)[1] - score,
+                "CPU s": run.cpu,
+            }
+        )
+    print_table("Columns kept and score lost", rows)
+    kept, lost = ([row[key] for row in rows] for key in ("kept", "score lost"))
+    print(f"Median share kept {np.median(kept):.2f}; mean score lost {np.mean(lost):.4f}\n")
+
+
+def peers(python):
+    for name in WITH_PEERS:
+        case, rows = Case(name), []
+        own = case.slim()
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "rows.npz")
+            np.savez(path, x=case.x[: case.cut], y=case.y[: case.cut], numeric=case.numeric)
+            command = [python, Path(__file__).with_name("slim_peers.py"), path, *PEERS]
+            answers = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+        for peer, (columns, cpu) in answers.items():
+            gap, score = case.judge(case.fit(sorted(columns)), sorted(columns))
+            same = case.slim(n_columns=min(len(columns), case.x.shape[1]), tolerance=0).value
+            own_gap, own_score = case.judge(same.model)
+            rows.append(
+                {"peer": peer, "columns": len(columns), "gap": gap, "score": score}
+                | {"slim's gap": own_gap, "slim's score": own_score, "times slower": cpu / own.cpu}
+            )
+        print_table(f"{name}: slim keeps {len(own.value.columns)} in {own.cpu:.2f} CPU s", rows)
+
+
+def false_verification(repeats=40):
+    """The true gap is measured on 100,000 new rows, and compared with each student's bound."""
+    rows = []
+    for label, shift, size in [("even", 0, 3000), ("1% positive", -7, 900), ("numbers", None, 900)]:
+        rng = np.random.default_rng(0)
+
+        def draw(count, rng=rng, shift=shift):
+            x = rng.normal(size=(count, 8))
+            signal = x @ (1.6 * 0.7 ** np.arange(8))
+            if shift is None:
+                return x, np.exp(signal / 3) + rng.normal(size=count) / 3
+            return x, 1 * (signal + shift + rng.logistic(size=count) > 0)
+
+        kind = lgb.LGBMRegressor if shift is None else lgb.LGBMClassifier
+        teacher = kind(n_estimators=30, num_leaves=8, reg_lambda=5, verbose=-1).fit(*draw(20_000))
+        new, method = draw(100_000)[0], "predict" if shift is None else "predict_proba"
+        taught, by_bound, by_estimate = getattr(teacher, method)(new), 0, 0
+        for seed in range(repeats):
+            x, y = draw(size)
+            table = pl.DataFrame(x, [f"x{j}" for j in range(8)], orient="row").with_columns(y=y)
+            surrogate = stayfit.slim(teacher, table, target="y", seed=seed)
+            true = np.abs(getattr(surrogate.model, method)(new) - taught).mean()
+            by_bound, by_estimate = (
+                by_bound + (surrogate.bound < true),
+                by_estimate + (surrogate.gap < true),
+            )
+        rows.append(
+            {
+                "target": label,
+                "runs": repeats,
+                "bound too low": by_bound,
+                "gap too low": by_estimate,
+            }
+        )
+    print_table("Runs in which some tolerance would be verified falsely", rows)
+
+
+def linked_flights():
+    """A teacher without the delays of earlier flights, which are linked by origin and by carrier."""
+    flights = stayfit.flights()
+    teacher = stayfit.tune(flights[: len(flights) // 2], target="late", time="date", trials=1).model
+    earlier = flights.select("date", "origin", "carrier", was_late=pl.col("late").cast(pl.Int8))
+    links = {f"by_{key}": stayfit.Link(earlier, key, "date") for key in ("origin", "carrier")}
+    run = timed(stayfit.slim, teacher, flights, method="relational", links=links)
+    print(run.value, f"\n{run.cpu:.1f} CPU s\n")
+
+
+if __name__ == "__main__":
+    stayfit.slim(
+        Case("heart_hospitals").teacher, Case("heart_hospitals").x
+    )  # Imports and compiles.
+    parts = {
+        "tables": tables,
+        "false": false_verification,
+        "flights": linked_flights,
+        "peers": peers,
+    }
+    for argument in sys.argv[1:] or ["tables", "false", "flights"]:
+        name, *value = argument.split("=", 1)
+        parts[name](*value)

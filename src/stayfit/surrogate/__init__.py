@@ -1,0 +1,1 @@
+"""Surrogate models: fewer columns, verified to predict the same."""

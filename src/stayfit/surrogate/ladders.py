@@ -1,0 +1,121 @@
+"""The six ways from an explainability vector to a second feature set."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from stayfit.errors import InputError, quoted
+from stayfit.explanation.explain import sampled_rows
+from stayfit.model.predictors.linked import Linked, compute_all
+from stayfit.model.predictors.projection import Projected
+from stayfit.surrogate.combination import combined_vector
+from stayfit.surrogate.components import common_factors, pivot_columns, principal_components
+from stayfit.surrogate.linear import project
+from stayfit.surrogate.ranking import Ranking
+from stayfit.surrogate.relational import learn_aggregates
+from stayfit.surrogate.search import FeatureSet, Ladder
+
+RELATIONAL_ROWS = 20_000  # on which the relational tree is grown
+COVERAGE = 0.95
+MIN_SHARE = 0.05  # of the largest importance: the default threshold
+
+
+def by_columns(ranking: Ranking) -> Ladder:
+    return ranking.prefixes(ranking.order(ranking.values))
+
+
+def by_threshold(ranking: Ranking) -> Ladder:
+    importance, least = ranking.importance, ranking.choices.min_importance
+    least = MIN_SHARE * importance.max() if least is None else least
+    kept = {*ranking.protected, *np.flatnonzero(importance > least)}
+    if not kept:
+        raise InputError(
+            f"No column's importance is above {least:g}; the largest is {importance.max():.3g}. "
+            "Lower min_importance."
+        )
+    ladder = ranking.prefixes(np.argsort(-importance, kind="stable").tolist())
+    return Ladder(ladder.at, len(kept), len(kept))
+
+
+def by_components(ranking: Ranking) -> Ladder:
+    """Principal components or factors, as derived features or as the real columns behind them."""
+    lesson, choices = ranking.lesson, ranking.choices
+    if choices.method == "pca":
+        coverage = COVERAGE if choices.coverage is None else choices.coverage
+        components, unit = principal_components(ranking.values, coverage), "component"
+    else:
+        components, unit = common_factors(ranking.values), "factor"
+    if choices.real_columns:
+        return ranking.prefixes(pivot_columns(components))
+    if lesson.directions.any():
+        raise InputError(
+            f"A model of {unit}s cannot keep the teacher's monotone constraints. "
+            'Pass real_columns=True, or use method="columns".'
+        )
+    used = np.flatnonzero(np.abs(components.loadings).sum(axis=1))
+    schema = lesson.schema.select(ranking.names[j] for j in {*used, *ranking.protected} or [0])
+    columns, positions = ranking.locate(schema.names, ""), lesson.schema.positions(schema.names)
+    train, held = (part.features[:, positions] for part in (lesson.train, lesson.held))
+
+    def at(size: int) -> FeatureSet:
+        loadings = components.loadings[columns, :size]
+        projection = project(train[ranking.rows], schema, ranking.values[:, columns], loadings)
+        leading = np.array(schema.names)[np.argsort(-np.abs(loadings), axis=0)[:3].T]
+        names = [f"{unit} {n}, mostly {quoted(top)}" for n, top in enumerate(leading, 1)]
+        derived = projection.apply(train), projection.apply(held)
+        return FeatureSet(schema.names, derived, names, True, lambda t: Projected(projection, t))
+
+    if choices.n_columns is not None:
+        return Ladder(at, *ranking.span(1, components.loadings.shape[1]), unit=f"{unit}s")
+    return Ladder(at, components.kept, components.kept, unit=f"{unit}s")
+
+
+def by_links(ranking: Ranking) -> Ladder:
+    """The tests that win in a relational tree, and own columns for what those leave unexplained."""
+    lesson, links = ranking.lesson, ranking.choices.links or {}
+    train, time = lesson.train, lesson.train.rows.roles.time
+    rows = np.union1d(sampled_rows(len(train.rows), RELATIONAL_ROWS, lesson.seed), ranking.rows)
+    outputs = train.taught.scores.reshape(len(train.rows), -1)
+    if lesson.has_labels:  # What the teacher never saw shows only in its errors.
+        errors = 2 * (lesson.targets(0.5).reshape(outputs.shape) - outputs)
+        outputs = np.column_stack([outputs, errors])
+    aggregates, leaves = learn_aggregates(train.rows.table.take(rows), links, time, outputs[rows])
+    values, leaves = ranking.values.copy(), leaves[np.searchsorted(rows, ranking.rows)]
+    for leaf in np.unique(leaves):
+        values[leaves == leaf] -= values[leaves == leaf].mean(axis=0)
+    own = ranking.prefixes(ranking.order(values))
+    if not aggregates:
+        return own
+    derived = [
+        compute_all(aggregates, part.rows.table, links, time) for part in (train, lesson.held)
+    ]
+    time = time if any(hop.time for each in aggregates for hop in each.path) else None
+
+    def at(size: int) -> FeatureSet:
+        return FeatureSet(
+            own.at(size).columns,
+            (derived[0], derived[1]),
+            list(map(str, aggregates)),
+            wrap=lambda trees: Linked(tuple(aggregates), time, trees),
+        )
+
+    low, high = ranking.span(len(ranking.protected), len(ranking.names))
+    return Ladder(at, low, high, own.start, adds_data=True)
+
+
+def by_combination(ranking: Ranking) -> Ladder:
+    """Columns in the order that they would have if the combined vector were the teacher's."""
+    vector, own = np.maximum(combined_vector(ranking), 0), ranking.importance
+    values = ranking.values * (vector / np.where(own > 0, own, np.inf))[:, None]
+    ladder = ranking.prefixes(ranking.order(values))
+    return replace(ladder, vector=dict(zip(ranking.names, vector.tolist(), strict=True)))
+
+
+LADDERS = {
+    "columns": by_columns,
+    "threshold": by_threshold,
+    "pca": by_components,
+    "factor": by_components,
+    "relational": by_links,
+    "combined": by_combination,
+}

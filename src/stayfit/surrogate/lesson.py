@@ -1,0 +1,174 @@
+"""What a student is taught from: the teacher, and its outputs on two separate sets of rows."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stayfit.explanation.subject import Subject, library_of
+from stayfit.learning.boosting import Booster, Rows
+from stayfit.learning.labelled import Labelled
+from stayfit.learning.metrics import mean
+from stayfit.model.foreign import LightGBM
+from stayfit.model.outcome import Outcome
+from stayfit.model.predictors.trees import Trees
+from stayfit.model.scorer import Predictions, Scorer
+from stayfit.surrogate.verification import row_gaps
+from stayfit.table.schema import Schema
+
+MAX_ROUNDS = 300  # a longer teacher is imitated with fewer rounds at a higher rate
+_SHAPE = (  # the parameters of a LightGBM teacher that its students share
+    *("learning_rate", "num_leaves", "max_depth", "min_data_in_leaf", "min_sum_hessian_in_leaf"),
+    *("lambda_l1", "lambda_l2", "min_gain_to_split", "path_smooth", "cat_smooth", "cat_l2"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Some rows, encoded, with the teacher's predictions."""
+
+    rows: Labelled
+    features: np.ndarray
+    taught: Predictions
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """`schema` holds the columns that a student may read. Without labels, `y` is meaningless."""
+
+    teacher: Scorer
+    schema: Schema
+    train: Part
+    held: Part
+    has_labels: bool
+    seed: int
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.train.rows.outcome
+
+    @cached_property
+    def subject(self) -> Subject:
+        """The teacher on the training rows."""
+        rows = self.train.rows
+        return Subject(
+            self.teacher, rows.table, self.teacher.columns(rows.table, rows.roles.reserved)
+        )
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        return self.train.rows.directions(self.schema)
+
+    def targets(self, share_of_labels: float) -> np.ndarray:
+        """A mixture of the labels and the teacher's scores, on the training rows."""
+        y, scores = self.train.rows.y, self.train.taught.scores
+        if not (self.has_labels and share_of_labels):
+            return scores
+        if share_of_labels == 1:
+            return y
+        labels = np.eye(scores.shape[1])[y] if scores.ndim > 1 else y
+        return share_of_labels * labels + (1 - share_of_labels) * scores
+
+    def gaps(self, scores: np.ndarray) -> np.ndarray:
+        """Each held-out row's distance from the teacher. Bare labels either agree or do not."""
+        taught = self.held.taught
+        if taught.labels_only:
+            return (self.outcome.decide(scores) != taught.decided).astype(float)
+        return row_gaps(scores, taught.scores)
+
+    @cached_property
+    def shape(self) -> dict[str, Any]:
+        """LightGBM's parameters for a student, with "rounds": the teacher's, where it has them."""
+        own, learner = self.teacher.own, self.subject.stages.learner
+        trees = getattr(own.predictor, "pooled", own.predictor) if own else None
+        if own and isinstance(trees, Trees):
+            stated, text = own.info.get("params") or {}, trees.text
+        elif library_of(learner) == "lightgbm":
+            text = LightGBM(learner).booster.model_to_string()
+            stated = {k: float(v) for k, v in re.findall(r"\n\[(\w+): (-?[\d.e+-]+)\]", text)}
+        else:
+            return {"rounds": 100}
+        return _shape_of(text, stated, self.outcome.outputs)
+
+    def boost(self, rows: Rows, positions: np.ndarray, **changes: Any) -> Trees:
+        """Trees on features at `positions` of the schema, followed by any derived ones."""
+        derived = (0, rows.features.shape[1] - len(positions))
+        categorical, directions = (
+            np.pad(each[positions], derived) for each in (self.schema.categorical, self.directions)
+        )
+        params = self.shape | changes
+        booster = Booster(rows, self.outcome, categorical, directions, seed=self.seed)
+        return booster.fit(params, rounds=params.pop("rounds"))
+
+
+def _shape_of(text: str, stated: Mapping[str, Any], outputs: int) -> dict[str, Any]:
+    leaves = [int(count) for count in re.findall(r"\nnum_leaves=(\d+)", text)]
+    rate = min(float(rate) for rate in re.findall(r"\nshrinkage=(\S+)", text)[-1:] or [0.1])
+    shape = {"num_leaves": max([2, *leaves]), "learning_rate": rate}
+    shape |= {name: stated[name] for name in _SHAPE if name in stated}
+    shape = {name: int(value) if value == int(value) else value for name, value in shape.items()}
+    rounds = max(len(leaves) // outputs, 1)
+    if "\naverage_output" in text:
+        return {"rounds": 100}
+    rate = shape["learning_rate"] * max(rounds / MAX_ROUNDS, 1)
+    return shape | {"rounds": min(rounds, MAX_ROUNDS), "learning_rate": min(rate, 1.0)}
+
+
+def prepare(
+    teacher: Scorer, schema: Schema, train: Labelled, held: Labelled, *, has_labels: bool, seed: int
+) -> Lesson:
+    """Encode both sets of rows, and have the teacher predict them."""
+    parts = (
+        Part(rows, schema.encode(rows.table), rows.predictions(teacher)) for rows in (train, held)
+    )
+    return Lesson(teacher, schema, *parts, has_labels=has_labels, seed=seed)
+
+
+def retraining_gap(lesson: Lesson) -> float:
+    """The default tolerance: how far the teacher would move if it were merely trained again."""
+    rng, weight = np.random.default_rng(lesson.seed), lesson.held.rows.weight
+    refitted = _refit(lesson, rng) if lesson.has_labels else None
+    if refitted is not None:
+        return mean(lesson.gaps(refitted), weight)
+    first, second = (_own_fit(lesson, rng) for _ in range(2))
+    if lesson.held.taught.labels_only:
+        return mean(lesson.outcome.decide(first) != lesson.outcome.decide(second), weight)
+    return mean(row_gaps(first, second), weight)
+
+
+def _refit(lesson: Lesson, rng: np.random.Generator) -> np.ndarray | None:
+    """The held-out scores of the teacher fitted to a bootstrap sample. None if it cannot be."""
+    from sklearn.base import clone
+
+    teacher, rows = lesson.teacher, lesson.train.rows
+    if len(lesson.shape) > 1:
+        return _own_fit(lesson, rng)
+    if teacher.foreign is None:
+        return None
+    chances = None if rows.weight is None else rows.weight / rows.weight.sum()
+    sample = rows.take(rng.choice(len(rows), len(rows), p=chances))
+    try:
+        twin = clone(teacher.foreign.model)
+        seeds = [
+            k for k, v in twin.get_params().items() if k.endswith("random_state") and v is None
+        ]
+        twin.set_params(**dict.fromkeys(seeds, lesson.seed))
+        labels = np.array(teacher.classes)[sample.y] if teacher.classes else sample.y
+        twin.fit(lesson.subject.native(sample.table), labels)
+        refitted = replace(teacher, foreign=type(teacher.foreign)(twin))
+        return lesson.held.rows.predictions(refitted).scores
+    except Exception:  # another library's model can refuse in any way
+        return None
+
+
+def _own_fit(lesson: Lesson, rng: np.random.Generator) -> np.ndarray:
+    """Trees on a bootstrap sample. Absent classes are drawn from the teacher's probabilities."""
+    train, outcome, y = lesson.train, lesson.outcome, lesson.targets(1)
+    if outcome.classes and not lesson.has_labels:
+        below = outcome.probabilities(y).cumsum(axis=1)[:, :-1] < rng.random((len(y), 1))
+        y = below.sum(axis=1)
+    sample = Rows(train.features, y, train.rows.weight).take(rng.integers(len(y), size=len(y)))
+    return lesson.boost(sample, np.arange(train.features.shape[1])).predict(lesson.held.features)

@@ -1,0 +1,152 @@
+"""Least squares on a schema's features: linear students, and the terms of a projection."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from stayfit.learning.boosting import link_of
+from stayfit.model.predictors.projection import Linear, LinearMap
+from stayfit.model.predictors.trees import CLIP, to_raw
+from stayfit.surrogate.lesson import Lesson
+from stayfit.table.schema import Schema
+
+LINEAR_FIT = 0.99  # the share of its variance that a linear fit must explain in a linear teacher
+_RIDGE = 1e-6  # per row: only enough to settle indicators that add up to one
+_MAX_TERMS = 2000
+_SHARPNESS = 10.0  # turns a decision value into log-odds that are near the teacher's bare labels
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Features as terms: a standardised number, an indicator of each level, and one of blanks."""
+
+    matrix: sparse.csc_array
+    feature: np.ndarray  # Per term.
+    level: np.ndarray  # Per term: a code, or one of the two below.
+    centre: np.ndarray  # Per feature.
+    scale: np.ndarray
+    sizes: np.ndarray  # Per feature: how many codes it has, or 0 for a number.
+
+    NUMBER, BLANK = -1, -2
+
+    def as_map(self, weights: np.ndarray, offset: np.ndarray, positions: np.ndarray) -> LinearMap:
+        """The map of the features at `positions` that has these weights (terms × outputs)."""
+        slopes, blanks = np.zeros((2, len(self.centre), weights.shape[1]))
+        for target, level in ((slopes, self.NUMBER), (blanks, self.BLANK)):
+            target[self.feature[self.level == level]] = weights[self.level == level]
+        coded = np.flatnonzero(self.sizes[positions])
+        tables = (weights[(self.feature == j) & (self.level >= 0)] for j in positions[coded])
+        slopes /= self.scale[:, None]
+        arrays = self.centre[positions], slopes[positions], blanks[positions]
+        return LinearMap(*arrays, tuple(coded.tolist()), tuple(tables), offset)
+
+
+def design_of(features: np.ndarray, schema: Schema) -> Design:
+    sizes = np.array([len(c.levels) + 1 if c.kind == "text" else 0 for c in schema.columns])
+    sizes, masked = sizes[schema.owners], np.ma.masked_invalid(features)
+    centre, scale = masked.mean(axis=0).filled(0), masked.std(axis=0).filled(0)
+    scale[scale == 0] = 1
+    blocks, terms = [], []
+    for j, cells in enumerate(features.T):
+        known = np.flatnonzero(~np.isnan(cells))
+        if sizes[j]:
+            entries = np.ones(len(known)), (known, cells[known].astype(int))
+            blocks.append(sparse.csc_array(entries, shape=(len(cells), sizes[j])))
+            terms += [(j, code) for code in range(sizes[j])]
+        else:
+            blocks.append(sparse.csc_array(np.nan_to_num((cells - centre[j]) / scale[j])[:, None]))
+            terms.append((j, Design.NUMBER))
+        if len(known) < len(cells):
+            blocks.append(sparse.csc_array(np.isnan(cells)[:, None] * 1.0))
+            terms.append((j, Design.BLANK))
+    feature, level = np.array(terms).T
+    return Design(sparse.hstack(blocks, format="csc"), feature, level, centre, scale, sizes)
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquares:
+    """Weighted fits of `targets` (rows × outputs) on any of a design's terms."""
+
+    matrix: sparse.csc_array
+    targets: np.ndarray
+    shares: np.ndarray  # Row weights that add up to 1.
+
+    @cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        matrix, means = self.matrix, self.matrix.T @ self.shares
+        if matrix.nnz > 0.1 * np.prod(matrix.shape):
+            matrix = matrix.toarray()
+        gram = matrix.T @ (matrix * self.shares[:, None]) - np.outer(means, means)
+        centred = self.targets - self.shares @ self.targets
+        return np.asarray(gram), matrix.T @ (centred * self.shares[:, None]), means
+
+    def solve(self, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weights of all terms, zero but for those in the mask `terms`, and the offset."""
+        gram, moments, means = self._moments
+        weights = np.zeros(moments.shape)
+        ridged = gram[np.ix_(terms, terms)] + _RIDGE * np.eye(terms.sum())
+        weights[terms] = np.linalg.solve(ridged, moments[terms])
+        return weights, self.shares @ self.targets - means @ weights
+
+    def explained(self) -> float:
+        """The adjusted share of the targets' variance that all the terms explain."""
+        rows, terms = np.count_nonzero(self.shares), self.matrix.shape[1]
+        weights, offset = self.solve(np.ones(terms, bool))
+        missed = self.shares @ (self.targets - self.matrix @ weights - offset) ** 2
+        spread = (self.shares @ (self.targets - self.shares @ self.targets) ** 2).sum()
+        return 1 - missed.sum() / spread * rows / (rows - terms) if rows > terms and spread else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class LinearStudents:
+    """Students of a linear teacher, which trees could only approximate."""
+
+    design: Design
+    squares: LeastSquares
+    lesson: Lesson
+
+    def fit(self, positions: np.ndarray) -> Linear:
+        fitted = self.squares.solve(np.isin(self.design.feature, positions))
+        return Linear(self.design.as_map(*fitted, positions), link_of(self.lesson.outcome))
+
+
+def linear_students(lesson: Lesson) -> LinearStudents | None:
+    """None unless the teacher's raw output is linear in the features."""
+    terms = sum(len(column.levels) + 2 for column in lesson.schema.columns)
+    if len(lesson.shape) > 1 or lesson.directions.any() or terms > _MAX_TERMS:
+        return None
+    train, link, subject = lesson.train, link_of(lesson.outcome), lesson.subject
+    shares = np.ones(len(train.rows)) if train.rows.weight is None else train.rows.weight
+    if subject.gives_margins:
+        raw = _SHARPNESS * subject.outputs(subject.table)
+    else:
+        raw = to_raw(train.taught.scores, link).reshape(len(shares), -1)
+        if lesson.outcome.classes:  # Probabilities at 0 or 1 have lost their raw output.
+            shares = shares * (lesson.outcome.probabilities(train.taught.scores).min(axis=1) > CLIP)
+    if raw.shape[1] != lesson.outcome.outputs or not shares.any():
+        return None
+    raw = raw - raw.mean(axis=1, keepdims=True) if link == "softmax" else raw
+    design = design_of(train.features, lesson.schema)
+    squares = LeastSquares(design.matrix, raw, shares / shares.sum())
+    return LinearStudents(design, squares, lesson) if squares.explained() > LINEAR_FIT else None
+
+
+def project(
+    features: np.ndarray, schema: Schema, values: np.ndarray, loadings: np.ndarray
+) -> LinearMap:
+    """Apply loadings (columns × components) of an explanation to the standardised columns.
+
+    Each column becomes one standardised number: the linear fit of its `values` on it. That turns a
+    column whose effect is negative around, and gives each level of text its mean effect.
+    """
+    design = design_of(features, schema)
+    owners, shares = schema.owners[design.feature], np.full(len(features), 1 / len(features))
+    weights = np.zeros((len(owners), loadings.shape[1]))
+    for column in range(len(schema.columns)):
+        own = design.matrix[:, owners == column]
+        effects = values[:, column, [values[:, column].var(axis=0).argmax()]]
+        slopes = LeastSquares(own, effects, shares).solve(np.ones(own.shape[1], bool))[0]
+        weights[owners == column] = slopes / ((own @ slopes).std() or 1.0) * loadings[column]
+    return design.as_map(weights, np.zeros(loadings.shape[1]), np.arange(features.shape[1]))

@@ -1,0 +1,85 @@
+"""The rows that `slim` is given: their roles, with or without labels, and those held out."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stayfit.errors import InputError
+from stayfit.explanation.subject import Subject
+from stayfit.learning.labelled import Labelled, label
+from stayfit.model.scorer import Scorer
+from stayfit.options import Roles, pick
+from stayfit.surrogate.verification import MIN_ROWS
+from stayfit.table.cells import distinct
+from stayfit.table.table import Table
+
+HELD_PARTS = 3  # a third is held out: verifying needs rows as much as fitting does
+AMPLE_HELD = 3000  # past these, a fifth is held out, since the student gains more from a row
+MAX_HELD = 50_000  # beyond this the bound is all but the gap itself
+_STAND_IN = "the teacher's prediction"
+
+
+def read_rows(teacher: Scorer, table: Table, options: Mapping[str, Any]) -> tuple[Labelled, bool]:
+    """The rows with their roles, and whether they have labels."""
+    inherited, given = teacher.inherited, {k: v for k, v in options.items() if v is not None}
+    roles = ("target", "time", "group", "domain")
+    absent = {role: "" for role in roles if inherited.get(role) and not table.find(inherited[role])}
+    options = absent | given
+    if options.get("target", inherited.get("target")):
+        return label(table, options, [teacher]), True
+    # The problem is worked out from a column that stands in for the target.
+    cells, problem = _stand_in(teacher, table, options)
+    extended = table.with_columns([pl.Series(_STAND_IN, cells)])
+    stand_in = {"target": _STAND_IN}
+    rows = label(extended, problem | options | stand_in, [teacher], training=False)
+    settled = replace(rows.roles, target=inherited.get("target"))
+    outcome = teacher.own.outcome if teacher.own else rows.outcome
+    return replace(rows, table=table, roles=settled, outcome=outcome), False
+
+
+def _stand_in(
+    teacher: Scorer, table: Table, options: Mapping[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    """A column that has each of the teacher's classes, or its values, and the problem."""
+    classes, foreign, problem = teacher.classes, teacher.foreign, {}
+    names = teacher.columns(table, table.resolve(pick(Roles, options)).reserved)
+    outputs = Subject(teacher, table, names).outputs(table)
+    if foreign and not classes and not foreign.is_regressor:
+        probable = outputs.min() >= 0 and outputs.max() <= 1
+        classes = list(range(max(outputs.shape[1], 2))) if probable else []
+    if not classes and outputs.shape[1] > 1:
+        raise InputError("The teacher predicts several numbers. Slim one model for each.")
+    if not classes:
+        return outputs[:, 0], {"task": "regression"}
+    if foreign and len(classes) == 2:
+        problem = {"positive": classes[int(outputs.mean() <= 0.5)]}
+    cells = [classes[row % len(classes)] for row in range(len(table))]
+    return cells, problem | {"task": "binary" if len(classes) == 2 else "multiclass"}
+
+
+def hold_out(rows: Labelled, seed: int) -> tuple[Labelled, Labelled]:
+    """Training rows and held-out ones: the latest if there is a time, and whole groups."""
+    if len(rows) < HELD_PARTS * MIN_ROWS:
+        raise InputError(
+            f"{rows.table.subject} has {len(rows):,} usable rows, too few to train a student and "
+            f"verify it. Give at least {HELD_PARTS * MIN_ROWS}, and thousands for classes."
+        )
+    group, rng = rows.roles.group, np.random.default_rng(seed)
+    groups = distinct(rows.table.column(group))[1] if group else np.arange(len(rows))
+    sizes = np.bincount(groups)
+    if rows.times is None:
+        places = rng.permutation(len(sizes))[groups]
+    else:
+        places = (np.bincount(groups, rows.times) / np.maximum(sizes, 1))[groups]
+    count = min(len(rows) // HELD_PARTS, max(len(rows) // 5, AMPLE_HELD), MAX_HELD)
+    held = places >= np.sort(places)[-count]
+    held = places > places.min() if held.all() else held
+    if min(held.sum(), (~held).sum()) < MIN_ROWS:
+        raise InputError(
+            f'"{group or rows.roles.time}" has too few values to set {MIN_ROWS} rows aside for '
+            "verification. Give more rows, or a finer column."
+        )
+    return rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))

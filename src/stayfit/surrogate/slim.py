@@ -1,0 +1,229 @@
+"""`slim`: explain the teacher, derive a smaller feature set, train a student and verify it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from stayfit.errors import InputError
+from stayfit.explanation.explain import Method as Explainer
+from stayfit.explanation.subject import Network, open_model
+from stayfit.learning.labelled import Labelled
+from stayfit.learning.metrics import headline_score
+from stayfit.model.scorer import Scorer
+from stayfit.options import Problem, Roles, check_number, keywords
+from stayfit.progress import progress_bar
+from stayfit.report.blocks import show
+from stayfit.surrogate.ladders import LADDERS
+from stayfit.surrogate.lesson import Lesson, prepare, retraining_gap
+from stayfit.surrogate.linear import linear_students
+from stayfit.surrogate.ranking import Choices, Method, Ranking, rank_columns
+from stayfit.surrogate.result import Surrogate
+from stayfit.surrogate.rows import hold_out, read_rows
+from stayfit.surrogate.search import SMALL, Search, Trial
+from stayfit.surrogate.verification import MIN_ROWS, RISK, rows_needed
+from stayfit.table.schema import Schema, fit_schema
+from stayfit.table.table import open_table
+
+
+@keywords(Roles, Problem)
+def slim(
+    model: Any,
+    data: Any,
+    *,
+    tolerance: float | None = None,
+    method: Method = "columns",
+    explainer: Explainer = "auto",
+    links: Mapping[str, Any] | None = None,
+    protect: Sequence[str] = (),
+    column_costs: Mapping[str, float] | None = None,
+    n_columns: int | None = None,
+    min_importance: float | None = None,
+    coverage: float | None = None,
+    real_columns: bool = False,
+    third: Any = None,
+    seed: int = 0,
+    progress: bool = False,
+    **options: Any,
+) -> Surrogate:
+    """Train a student on fewer columns, and verify that it predicts like the teacher.
+
+    Parameters
+    ----------
+    model
+        The teacher: a ``stayfit.Model``, another library's fitted model, or a model file.
+    data
+        Rows with the teacher's columns, best ones that it was not trained on. Some are held out.
+    tolerance
+        The largest mean gap between the two models' probabilities or values. By default, the gap
+        that retraining the teacher on a bootstrap sample would open.
+    method
+        "columns" keeps the fewest that verify, and "threshold" those above ``min_importance``.
+        "pca" and "factor" use components of the explanation, "relational" adds features of
+        ``links``, and "combined" ranks with a ``third`` model too.
+    explainer
+        The ``method`` of ``explain`` that gives the explainability vector.
+    links
+        A ``stayfit.Link`` for each linked table, by name.
+    protect
+        Columns that the student always reads.
+    column_costs
+        A cost for each column, 1 if not named. Cheap columns are preferred.
+    n_columns
+        Keep this many columns or components, in place of the search.
+    min_importance
+        For "threshold". By default 5% of the largest importance.
+    coverage
+        For "pca": the share of the explanation's variance to keep. By default 0.95.
+    real_columns
+        For "pca" and "factor": keep the columns that span the components, in place of those.
+    third
+        For "combined": a model, or a list of the columns to train one on.
+
+    Examples
+    --------
+    >>> import lightgbm, stayfit
+    >>> from sklearn.datasets import make_friedman1
+    >>> x, y = make_friedman1(3000, random_state=0)
+    >>> teacher = lightgbm.LGBMRegressor(verbose=-1).fit(x, y)
+    >>> surrogate = stayfit.slim(teacher, x, tolerance=0.7)
+    >>> surrogate.verified, surrogate.columns
+    (True, ['x0', 'x1', 'x2', 'x3', 'x4'])
+    """
+    check_number("seed", seed, 0, whole=True)
+    choices = Choices(
+        method=method,
+        explainer=explainer,
+        tolerance=tolerance,
+        n_columns=n_columns,
+        protect=protect,
+        column_costs=column_costs,
+        min_importance=min_importance,
+        coverage=coverage,
+        real_columns=real_columns,
+        third=third,
+        links=links,
+    )
+    teacher = open_model(model, "teacher")
+    rows, has_labels = read_rows(teacher, open_table(data, kinds=teacher.kinds), options)
+    if isinstance(teacher.foreign, Network) and has_labels and rows.outcome.task == "binary":
+        teacher = replace(teacher, foreign=Network(teacher.foreign.model, logit=True))
+    with progress_bar("Slimming", None, progress):
+        return slim_rows(teacher, *hold_out(rows, seed), choices, has_labels=has_labels, seed=seed)
+
+
+def slim_rows(
+    model: Any,
+    train: Labelled,
+    held: Labelled,
+    choices: Choices | None = None,
+    *,
+    has_labels: bool = True,
+    seed: int = 0,
+) -> Surrogate:
+    """Slim a model on rows that are already read and split.
+
+    Students are fitted on `train` and verified on `held`, with the weights, the problem and the
+    monotone constraints of `train`.
+    """
+    teacher, choices = open_model(model, "teacher"), choices or Choices()
+    lesson = prepare(
+        teacher, _schema(teacher, train), train, held, has_labels=has_labels, seed=seed
+    )
+    ranking = rank_columns(lesson, choices)
+    ladder = LADDERS[choices.method](ranking)
+    tolerance = retraining_gap(lesson) if choices.tolerance is None else float(choices.tolerance)
+    linear = None if ladder.at(ladder.low).derived else linear_students(lesson)
+    search = Search(lesson, ladder, tolerance, linear, keeps_score=choices.tolerance is None)
+    return _record(search, search.run(), ranking)
+
+
+def _schema(teacher: Scorer, train: Labelled) -> Schema:
+    """The teacher's columns, less those that have a role or are of no use."""
+    table, reserved = train.table, train.roles.reserved
+    if teacher.own and teacher.own.predictor.reads_links:
+        raise InputError("A relational model cannot be slimmed again. Slim its teacher instead.")
+    names = {name for name in teacher.columns(table, reserved) if name not in reserved}
+    if not names:
+        raise InputError("Every column of the teacher is ignored or has a role. Leave it some.")
+    if teacher.own:
+        return teacher.own.schema.select(
+            n for n in teacher.own.schema.names if table.find(n) in names
+        )
+    return fit_schema(table, exclude=set(table.names) - names)[0]
+
+
+def _record(search: Search, best: Trial, ranking: Ranking) -> Surrogate:
+    lesson, held, own = search.lesson, search.lesson.held, search.lesson.teacher.own
+    metric = teacher_score = None
+    if lesson.has_labels:
+        rows = held.rows
+        metric, teacher_score = headline_score(
+            rows.y, held.taught.scores, rows.outcome, rows.weight
+        )
+    columns = best.model.feature_names_in_.tolist()
+    figures = {"gap": best.gap, "bound": best.bound, "tolerance": search.tolerance}
+    verified = best.verified and len(held.rows) >= MIN_ROWS
+    info = lesson.train.rows.info(
+        "slim",
+        parent=own.info.get("data_hash") if own else None,
+        surrogate=figures | {"method": ranking.choices.method, "verified": verified},
+        **_student_params(lesson, best),
+    )
+    monotone = info["options"]["monotone"]
+    info["options"]["monotone"] = {name: sign for name, sign in monotone.items() if name in columns}
+    vector = search.ladder.vector or ranking.explanation.importance
+    fields = ("size", "student", "gap", "bound", "verified", *["score"] * lesson.has_labels)
+    return Surrogate(
+        model=replace(best.model, info=info, profile=own.profile if own else None),
+        method=ranking.choices.method,
+        columns=columns,
+        dropped=[
+            name for name in lesson.subject.names if name not in held.rows.table.require(columns)
+        ],
+        features=best.features.names,
+        verified=verified,
+        reason=_reason(search, best, ranking.choices),
+        gap=best.gap,
+        bound=best.bound,
+        tolerance=search.tolerance,
+        rows=len(held.rows),
+        importance=dict(sorted(vector.items(), key=lambda entry: -entry[1])),
+        metric=metric,
+        score=best.score,
+        teacher_score=teacher_score,
+        trials=pl.DataFrame({f: [getattr(trial, f) for trial in search.trials] for f in fields}),
+        _size=best.size,
+        _unit=search.ladder.unit,
+    )
+
+
+def _student_params(lesson: Lesson, best: Trial) -> dict[str, Any]:
+    """The student's kind, and for trees the settings with which it could be fitted again."""
+    if best.student == "linear":
+        return {"student": best.student}
+    params = lesson.shape | (SMALL if best.student == "small" else {})
+    return {"student": best.student, "rounds": params.pop("rounds"), "params": params}
+
+
+def _reason(search: Search, best: Trial, choices: Choices) -> str:
+    rows, tolerance = len(search.lesson.held.rows), search.tolerance
+    origin = ", which is how far retraining would move the teacher" * (choices.tolerance is None)
+    found = f"On {rows:,} held-out rows the mean gap is {show(best.gap)}"
+    limit = f"the tolerance of {show(tolerance)}{origin}"
+    if rows < MIN_ROWS:
+        return f"{rows} held-out rows are too few to verify anything. It takes at least {MIN_ROWS}."
+    if best.verified:
+        return f"{found}, and at most {show(best.bound)}. That is within {limit}."
+    remedy = f"A tolerance of {show(best.bound * 1.01)} would pass."
+    if best.gap >= tolerance:
+        return f"{found}, above {limit}. {remedy}"
+    # The bound nears the gap with the square root of the rows.
+    needed = rows * ((best.bound - best.gap) / (tolerance - best.gap)) ** 2
+    if search.lesson.outcome.classes:
+        needed = max(needed, rows_needed(tolerance, RISK))
+    return (
+        f"{found}, but those are too few rows to show that it is within {limit}. "
+        f"It would take roughly {needed / rows:,.1f} times as many. {remedy}"
+    )

@@ -1,0 +1,228 @@
+import json
+import runpy
+from pathlib import Path
+
+import lightgbm as lgb
+import numpy as np
+import polars as pl
+import pytest
+from sklearn import linear_model, svm
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import SplineTransformer
+
+import stayfit
+from stayfit.surrogate.combination import combine
+from stayfit.surrogate.components import common_factors, principal_components
+
+FEATURES = ["a", "a_copy", "b", "c", "n0", "n1", "n2", "n3"]
+
+
+def accounts(seed, rows=4500):
+    rng = np.random.default_rng(seed)
+    a, b, c, *noise = rng.normal(size=(7, rows))
+    signal = 2 * a + 1.5 * b + c
+    columns = dict(zip(FEATURES, [a, a + rng.normal(size=rows) / 50, b, c, *noise], strict=True))
+    return pl.DataFrame(columns).with_columns(
+        used=signal + rng.normal(size=rows),
+        heavy=np.where(signal + rng.logistic(size=rows) > 1, "yes", "no"),
+        tier=np.digitize(signal + rng.logistic(size=rows), [-1, 1]),
+    )
+
+
+def fitted(model, target, rows=3000):
+    past = accounts(0, rows)
+    return model.fit(past[FEATURES].to_pandas(), past[target].to_numpy())
+
+
+def outputs(model, table):
+    table = table if isinstance(model, stayfit.Model) else table[FEATURES].to_pandas()
+    classes = getattr(model, "classes_", None)
+    return model.predict(table) if classes is None else model.predict_proba(table)
+
+
+@pytest.fixture(scope="module")
+def teacher():
+    return fitted(lgb.LGBMClassifier(n_estimators=40, verbose=-1), "heavy")
+
+
+@pytest.mark.parametrize("target", ["heavy", "tier", "used"])
+def test_the_student_keeps_the_signal_and_its_bound_holds_on_new_rows(target):
+    kind = lgb.LGBMRegressor if target == "used" else lgb.LGBMClassifier
+    teacher = fitted(kind(n_estimators=40, verbose=-1), target)
+    surrogate = stayfit.slim(teacher, accounts(1), target=target)
+    assert surrogate.verified
+    assert {name[0] for name in surrogate.columns} == {"a", "b", "c"}
+    assert list(surrogate.model.feature_names_in_) == surrogate.columns
+    new = accounts(2)
+    difference = np.abs(outputs(teacher, new) - outputs(surrogate.model, new[surrogate.columns]))
+    gap = difference.mean() if target == "used" else difference.sum(axis=1).mean() / 2
+    assert gap == pytest.approx(surrogate.gap, rel=0.1)
+    assert gap <= surrogate.bound <= surrogate.tolerance
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "threshold", "min_importance": 0.2},
+        {"method": "pca"},
+        {"method": "factor"},
+        {"method": "pca", "real_columns": True},
+        {"method": "factor", "real_columns": True},
+        {"method": "combined"},
+        {"method": "combined", "third": ["a", "b", "n0"]},
+    ],
+    ids=str,
+)
+def test_each_method_gives_a_model_that_saves_and_predicts_alone(teacher, options, tmp_path):
+    surrogate = stayfit.slim(teacher, accounts(1), target="heavy", tolerance=0.12, **options)
+    assert surrogate.verified
+    assert len(surrogate.features or surrogate.columns) <= 5
+    surrogate.model.save(tmp_path / "small.stayfit")
+    new = accounts(2, 500)
+    loaded = stayfit.load(tmp_path / "small.stayfit").predict_proba(new[surrogate.columns])
+    np.testing.assert_array_equal(loaded, surrogate.model.predict_proba(new))
+    assert np.abs(loaded - outputs(teacher, new)).mean() < 0.12
+    assert "Gap to the teacher" in surrogate.to_html()
+    assert json.loads(surrogate.to_json())["verified"] is True
+
+
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (linear_model.LogisticRegression(), "heavy"),
+        (linear_model.LogisticRegression(), "tier"),
+        (linear_model.Ridge(), "used"),
+        (KNeighborsClassifier(30), "heavy"),
+        (svm.LinearSVC(), "heavy"),
+        (make_pipeline(SplineTransformer(), linear_model.Ridge()), "used"),
+    ],
+    ids=["logistic", "softmax", "ridge", "lime", "counterfactual", "gam"],
+)
+def test_every_kind_of_vector_feeds_slim_without_labels(model, target, tmp_path):
+    tolerance = 0.3 if target == "used" else 0.12
+    surrogate = stayfit.slim(fitted(model, target, 1000), accounts(1), tolerance=tolerance)
+    assert surrogate.verified
+    assert {name[0] for name in surrogate.columns} <= {"a", "b", "c"}
+    surrogate.model.save(tmp_path / "small.stayfit")
+
+
+def test_a_linear_teacher_gets_a_linear_student():
+    teacher = fitted(linear_model.LinearRegression(), "used")
+    surrogate = stayfit.slim(teacher, accounts(1), target="used")
+    assert surrogate.verified
+    assert surrogate.gap < 0.06
+    assert len(surrogate.columns) < len(FEATURES)
+
+
+def test_grad_cam_feeds_slim():
+    torch = pytest.importorskip("torch")
+    network = torch.nn.Sequential(
+        torch.nn.Conv1d(1, 1, 1), torch.nn.Flatten(), torch.nn.Linear(8, 1)
+    )
+    with torch.no_grad():
+        network[0].weight[:], network[0].bias[:] = 1, 0
+        network[2].weight[:] = torch.tensor([1.0, 0, 1, 0, 0, 0, 0, 0])
+    rows = accounts(1)[FEATURES].with_columns(pl.col("a", "b").abs() * 5)
+    surrogate = stayfit.slim(network, rows, tolerance=0.1, explainer="gradcam")
+    assert surrogate.verified
+    assert surrogate.columns == ["a", "b"]
+
+
+def test_protect_costs_ignore_and_a_fixed_count(teacher):
+    rows = accounts(1)
+    cheap = stayfit.slim(teacher, rows, tolerance=0.1, column_costs={"a": 50}, protect=["n2"])
+    assert {"a_copy", "n2"} <= set(cheap.columns)
+    assert "a" not in cheap.columns
+    assert stayfit.slim(teacher, rows, n_columns=2, ignore=["a"]).columns == ["a_copy", "b"]
+
+
+def test_a_gap_below_the_tolerance_is_not_enough(teacher):
+    first = stayfit.slim(teacher, accounts(1), n_columns=3, tolerance=0.5)
+    tight = stayfit.slim(teacher, accounts(1), n_columns=3, tolerance=first.gap * 1.1)
+    assert tight.gap < tight.tolerance < tight.bound
+    assert not tight.verified
+    assert "rows" in tight.reason
+
+
+def test_monotone_constraints_hold_in_the_student():
+    directions = [1, 1, 1, 0, 0, 0, 0, 0]
+    teacher = fitted(lgb.LGBMRegressor(monotone_constraints=directions, verbose=-1), "used")
+    student = stayfit.slim(teacher, accounts(1), target="used").model
+    sweep = (
+        accounts(2, 20).drop("b").join(pl.DataFrame({"b": np.linspace(-3, 3, 200)}), how="cross")
+    )
+    assert np.diff(student.predict(sweep).reshape(20, 200)).min() >= 0
+    with pytest.raises(stayfit.InputError, match="real_columns"):
+        stayfit.slim(teacher, accounts(1), method="pca")
+
+
+def test_a_signal_that_exists_only_in_a_linked_table_is_recovered(tmp_path):
+    rng = np.random.default_rng(0)
+    events = pl.DataFrame(
+        {
+            "id": rng.integers(3000, size=20_000),
+            "at": rng.random(20_000),
+            "kind": rng.choice(["error", "login", "upload"], 20_000),
+        }
+    )
+    rows = accounts(1, 3000).with_row_index("id").with_columns(day=rng.random(3000))
+    earlier = (
+        events.cast({"id": pl.UInt32}).join(rows, on="id").filter(pl.col("at") < pl.col("day"))
+    )
+    errors = np.bincount(earlier.filter(kind="error")["id"], minlength=3000)
+    rows = rows.with_columns(used=pl.col("used") + 4 * errors)
+    teacher = lgb.LGBMRegressor(n_estimators=20, verbose=-1)
+    teacher.fit(rows[FEATURES].to_pandas(), rows["used"].to_numpy())
+    links = {"events": {"table": events, "key": "id", "time": "at"}}
+    surrogate = stayfit.slim(
+        teacher, rows, target="used", time="day", method="relational", links=links
+    )
+    assert surrogate.features[0] == 'count(events where kind = "error")'
+    surrogate.model.save(tmp_path / "linked.stayfit")
+    student = stayfit.load(tmp_path / "linked.stayfit")
+    predicted = student.predict(rows[surrogate.columns], links=links)
+    assert np.corrcoef(predicted, errors)[0, 1] > 0.6
+    with pytest.raises(stayfit.InputError, match="links"):
+        student.predict(rows)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        (60, {}, "at least 150"),
+        (600, {"tolerance": -1}, "tolerance must be"),
+        (600, {"method": "relational"}, "links"),
+        (600, {"coverage": 0.5}, 'method="pca"'),
+        (600, {"protect": ["z"]}, '"z"'),
+        (600, {"method": "threshold", "min_importance": 99}, "largest"),
+        (600, {"target": "tier"}, "same classes"),
+    ],
+)
+def test_what_cannot_be_done_says_what_would_work(teacher, rows, options, message):
+    with pytest.raises(stayfit.InputError, match=message):
+        stayfit.slim(teacher, accounts(1, rows), **options)
+
+
+def test_components_and_factors_find_two_planted_causes():
+    rng = np.random.default_rng(0)
+    causes = np.repeat(rng.normal(size=(2000, 2)) * [2, 1], 3, axis=1)
+    values = (causes + rng.normal(size=causes.shape) / 5)[:, :, None]
+    for components in (principal_components(values, 0.95), common_factors(values)):
+        strong = np.abs(components.loadings[:, :2]) > 0.3 * np.abs(components.loadings[:, :2]).max(
+            0
+        )
+        assert strong.T.tolist() == [[1, 1, 1, 0, 0, 0], [0, 0, 0, 1, 1, 1]]
+    assert principal_components(values, 0.95).kept == 2
+
+
+def test_independent_parameters_are_combined_by_inverse_variance():
+    combined = combine(np.array([1.0, 7.0, 4.0]), [0, 1, 0], np.diag([1.0, 5.0, 2.0]))
+    np.testing.assert_allclose(combined, [(1 / 1 + 4 / 2) / (1 / 1 + 1 / 2), 7])
+
+
+def test_the_worked_example_ends_with_a_much_smaller_model(tmp_path):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/resource_consumption.py"))
+    surrogate = example["main"](tmp_path)
+    assert surrogate.verified
+    assert len(surrogate.columns) <= 12
