@@ -1,24 +1,21 @@
 """One tree under constraints across rules, by column generation and an integer program."""
 
-import itertools
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stayfit.rules import costs
 from stayfit.rules.constraints import Constraints
-from stayfit.rules.costs import Impurity, Objective
+from stayfit.rules.costs import Impurity
+from stayfit.rules.formulation import SAFETY, SLACK_PENALTY, formulate
 from stayfit.rules.graph import ROOT, Graph
 from stayfit.rules.growth import Effort, enumerate_all, grow, nudges
 from stayfit.rules.programs import Rows, solve_flow, solve_master
 from stayfit.rules.sample import Sample
 from stayfit.rules.space import Space, Tree
 
-# What a constraint's shortfall costs, in errors per row. The linear program keeps it low, so that
-# its prices guide the growth; the integer program must not trade a constraint for accuracy.
-SLACK_PENALTY = 20.0
+# The integer program must not trade a constraint for accuracy.
 FINAL_PENALTY = 50 * SLACK_PENALTY
 REGROWTHS = 4
 REGROWTH_ROUNDS = 6
@@ -34,8 +31,6 @@ FINAL_ENTROPY = 0.03
 LAST_SECONDS = 0.1
 # A whole graph up to this size goes to the integer program as it is.
 FINAL_ARCS = 1500
-# Limits are tightened by this share of the rows, beyond the solver's tolerance.
-SAFETY = 1e-6
 
 
 @dataclass(frozen=True)
@@ -51,31 +46,33 @@ def constrained_tree(
     space: Space, sample: Sample, constraints: Constraints, size: int, effort: Effort
 ) -> Labelled:
     """Find a tree with few errors that keeps the constraints, or else comes nearest to them."""
-    classes, groups, positive = sample.classes, sample.groups, sample.outcome.positive
-    cell_of = groups * classes + sample.target
-    cells = costs.spread(cell_of, sample.weights, (groups.max() + 1) * classes)
+    classes = sample.classes
     impurity = Impurity(
         errors=1.0,
         entropy=costs.ENTROPY_GUIDE,
         purity=constraints.min_purity or 0.0,
         coverage=constraints.coverage_penalty,
     )
-    objective = costs.class_cost(sample.mass, impurity, cells)
-    rows = _linear_rows(constraints, cells.sum(axis=0).reshape(-1, classes), positive)
-    objective = replace(objective, prices=np.zeros(rows.usage.shape[1:]))
-    search = _Search(Graph(space, objective), objective, classes, rows, size, effort)
-    whole = enumerate_all(search.graph, effort)
+    objective, rows = formulate(sample, constraints, impurity)
+    graph = Graph(space, objective)
+    search = _Search(graph, classes, rows, size, effort)
+    whole = enumerate_all(graph, effort)
     trees: list[Labelled] = []
     for _ in range(1 + REGROWTHS * (not whole)):
-        grow(search.graph, size, REGROWTH_ROUNDS * (not whole), effort)
+        grow(graph, size, REGROWTH_ROUNDS * (not whole), effort)
         search.generate(trees)
         if effort.spent():
             break
+    mass = graph.totals[:, 1 : 1 + classes]
+    purest = float((mass.max(axis=1) / mass.sum(axis=1)).max())
+    if purest < impurity.purity - 1e-9:
+        # No rule is pure enough, so the nearest tree is one with the purest rule there is.
+        impurity = replace(impurity, purity=purest)
+        graph.reprice(objective.with_impurity(impurity))
+        search.generate(trees)
     if not len(rows.limits):
         return trees[-1]
-    search = replace(
-        search, objective=objective.with_impurity(replace(impurity, entropy=FINAL_ENTROPY))
-    )
+    graph.reprice(graph.objective.with_impurity(replace(impurity, entropy=FINAL_ENTROPY)))
     return replace(search.finish(trees, whole), impossible=whole and search.relaxation_fails())
 
 
@@ -84,7 +81,6 @@ class _Search:
     """`rows.usage` is constraints by labels by statistics."""
 
     graph: Graph
-    objective: Objective
     classes: int
     rows: Rows
     size: int
@@ -105,7 +101,7 @@ class _Search:
             prices = np.tensordot(duals, self.rows.usage, 1)
             if value > before - 1e-6 and np.allclose(prices, self.graph.objective.prices):
                 break
-            self.graph.reprice(replace(self.objective, prices=prices))
+            self.graph.reprice(replace(self.graph.objective, prices=prices))
             if self.effort.spent():
                 break
 
@@ -192,7 +188,7 @@ class _Search:
         for label in range(self.classes):
             only = np.zeros((self.classes, totals.shape[1])) if prices is None else prices.copy()
             only[np.arange(self.classes) != label, 0] = np.inf
-            table.append(replace(self.objective, prices=only).price(totals))
+            table.append(replace(self.graph.objective, prices=only).price(totals))
         return np.column_stack(table)
 
     def _figures(self, labelled: Labelled) -> np.ndarray:
@@ -210,40 +206,3 @@ class _Search:
         _, left, right, feature, mask = arc_of[node]
         sides = self._assemble(left, arc_of), self._assemble(right, arc_of)
         return Tree(self.graph.paths[node], feature, mask, sides, sides[0].size + sides[1].size)
-
-
-def _linear_rows(constraints: Constraints, mass: np.ndarray, positive: int) -> Rows:
-    """Write the constraints over the statistics, in rows. `mass` is groups by classes."""
-    groups, classes = mass.shape
-    found, total = list(_rates(constraints, mass, positive)), mass.sum()
-    usage = np.zeros((len(found), classes, 1 + classes + mass.size))
-    for row, (rate, _, _) in zip(usage, found, strict=True):
-        cells = np.broadcast_to(rate, (classes, groups, classes))
-        row[:, 1 + classes :] = total * cells.reshape(classes, -1)
-    limits = np.array([total * (limit - SAFETY) for _, limit, _ in found])
-    return Rows(usage, limits, np.array([SLACK_PENALTY * firmness for *_, firmness in found]))
-
-
-def _rates(
-    constraints: Constraints, mass: np.ndarray, positive: int
-) -> Iterator[tuple[np.ndarray, float, float]]:
-    """Yield what a row adds to a rate by its label, group and class; the limit; how firm it is."""
-    label, group, actual = np.ogrid[: mass.shape[1], : mass.shape[0], : mass.shape[1]]
-    called, is_positive = label == positive, actual == positive
-    positives = max(mass[:, positive].sum(), 1e-12)
-    if constraints.max_error is not None:
-        # It yields first, so that a failure reads: with the rest kept, this much error is too much.
-        yield (label != actual) / mass.sum(), constraints.max_error, 0.05
-    if constraints.min_recall is not None:
-        yield -1.0 * called * is_positive / positives, -constraints.min_recall, 1.0
-    if constraints.min_precision:
-        yield called * (constraints.min_precision - is_positive) / positives, 0.0, 1.0
-        # Calling no row positive would meet the row above, but gives no precision at all.
-        yield -1.0 * called * is_positive / positives, -0.5 / positives, 100.0
-    gaps = (
-        (constraints.max_parity_gap, called, mass.sum(axis=1)),
-        (constraints.max_recall_gap, called * is_positive, mass[:, positive]),
-    )
-    for gap, counted, sizes in gaps:
-        for a, b in itertools.permutations(np.flatnonzero(sizes), 2) if gap is not None else ():
-            yield counted * ((group == a) / sizes[a] - (group == b) / sizes[b]), gap or 0.0, 1.0

@@ -5,6 +5,7 @@ import polars as pl
 
 from stayfit.errors import ConstraintError
 from stayfit.learning import metrics
+from stayfit.model.outcome import Outcome
 from stayfit.rules.assembly import Assembled
 from stayfit.rules.constraints import ON_PREDICTIONS, Constraints
 from stayfit.rules.sample import Sample
@@ -34,6 +35,13 @@ def error_of(sample: Sample, predicted: np.ndarray) -> float:
     return metrics.mean((predicted - sample.target) ** 2, sample.weights) ** 0.5
 
 
+def explained(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """Return R². Of a constant, that is 1 if the predictions match it and otherwise 0."""
+    if y.min() == y.max():
+        return float(np.allclose(y, predicted))
+    return metrics.headline_score(y, predicted, Outcome("regression", "squared"), weights)[1]
+
+
 def score(sample: Sample, model: Assembled) -> dict[str, float]:
     """Return the usual scores of a model."""
     scores, outcome, y, weights = (
@@ -44,7 +52,7 @@ def score(sample: Sample, model: Assembled) -> dict[str, float]:
     )
     error = error_of(sample, outcome.decide(scores))
     if not sample.classes:
-        return {"r2": metrics.headline_score(y, scores, outcome, weights)[1], "rmse": error}
+        return {"r2": explained(y, scores, weights), "rmse": error}
     found = {"accuracy": 1 - error}
     if sample.classes == 2:
         found["auc"] = metrics.auc(y, scores, None if weights.min() == weights.max() else weights)

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stayfit.learning.metrics import headline_score
 from stayfit.model.model import Model
-from stayfit.model.outcome import Outcome
+from stayfit.rules.checks import explained
 from stayfit.rules.constraints import Constraints, Settings
 from stayfit.rules.fitting import HELD_OUT, fit_sample, to_result, with_held_out
 from stayfit.rules.growth import Effort
@@ -18,7 +17,6 @@ from stayfit.table.schema import fit_schema
 
 # Enough to place a handful of splits, and to measure the agreement within about a percent.
 DESCRIBED_ROWS = 20_000
-_NUMBERS = Outcome("regression", "squared")
 
 
 def describe_model(model: Model, rows: Any, *, max_rules: int = 8, seed: int = 0) -> Rules:
@@ -35,7 +33,7 @@ def describe_model(model: Model, rows: Any, *, max_rules: int = 8, seed: int = 0
         schema, _ = fit_schema(table, set(table.names) - set(table.require(names)))
     sample = Sample(
         schema,
-        outcome if outcome.classes else _NUMBERS,
+        outcome if outcome.classes else replace(outcome, metric="squared"),
         name=model.info.get("options", {}).get("target") or "prediction",
         matrix=schema.encode(table),
         target=outcome.decide(scores).astype(int if outcome.classes else float),
@@ -52,8 +50,6 @@ def describe_model(model: Model, rows: Any, *, max_rules: int = 8, seed: int = 0
     rules = with_held_out(rules, best, held, free, f"{len(held):,} rows, against the model")
     figures = dict(rules.held_out or {})
     if outcome.task == "binary":
-        figures["probability_r2"] = headline_score(scores[held_rows], best.scores(held), _NUMBERS)[
-            1
-        ]
+        figures["probability_r2"] = explained(scores[held_rows], best.scores(held))
     agreement = figures["accuracy" if outcome.classes else "r2"]
     return replace(rules, held_out=figures, agreement=agreement)

@@ -34,7 +34,7 @@ class _RuleTree(BaseEstimator):
         y
             The targets, or the name of their column in `X`.
         sample_weight
-            A weight for each row. It counts in the fit and in the constraints.
+            A weight for each row, or the name of their column. Constraints count them too.
         test
             Other rows and their targets, on which scores and constraints are also reported.
 
@@ -50,8 +50,9 @@ class _RuleTree(BaseEstimator):
         constraints = _as_constraints(params["constraints"])
         check_number("seed", params["seed"], 0, 2**31 - 1, whole=True)
         table = _open(X, fewest=2)
-        names = [name for name in table.names if not (isinstance(y, str) and name == y)]
         roles = _name_roles(table, y, sample_weight)
+        reserved = {table.find(name) for name in roles.values()}
+        names = [name for name in table.names if name not in reserved]
         table = _attach(table, roles, y, sample_weight)
         if sample_weight is not None and constraints.min_support is None:
             table = _repeat_rows(table, roles["weight"])
@@ -283,9 +284,8 @@ def _name_roles(table: Table, y: Any, sample_weight: Any) -> dict[str, str]:
         return unused(name + "_") if table.find(name) else name
 
     target = y if isinstance(y, str) else unused(str(getattr(y, "name", None) or "y"))
-    return {"target": target} | (
-        {} if sample_weight is None else {"weight": unused("sample_weight")}
-    )
+    weight = sample_weight if isinstance(sample_weight, str) else unused("sample_weight")
+    return {"target": target} | ({} if sample_weight is None else {"weight": weight})
 
 
 def _attach(table: Table, roles: dict[str, str], y: Any, sample_weight: Any) -> Table:
@@ -307,7 +307,7 @@ def _attach(table: Table, roles: dict[str, str], y: Any, sample_weight: Any) -> 
 
 def _repeat_rows(table: Table, weight: str) -> Table:
     """Read a few whole weights as repeats, so that they give exactly what repeated rows give."""
-    counts = table.values(weight, "number")
+    counts, weight = table.values(weight, "number"), table.column(weight).name
     if not counts.any():
         raise InputError("Every sample_weight is zero. At least some rows must count.")
     if counts.min() < 0 or (counts % 1).any() or counts.sum() > SMALL_ROWS:

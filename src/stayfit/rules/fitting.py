@@ -177,7 +177,7 @@ def _estimate(
         twin, _ = fit_sample(sample.take(kept), settings, constraints, effort, seed)
     except ConstraintError:  # min_support exceeds the rows that are left
         return rules
-    note = f"{len(held):,} rows, for a second fit of the same kind on the other {len(kept):,}"
+    note = f"{len(held):,} rows, scored by a second fit on the other {len(kept):,}"
     return with_held_out(rules, twin, sample.take(held), constraints, note)
 
 

@@ -15,8 +15,11 @@ from stayfit.rules.graph import ROOT, Graph, Split
 from stayfit.rules.kernels import MISSING, WIDTH
 from stayfit.rules.space import Space, Tree
 
-# Rounds of growth for a single tree. More gain under 0.1% of the cost.
+# Rounds of growth for a single tree. The later ones seldom help, so they run only while they are
+# cheap, which is while the graph has few nodes for each rule.
 ROUNDS = 30
+SURE_ROUNDS = 14
+CHEAP_NODES = 100
 # How far a threshold is moved, in bins.
 SHIFTS = (1, 2, 4, 8)
 # Levels that are tried on the other side of a split, in one round.
@@ -58,7 +61,7 @@ def grow(graph: Graph, size: int, rounds: int, effort: Effort, start: Tree | Non
     split_greedily(graph, ROOT, 2 * size - 1)
     tried: dict[int, set[int]] = {}
     for number in range(rounds if size > 1 else 0):
-        if effort.spent():
+        if effort.spent() or (number >= SURE_ROUNDS and len(graph.paths) > CHEAP_NODES * size):
             break
         # Every other round works on a tree of another size, to leave a local optimum.
         most = effort.chance.randint(max(2, size // 2), size + size // 2) if number % 2 else size

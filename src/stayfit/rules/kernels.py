@@ -28,6 +28,8 @@ OUTPUTS, SUPPORT, RIDGE, ERRORS, ENTROPY, GINI, PURITY, COVERAGE, SHARE = range(
 LEVEL_PRIOR = 10.0
 # A second threshold makes a rule harder to read, so it must add this share to the gain.
 RANGE_GAIN = 0.03
+# Ranges are tried only where a threshold gains this share of the best gain so far.
+PROMISING = 0.2
 TINY = 1e-12
 
 _kernel = numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
@@ -153,10 +155,9 @@ def price(totals: ndarray, kind: int, knobs: ndarray, prices: ndarray, out: ndar
                     cost += vote * (vote * totals[i, k] - 2 * totals[i, k + outputs])
                     label_cost = 0.0
                     continue
-                if share > TINY:
-                    cost += totals[i, k] * (
-                        knobs[GINI] * (1 - share) - knobs[ENTROPY] * np.log(share)
-                    )
+                cost += knobs[GINI] * totals[i, k] * (1 - share)
+                if knobs[ENTROPY] and share > TINY:
+                    cost -= knobs[ENTROPY] * totals[i, k] * np.log(share)
                 label = knobs[ERRORS] * (weight - totals[i, k])
                 if share < knobs[PURITY] - 1e-9:
                     label += knobs[COVERAGE] * weight
@@ -221,6 +222,7 @@ def best_splits(
     far, which gives a range. Bins outside the line (missing numbers, scarce levels) move as one.
     """
     prefix, sides, size = work[0], work[1], len(total)
+    most_gain = 0.0
     for j in range(len(features)):
         feature = features[j]
         bins = histogram[feature]
@@ -265,6 +267,9 @@ def best_splits(
                 joins = best > count if loose else 2 * sides[2 * best, 0] > total[0]
                 masks[j] = mask | ~lined if joins else mask
                 anchor = cut
+                most_gain = most_gain if most_gain > unsplit - bar else unsplit - bar
+                if unsplit - bar < PROMISING * most_gain:
+                    break
 
 
 @_kernel

@@ -14,15 +14,12 @@ from stayfit.rules.space import Space, Tree
 # Numbers of trees to start from. Those that would leave a tree under `FEWEST_LEAVES` are skipped.
 TREE_COUNTS = (2, 3, 4, 5, 6, 8, 12)
 FEWEST_LEAVES = 2.6
-# Every start gets one sweep; only the best few are swept until they stop improving.
-STARTS = 4
-FINALISTS = 2
 SWEEPS = 6
 SWEEP_ROUNDS = 3
 # Moves of a leaf from one tree to another that are tried after a sweep.
 MOVES = 3
 # A split must gain this much log-likelihood. The best split of pure noise gains about as much.
-RULE_PRICE = 3.0
+RULE_PRICE = 5.0
 
 
 @dataclass(frozen=True)
@@ -66,25 +63,32 @@ class Family(Protocol):
         """Price rules for the tree at `index`, with the other trees held fixed."""
 
 
-def mix(
-    space: Space, family: Family, budget: int, effort: Effort, most_trees: int | None = None
-) -> Forest:
+@dataclass(frozen=True)
+class Breadth:
+    """How widely `mix` searches. Every start gets one sweep, and only the finalists get more."""
+
+    starts: int = 4
+    finalists: int = 2
+    replant: bool = True
+    most_trees: int = TREE_COUNTS[-1]
+
+
+def mix(space: Space, family: Family, budget: int, effort: Effort, breadth: Breadth) -> Forest:
     """Find the trees with the lowest loss that have at most `budget` leaves together."""
+    # On a tiny table even a perfect split gains little, so the price falls with the rows.
     search = _Search(space, family, budget, effort, min(RULE_PRICE, len(space.codes) / 100))
-    counts = [c for c in TREE_COUNTS if c <= min(budget / FEWEST_LEAVES, most_trees or budget)]
-    plans = [[1.0] * count for count in counts[-STARTS:]]
+    counts = [c for c in TREE_COUNTS if c <= min(budget / FEWEST_LEAVES, breadth.most_trees)]
+    plans = [[1.0] * count for count in counts[-breadth.starts :]]
     # A small budget has few even divisions, and can afford to try uneven ones too.
-    plans += [[2.0, *plan[1:]] for plan in plans[: (STARTS - len(plans)) * (not most_trees)]]
+    plans += [[2.0, *plan[1:]] for plan in plans[: breadth.starts - len(plans)]]
     forests = []
     for plan in [*plans, [1.0]]:
         if not (forests and effort.spent()):
             forests.append(search.start(plan))
-    forests = sorted((search.sweep(forest) for forest in forests), key=search.score)
-    finalists = sorted(
-        (search.converge(forest) for forest in forests[:FINALISTS]), key=search.score
-    )
-    several = next((forest for forest in finalists if len(forest.trees) > 1), None)
-    return min(finalists[0], search.replant(several), key=search.score) if several else finalists[0]
+    forests = sorted(map(search.sweep, forests), key=search.score)[: breadth.finalists]
+    forests = sorted(map(search.converge, forests), key=search.score)
+    several = [forest for forest in forests if len(forest.trees) > 1 and breadth.replant]
+    return min([forests[0], *map(search.replant, several[:1])], key=search.score)
 
 
 @dataclass(frozen=True)
@@ -172,8 +176,19 @@ class _Search:
         return min([forest, *(m for m in moved if m.size <= self.budget)], key=self.score)
 
     def _with(self, forest: Forest, changes: dict[int, Tree], prune: bool = True) -> Forest:
-        """Refit with some trees replaced or added, and without those that have no split."""
+        """Refit with some trees replaced or added, and without those that tell nothing new."""
         parts = dict(enumerate(zip(forest.trees, forest.leaves, strict=True)))
         parts |= {index: (tree, self.space.leaf_of(tree)) for index, tree in changes.items()}
-        kept = [part for part in parts.values() if part[0].sides or not prune] or [parts[0]]
+        for index in changes if prune else ():
+            others = [leaves for other, (_, leaves) in parts.items() if other != index]
+            if any(_refines(leaves, parts[index][1]) for leaves in others):
+                del parts[index]
+        kept = [part for part in parts.values() if part[0].sides or not prune] or [*parts.values()]
         return self.family.fit([tree for tree, _ in kept], [leaves for _, leaves in kept])
+
+
+def _refines(fine: np.ndarray, coarse: np.ndarray) -> bool:
+    """Say whether rows that share a leaf of one tree always share a leaf of another."""
+    image = np.zeros(fine.max() + 1, np.intp)
+    image[fine] = coarse
+    return bool((image.take(fine) == coarse).all())

@@ -131,7 +131,6 @@ class Rules(Result):
             Heading("Scores"),
             self._score_grid(),
             self._constraint_grid(),
-            *[Text(f"Held out: {self.held_out_rows}.", "footnote")] * bool(self.held_out),
             Heading("The rules one by one"),
             Grid([self._row(rule) for rule in self], percent=["Weight", "Purity"], most=MAX_RULES),
             Heading("The search"),
@@ -147,20 +146,20 @@ class Rules(Result):
 
     def _verdict(self) -> Verdict:
         classes, scores = self._target.classes, self.held_out or self.metrics
-        subject = f"{len(self)} rules" if len(self) > 1 else "1 rule"
+        subject, s = (f"{len(self)} rules", "") if len(self) > 1 else ("1 rule", "s")
         rows = "held-out rows" if self.held_out else "the training rows"
         if self.agreement is not None:
             found = (
-                f"give the model's class on {self.agreement:.1%} of {rows}"
+                f"give{s} the model's class on {self.agreement:.1%} of {rows}"
                 if classes
-                else f"explain {self.agreement:.1%} of the variance of the model's predictions"
+                else f"explain{s} {self.agreement:.1%} of the variance of the model's predictions"
             )
             return Verdict("neutral", f"{subject} {found}.", self._mimicry())
         score = f"{scores['accuracy']:.1%} accuracy" if classes else f"an R² of {scores['r2']:.3f}"
-        verb = "predict" if len(self) > 1 else "predicts"
-        headline = f'{subject} {verb} "{self._target.name}" with {score} on {rows}.'
-        detail = "Every constraint holds on the training rows." * bool(len(self.constraints))
-        return Verdict("pass" if detail else "neutral", headline, detail)
+        headline = f'{subject} predict{s} "{self._target.name}" with {score} on {rows}.'
+        kept = ["Every constraint holds on the training rows."] * bool(len(self.constraints))
+        held = [f"Held out: {self.held_out_rows}."] * bool(self.held_out)
+        return Verdict("pass" if kept else "neutral", headline, " ".join(kept + held))
 
     def _mimicry(self) -> str:
         if self.held_out and "probability_r2" in self.held_out:

@@ -18,7 +18,7 @@ from stayfit.rules.growth import ROUNDS, Effort, enumerate_all, grow
 from stayfit.rules.kernels import MISSING
 from stayfit.rules.layers import Layer, fit_layer
 from stayfit.rules.linear import Formulas
-from stayfit.rules.mixture import Family, mix
+from stayfit.rules.mixture import Breadth, Family, mix
 from stayfit.rules.sample import Sample, draw_rows
 from stayfit.rules.space import Space, Tree
 
@@ -32,7 +32,9 @@ LINEAR_SUPPORT = 60
 LINEAR_BINS = 32
 LINEAR_ROWS = 30_000
 LINEAR_ROUNDS = 8
-LINEAR_TREES = 2
+# Each step costs several times more with formulas or with many classes, so fewer are taken.
+LINEAR_BREADTH = Breadth(starts=1, most_trees=2)
+MULTICLASS_BREADTH = Breadth(starts=2, finalists=1, replant=False)
 
 
 @dataclass(frozen=True)
@@ -125,10 +127,10 @@ def _unconstrained(
     single = settings.beta == 1 or (settings.priority == "error" and bool(sample.classes))
     if settings.beta != 1:
         family = family_of(sample, layers, searched, settings)
+        many = MULTICLASS_BREADTH if sample.classes > 2 else Breadth()
+        breadth = LINEAR_BREADTH if linear else many
         with effort.part(1 / 2 if single else 1):
-            forest = mix(
-                searched, family, settings.max_rules, effort, LINEAR_TREES if linear else None
-            )
+            forest = mix(searched, family, settings.max_rules, effort, breadth)
         found.append(Found(layers, space, forest.trees))
     if single:
         graph = Graph(searched, _tree_cost(sample, layers, searched, settings))
@@ -163,7 +165,7 @@ def _tree_cost(sample: Sample, layers: list[Layer], space: Space, settings: Sett
         impurity = Impurity(errors=1.0, entropy=costs.ENTROPY_GUIDE)
     elif sample.classes > 2:
         # With many classes, entropy is content to separate groups of them, and labels none well.
-        impurity = Impurity(gini=1.0, entropy=costs.ENTROPY_GUIDE)
+        impurity = Impurity(errors=1.0, gini=1.0, entropy=0.0)
     else:
         impurity = Impurity()
     return costs.class_cost(sample.mass, impurity)
