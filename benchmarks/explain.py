@@ -26,10 +26,12 @@ import stayfit
 PEER_ROWS = 1000  # pred_contrib and shap take the same time for each row, so they stop here
 
 
-def table(name):
+def table(name, codes=True):
+    """Features and labels. Text becomes numbers, or else pandas categories."""
     frame, facts = public_table(name)
     y = frame[facts["target"]].rank("dense").to_numpy() - 1
-    x = frame.drop(facts["target"]).to_pandas()
+    x = frame.drop(facts["target"])
+    x = (x.with_columns(pl.col(pl.String).rank("dense")) if codes else x).to_pandas()
     return x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category")), y
 
 
@@ -55,7 +57,7 @@ def tree_shap():
         ("adult", 100, 31),
         ("credit_default", 300, 63),
     ]:
-        x, y = table(name)
+        x, y = table(name, codes=name != "adult")
         x[x.columns[0]] = x.iloc[:, 0].where(np.arange(len(x)) % 10 > 0)
         params = {"objective": "binary", "num_leaves": leaves, "verbose": -1}
         model = lgb.train(params, lgb.Dataset(x, y), trees)
@@ -106,9 +108,9 @@ def lime(peer_rows=30):
     from lime.lime_tabular import LimeTabularExplainer
 
     rows = []
-    for name in ("magic", "credit_default", "spambase"):
+    for name in ("magic", "letter", "satellite"):  # lime fails on some columns with many ties
         x, y = table(name)
-        model = lgb.LGBMClassifier(verbose=-1).fit(x.to_numpy(float), y)
+        model = lgb.LGBMClassifier(verbose=-1).fit(x.to_numpy(float), y % 2)
         x = x.to_numpy(float)[:1000]
 
         def by_lime(seed, x=x, model=model):

@@ -105,6 +105,9 @@ def peers(python):
             command = [python, Path(__file__).with_name("slim_peers.py"), path, *PEERS]
             answers = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
         for peer, (columns, cpu) in answers.items():
+            if not columns:
+                print(f"{peer} keeps no column of {name}: {cpu}", flush=True)
+                continue
             gap, score = case.judge(case.fit(sorted(columns)), sorted(columns))
             same = case.slim(n_columns=min(len(columns), case.x.shape[1]), tolerance=0).value
             own_gap, own_score = case.judge(same.model)
@@ -129,7 +132,9 @@ def false_verification(repeats=40):
             return x, 1 * (signal + shift + rng.logistic(size=count) > 0)
 
         kind = lgb.LGBMRegressor if shift is None else lgb.LGBMClassifier
-        teacher = kind(n_estimators=30, num_leaves=8, reg_lambda=5, verbose=-1).fit(*draw(20_000))
+        teacher = kind(n_estimators=30, num_leaves=8, reg_lambda=5, verbose=-1, n_jobs=1).fit(
+            *draw(20_000)
+        )
         new, method = draw(100_000)[0], "predict" if shift is None else "predict_proba"
         taught, by_bound, by_estimate = getattr(teacher, method)(new), 0, 0
         for seed in range(repeats):
@@ -153,7 +158,7 @@ def false_verification(repeats=40):
 
 
 def linked_flights():
-    """A teacher without the delays of earlier flights, which are linked by origin and by carrier."""
+    """The teacher lacks earlier flights' delays, which are linked by origin and by carrier."""
     flights = stayfit.flights()
     teacher = stayfit.tune(flights[: len(flights) // 2], target="late", time="date", trials=1).model
     earlier = flights.select("date", "origin", "carrier", was_late=pl.col("late").cast(pl.Int8))

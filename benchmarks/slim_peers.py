@@ -1,6 +1,7 @@
 """The peers of `slim`. They run in an environment of their own, since powershap needs NumPy 1.
 
-Usage: python slim_peers.py ROWS.npz PEER...   It prints each peer's columns and CPU seconds.
+Usage: python slim_peers.py ROWS.npz PEER...   It prints each peer's columns, and its CPU
+seconds or its error.
 """
 
 import contextlib
@@ -59,7 +60,11 @@ if __name__ == "__main__":
     answers = {}
     for name in sys.argv[2:]:
         start = time.process_time()
-        with contextlib.redirect_stdout(sys.stderr):
-            kept = PEERS[name](x, y, bool(rows["numeric"]))
-        answers[name] = [int(column[1:]) for column in kept], time.process_time() - start
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                kept = PEERS[name](x, y, bool(rows["numeric"]))
+        except Exception as error:
+            answers[name] = [], repr(error)[:200]
+        else:
+            answers[name] = [int(column[1:]) for column in kept], time.process_time() - start
     print(json.dumps(answers))

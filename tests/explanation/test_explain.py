@@ -46,7 +46,10 @@ def total(explanation):
 @pytest.mark.parametrize(
     ("model", "raw"),
     [
-        (lgb.LGBMClassifier(n_estimators=9, verbose=-1), lambda m, x: m.predict(x, raw_score=True)),
+        (
+            lgb.LGBMClassifier(n_estimators=9, verbose=-1, n_jobs=1),
+            lambda m, x: m.predict(x, raw_score=True),
+        ),
         (
             xgb.XGBClassifier(n_estimators=9, enable_categorical=True),
             lambda m, x: m.predict(x, output_margin=True),
@@ -84,10 +87,24 @@ def test_a_booster_file_and_a_polars_frame_give_lightgbms_values(people, tmp_pat
     assert explanation.importance["age"] == pytest.approx(np.abs(expected[:, 0]).mean())
 
 
+@pytest.mark.parametrize("rome", ["Rome", "Röm é"])
+def test_xgboost_that_stopped_early_on_levels_in_any_script(people, rome):
+    x, score = people
+    x = x.assign(city=x.city.cat.rename_categories({"Rome": rome, "Oslo": f"O{rome}"}))
+    model = xgb.XGBRegressor(enable_categorical=True, early_stopping_rounds=1)
+    model.fit(x[:300], score[:300], eval_set=[(x[300:], score[300:])], verbose=False)
+    np.testing.assert_allclose(total(stayfit.explain(model, x)), model.predict(x), atol=1e-5)
+
+
 def test_catboost_gives_its_own_exact_values(people):
     catboost = pytest.importorskip("catboost")
     x, score = people
-    options = {"verbose": 0, "allow_writing_files": False, "cat_features": ["city"]}
+    options = {
+        "verbose": 0,
+        "allow_writing_files": False,
+        "thread_count": 1,
+        "cat_features": ["city"],
+    }
     model = catboost.CatBoostRegressor(9, **options).fit(x, score)
     explanation = stayfit.explain(model, x)
     assert explanation.exact
@@ -215,13 +232,13 @@ def test_grad_cam_equals_the_class_activation_map_of_a_pooled_network(shape):
     ],
 )
 def test_what_cannot_be_done_says_what_would_work(people, options, message):
-    model = lgb.LGBMRegressor(n_estimators=2, verbose=-1).fit(*people)
+    model = lgb.LGBMRegressor(n_estimators=2, verbose=-1, n_jobs=1).fit(*people)
     with pytest.raises(stayfit.InputError, match=message):
         stayfit.explain(model, people[0], **options)
 
 
 def test_a_table_without_the_models_columns_is_refused(people):
-    model = lgb.LGBMRegressor(n_estimators=2, verbose=-1).fit(*people)
+    model = lgb.LGBMRegressor(n_estimators=2, verbose=-1, n_jobs=1).fit(*people)
     with pytest.raises(stayfit.InputError, match='no column "income"'):
         stayfit.explain(model, people[0].drop(columns="income"))
 
@@ -229,7 +246,7 @@ def test_a_table_without_the_models_columns_is_refused(people):
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_report_and_the_shap_object(people, classes):
     x, score = people
-    model = lgb.LGBMClassifier(n_estimators=9, verbose=-1)
+    model = lgb.LGBMClassifier(n_estimators=9, verbose=-1, n_jobs=1)
     explanation = stayfit.explain(model.fit(x, np.digitize(score, [0, 2][: classes - 1])), x, row=7)
     page = explanation.to_html()
     assert "Row 7" in page

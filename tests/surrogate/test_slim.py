@@ -43,13 +43,13 @@ def outputs(model, table):
 
 @pytest.fixture(scope="module")
 def teacher():
-    return fitted(lgb.LGBMClassifier(n_estimators=40, verbose=-1), "heavy")
+    return fitted(lgb.LGBMClassifier(n_estimators=40, verbose=-1, n_jobs=1), "heavy")
 
 
 @pytest.mark.parametrize("target", ["heavy", "tier", "used"])
 def test_the_student_keeps_the_signal_and_its_bound_holds_on_new_rows(target):
     kind = lgb.LGBMRegressor if target == "used" else lgb.LGBMClassifier
-    teacher = fitted(kind(n_estimators=40, verbose=-1), target)
+    teacher = fitted(kind(n_estimators=40, verbose=-1, n_jobs=1), target)
     surrogate = stayfit.slim(teacher, accounts(1), target=target)
     assert surrogate.verified
     assert {name[0] for name in surrogate.columns} == {"a", "b", "c"}
@@ -147,7 +147,9 @@ def test_a_gap_below_the_tolerance_is_not_enough(teacher):
 
 def test_monotone_constraints_hold_in_the_student():
     directions = [1, 1, 1, 0, 0, 0, 0, 0]
-    teacher = fitted(lgb.LGBMRegressor(monotone_constraints=directions, verbose=-1), "used")
+    teacher = fitted(
+        lgb.LGBMRegressor(monotone_constraints=directions, verbose=-1, n_jobs=1), "used"
+    )
     student = stayfit.slim(teacher, accounts(1), target="used").model
     sweep = (
         accounts(2, 20).drop("b").join(pl.DataFrame({"b": np.linspace(-3, 3, 200)}), how="cross")
@@ -172,7 +174,7 @@ def test_a_signal_that_exists_only_in_a_linked_table_is_recovered(tmp_path):
     )
     errors = np.bincount(earlier.filter(kind="error")["id"], minlength=3000)
     rows = rows.with_columns(used=pl.col("used") + 4 * errors)
-    teacher = lgb.LGBMRegressor(n_estimators=20, verbose=-1)
+    teacher = lgb.LGBMRegressor(n_estimators=20, verbose=-1, n_jobs=1)
     teacher.fit(rows[FEATURES].to_pandas(), rows["used"].to_numpy())
     links = {"events": {"table": events, "key": "id", "time": "at"}}
     surrogate = stayfit.slim(

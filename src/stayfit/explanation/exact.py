@@ -157,9 +157,10 @@ def _xgboost(subject: Subject, learner: Any) -> Found | None:
     from stayfit.explanation.foreign_trees import read_xgboost, xgboost_levels
 
     booster = learner.get_booster() if hasattr(learner, "get_booster") else learner
+    levels = {j: _whole_levels(subject, j, stored) for j, stored in xgboost_levels(booster).items()}
+    missing = getattr(learner, "missing", np.nan)
     if booster is not learner and booster.attr("best_iteration"):
         booster = booster[: learner.best_iteration + 1]
-    levels, missing = xgboost_levels(booster), getattr(learner, "missing", np.nan)
 
     def encode(table: Table) -> np.ndarray:
         table, names = _prepared_table(subject, table, absent=np.nan)
@@ -177,6 +178,22 @@ def _xgboost(subject: Subject, learner: Any) -> Found | None:
         return None
     row = xgboost.DMatrix(encode(next(subject.parts()).take(slice(1))))
     return _with_base(found, booster.predict(row, output_margin=True, validate_features=False))
+
+
+def _whole_levels(subject: Subject, feature: int, stored: list[Any]) -> list[Any]:
+    """XGBoost cuts its levels in the wrong places unless they are ASCII. Then take the table's."""
+    if all(str(level).isascii() for level in stored):
+        return stored
+    table, names = _prepared_table(subject, subject.table)
+    dtype = table.source[names[feature]].dtype if hasattr(table.source, "iloc") else None
+    present = table.column(names[feature]).drop_nulls().unique().sort()
+    levels = list(getattr(dtype, "categories", present))
+    if len(levels) != len(stored):
+        raise InputError(
+            f'XGBoost has not kept the {len(stored)} levels of "{names[feature]}" readably. '
+            "Pass the column as a pandas category with the levels that the model was trained on."
+        )
+    return levels
 
 
 def _sklearn_trees(subject: Subject, learner: Any) -> Found | None:
@@ -227,7 +244,7 @@ def _is_linear(learner: Any) -> bool:
 
 
 def _linear_terms(subject: Subject, *, share_mixed: bool) -> Found | None:
-    """A feature of several columns is shared equally, which is a GAM's term but no Shapley value."""
+    """To share a feature of several columns equally suits a GAM, but is no Shapley value."""
     learner = subject.stages.learner
 
     def encode(table: Table) -> np.ndarray:

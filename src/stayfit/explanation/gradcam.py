@@ -43,7 +43,7 @@ def _convolutions(network: Any) -> list[Any]:
 
 
 def last_convolution(network: Any, layer: Any = None) -> Any:
-    """The module whose maps are weighed: `layer` (a module or its name), or the last convolution."""
+    """The module to weigh: `layer` (a module or its name), or else the last convolution."""
     modules = dict(network.named_modules())
     if layer is not None:
         if layer in modules.values() or layer in modules:

@@ -8,8 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from stayfit.threads import thread_map
 
-# These three are the settings of the reference implementation, so that the weights agree with it.
-POOL_ROWS = 5000
+POOL_ROWS = 10_000  # twice the reference implementation's, for less noise, since they are shared
+# These two are the reference implementation's, so that the weights agree with it.
 _KERNEL_WIDTH = 1.125
 _RIDGE = 1.0
 _TASK_ROWS = 64

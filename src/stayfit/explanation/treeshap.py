@@ -30,7 +30,7 @@ def tree_shap(
 def tree_shap_in_parts(
     forest: Forest, parts: Iterable[np.ndarray], columns: np.ndarray, shape: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`tree_shap` on runs of rows that are encoded one at a time, which saves a copy of them all."""
+    """`tree_shap` on runs of rows that are encoded one at a time, to save a copy of them all."""
     plan, base = _plan(forest, np.asarray(columns, dtype=np.int64))
     values, done = np.zeros((*shape, len(base))), 0
     for part in parts if len(plan.steps) else ():

@@ -73,7 +73,7 @@ class _StandIn:
             self.design = replace(linear.design, matrix=linear.design.matrix[ranking.rows])
 
     def parameters(self, columns: np.ndarray, sample: np.ndarray) -> np.ndarray:
-        """For each of the sorted columns, its standardised coefficient or its importance in trees."""
+        """For each sorted column, its standardised coefficient or its importance in trees."""
         owners, rows = self.lesson.schema.owners, self.rows.take(sample)
         if self.design is None:
             positions = np.flatnonzero(np.isin(owners, columns))

@@ -38,7 +38,8 @@ def common_factors(values: np.ndarray) -> Components:
     """Maximum-likelihood factors of the explanation's correlation matrix.
 
     A factor is kept for each eigenvalue that stands out from the rest: above their median by more
-    than their median absolute deviation.
+    than their median absolute deviation. After those come single columns, ordered by how much of
+    their effect the common factors miss.
     """
     standardised, importance = _standardise(values)
     used = importance > 0
@@ -57,7 +58,11 @@ def common_factors(values: np.ndarray) -> Components:
         analysis.fit(standardised)
     loadings = np.zeros((len(importance), kept))
     loadings[used] = importance[used, None] * analysis.components_.T
-    return Components(loadings[:, np.argsort(-np.linalg.norm(loadings, axis=0))], kept)
+    specific = np.diag(importance)[:, used][
+        :, np.argsort(-analysis.noise_variance_ * importance[used] ** 2)
+    ]
+    common = loadings[:, np.argsort(-np.linalg.norm(loadings, axis=0))]
+    return Components(np.hstack([common, specific]), kept)
 
 
 def pivot_columns(components: Components) -> list[int]:
@@ -66,7 +71,7 @@ def pivot_columns(components: Components) -> list[int]:
 
 
 def _standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Values of mean 0 and spread 1, with each class's as further rows, and each column's spread."""
+    """Values of mean 0 and spread 1, with classes as further rows, and each column's spread."""
     centred = (values - values.mean(axis=0)).transpose(0, 2, 1).reshape(-1, values.shape[1])
     spread = centred.std(axis=0)
     spread[spread < 1e-12 * spread.max()] = 0

@@ -17,6 +17,7 @@ from stayfit.surrogate.search import FeatureSet, Ladder
 
 RELATIONAL_ROWS = 20_000  # on which the relational tree is grown
 COVERAGE = 0.95
+_MOST_COMPONENTS = 0.75  # per column: with more, little would be gained
 MIN_SHARE = 0.05  # of the largest importance: the default threshold
 
 
@@ -67,7 +68,10 @@ def by_components(ranking: Ranking) -> Ladder:
 
     if choices.n_columns is not None:
         return Ladder(at, *ranking.span(1, components.loadings.shape[1]), unit=f"{unit}s")
-    return Ladder(at, components.kept, components.kept, unit=f"{unit}s")
+    # Unless the user has fixed the coverage, more are added if these do not verify.
+    most = min(components.loadings.shape[1], int(_MOST_COMPONENTS * len(ranking.names)))
+    most = max(components.kept, most if choices.coverage is None else 0)
+    return Ladder(at, components.kept, most, unit=f"{unit}s")
 
 
 def by_links(ranking: Ranking) -> Ladder:

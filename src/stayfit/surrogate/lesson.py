@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,6 @@ import numpy as np
 from stayfit.explanation.subject import Subject, library_of
 from stayfit.learning.boosting import Booster, Rows
 from stayfit.learning.labelled import Labelled
-from stayfit.learning.metrics import mean
 from stayfit.model.foreign import LightGBM
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors.trees import Trees
@@ -93,14 +92,21 @@ class Lesson:
             return {"rounds": 100}
         return _shape_of(text, stated, self.outcome.outputs)
 
-    def boost(self, rows: Rows, positions: np.ndarray, **changes: Any) -> Trees:
+    @property
+    def is_lightgbm(self) -> bool:
+        """Whether `boost` gives models of the teacher's own kind."""
+        return "num_leaves" in self.shape
+
+    def boost(
+        self, rows: Rows, positions: np.ndarray, stop_on: Rows | None = None, **changes: Any
+    ) -> Trees:
         """Trees on features at `positions` of the schema, followed by any derived ones."""
         derived = (0, rows.features.shape[1] - len(positions))
         categorical, directions = (
             np.pad(each[positions], derived) for each in (self.schema.categorical, self.directions)
         )
         params = self.shape | changes
-        booster = Booster(rows, self.outcome, categorical, directions, seed=self.seed)
+        booster = Booster(rows, self.outcome, categorical, directions, stop_on, self.seed)
         return booster.fit(params, rounds=params.pop("rounds"))
 
 
@@ -125,50 +131,3 @@ def prepare(
         Part(rows, schema.encode(rows.table), rows.predictions(teacher)) for rows in (train, held)
     )
     return Lesson(teacher, schema, *parts, has_labels=has_labels, seed=seed)
-
-
-def retraining_gap(lesson: Lesson) -> float:
-    """The default tolerance: how far the teacher would move if it were merely trained again."""
-    rng, weight = np.random.default_rng(lesson.seed), lesson.held.rows.weight
-    refitted = _refit(lesson, rng) if lesson.has_labels else None
-    if refitted is not None:
-        return mean(lesson.gaps(refitted), weight)
-    first, second = (_own_fit(lesson, rng) for _ in range(2))
-    if lesson.held.taught.labels_only:
-        return mean(lesson.outcome.decide(first) != lesson.outcome.decide(second), weight)
-    return mean(row_gaps(first, second), weight)
-
-
-def _refit(lesson: Lesson, rng: np.random.Generator) -> np.ndarray | None:
-    """The held-out scores of the teacher fitted to a bootstrap sample. None if it cannot be."""
-    from sklearn.base import clone
-
-    teacher, rows = lesson.teacher, lesson.train.rows
-    if len(lesson.shape) > 1:
-        return _own_fit(lesson, rng)
-    if teacher.foreign is None:
-        return None
-    chances = None if rows.weight is None else rows.weight / rows.weight.sum()
-    sample = rows.take(rng.choice(len(rows), len(rows), p=chances))
-    try:
-        twin = clone(teacher.foreign.model)
-        seeds = [
-            k for k, v in twin.get_params().items() if k.endswith("random_state") and v is None
-        ]
-        twin.set_params(**dict.fromkeys(seeds, lesson.seed))
-        labels = np.array(teacher.classes)[sample.y] if teacher.classes else sample.y
-        twin.fit(lesson.subject.native(sample.table), labels)
-        refitted = replace(teacher, foreign=type(teacher.foreign)(twin))
-        return lesson.held.rows.predictions(refitted).scores
-    except Exception:  # another library's model can refuse in any way
-        return None
-
-
-def _own_fit(lesson: Lesson, rng: np.random.Generator) -> np.ndarray:
-    """Trees on a bootstrap sample. Absent classes are drawn from the teacher's probabilities."""
-    train, outcome, y = lesson.train, lesson.outcome, lesson.targets(1)
-    if outcome.classes and not lesson.has_labels:
-        below = outcome.probabilities(y).cumsum(axis=1)[:, :-1] < rng.random((len(y), 1))
-        y = below.sum(axis=1)
-    sample = Rows(train.features, y, train.rows.weight).take(rng.integers(len(y), size=len(y)))
-    return lesson.boost(sample, np.arange(train.features.shape[1])).predict(lesson.held.features)

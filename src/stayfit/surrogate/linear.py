@@ -115,7 +115,7 @@ class LinearStudents:
 def linear_students(lesson: Lesson) -> LinearStudents | None:
     """None unless the teacher's raw output is linear in the features."""
     terms = sum(len(column.levels) + 2 for column in lesson.schema.columns)
-    if len(lesson.shape) > 1 or lesson.directions.any() or terms > _MAX_TERMS:
+    if lesson.is_lightgbm or lesson.directions.any() or terms > _MAX_TERMS:
         return None
     train, link, subject = lesson.train, link_of(lesson.outcome), lesson.subject
     shares = np.ones(len(train.rows)) if train.rows.weight is None else train.rows.weight

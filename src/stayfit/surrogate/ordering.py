@@ -35,12 +35,12 @@ def order_columns(
     return order
 
 
-def columns_that_explain(values: np.ndarray, order: Sequence[int], share: float) -> int:
-    """How many of the first columns' values it takes to predict this share of the sum's variance."""
-    centred = (values - values.mean(axis=0)).transpose(2, 0, 1)[:, :, list(order)]
+def columns_that_explain(values: np.ndarray, share: float) -> int:
+    """How many of the first columns it takes to predict this share of the sum's variance."""
+    centred = (values - values.mean(axis=0)).transpose(2, 0, 1)
     covariance = centred.transpose(0, 2, 1) @ centred
     floor = _RIDGE * np.einsum("kjj->", covariance) + np.finfo(float).tiny
-    factor = np.linalg.cholesky(covariance + floor * np.eye(len(order)))
+    factor = np.linalg.cholesky(covariance + floor * np.eye(values.shape[1]))
     # The sum of all values has these coordinates on the columns, made orthogonal in order.
     explained = np.cumsum(np.sum(factor.sum(axis=1) ** 2, axis=0))
     return int(np.searchsorted(explained, share * explained[-1])) + 1

@@ -21,6 +21,7 @@ Method = Literal["columns", "threshold", "pca", "factor", "relational", "combine
 
 EXPLAINED_ROWS = 2000  # the order of the columns hardly changes with more
 SLOW_ROWS = 300  # for explainers that call the teacher many times a row
+MAX_ORDERED = 1000  # ordering is cubic in the columns, so any others follow by size
 EXPLAINED_SHARE = 0.99  # the search starts with the columns that explain this much of the output
 _APPLIES_TO = {
     "min_importance": ("threshold",),
@@ -113,10 +114,14 @@ class Ranking:
         """Columns by what each adds to those before it, for its cost."""
         given, costs = self.choices.column_costs or {}, np.ones(len(self.names))
         costs[self.locate(given, "column_costs")] = list(given.values())
-        return order_columns(self._additive(values), first=self.protected, costs=costs)
+        by_size = np.argsort(-values.std(axis=0).sum(axis=1), kind="stable").tolist()
+        ranked = list(dict.fromkeys([*self.protected, *by_size]))
+        leading, first = ranked[:MAX_ORDERED], range(min(len(self.protected), MAX_ORDERED))
+        order = order_columns(self._additive(values[:, leading]), first=first, costs=costs[leading])
+        return [leading[position] for position in order] + ranked[MAX_ORDERED:]
 
     def _additive(self, values: np.ndarray) -> np.ndarray:
-        """Values that do not add up to the output say nothing of overlap, so only sizes are kept."""
+        """Values that do not add up to the output say nothing of overlap: keep only sizes."""
         if self.explanation.method not in ("gradcam", "counterfactual"):
             return values
         sizes = np.diag(np.abs(values).mean(axis=(0, 2)))
@@ -134,7 +139,9 @@ class Ranking:
         order = list(dict.fromkeys([*self.protected, *order]))
         names = [self.names[j] for j in order]
         low, high = self.span(len(self.protected) or 1, len(names))
-        start = columns_that_explain(self._additive(self.values), order, EXPLAINED_SHARE)
+        start = columns_that_explain(
+            self._additive(self.values[:, order[:MAX_ORDERED]]), EXPLAINED_SHARE
+        )
         return Ladder(lambda size: FeatureSet(names[:size]), low, high, start)
 
 

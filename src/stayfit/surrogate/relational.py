@@ -72,7 +72,7 @@ def _hop(name: str, link: Link, time: str | None) -> Hop:
 def learn_aggregates(
     main: Table, links: Mapping[str, Link], time: str | None, outputs: np.ndarray
 ) -> tuple[list[Aggregate], np.ndarray]:
-    """Grow a tree on `outputs` (rows × any), best split first. Give its tests and each row's leaf."""
+    """Grow a tree on `outputs`, best split first. Give its tests and each row's leaf."""
     tests = _Tests(main, links, time)
     leaves = np.zeros(len(main), int)
     splits = {0: tests.best_split(np.arange(len(main)), outputs)}

@@ -100,9 +100,9 @@ class Surrogate(Result):
             Heading("Students tried"),
             Grid(self.trials.rename({"size": self._unit}).to_dicts()),
             Text(
-                f"The gap is the mean distance between the two models' predictions on {self.rows:,} "
-                f"held-out rows. The bound has {1 - RISK:.0%} confidence over all the students "
-                f"that could have been tried, and {kind}.",
+                f"The gap is the mean distance between the models' predictions on {self.rows:,} "
+                f"held-out rows. The chance of a false verification is at most {RISK:.0%}, over "
+                f"the whole search. That {kind}.",
                 "footnote",
             ),
         ]

@@ -16,12 +16,13 @@ from stayfit.options import Problem, Roles, check_number, keywords
 from stayfit.progress import progress_bar
 from stayfit.report.blocks import show
 from stayfit.surrogate.ladders import LADDERS
-from stayfit.surrogate.lesson import Lesson, prepare, retraining_gap
+from stayfit.surrogate.lesson import Lesson, prepare
 from stayfit.surrogate.linear import linear_students
 from stayfit.surrogate.ranking import Choices, Method, Ranking, rank_columns
 from stayfit.surrogate.result import Surrogate
 from stayfit.surrogate.rows import hold_out, read_rows
 from stayfit.surrogate.search import SMALL, Search, Trial
+from stayfit.surrogate.tolerance import retraining_gap
 from stayfit.surrogate.verification import MIN_ROWS, RISK, rows_needed
 from stayfit.table.schema import Schema, fit_schema
 from stayfit.table.table import open_table
@@ -75,7 +76,8 @@ def slim(
     min_importance
         For "threshold". By default 5% of the largest importance.
     coverage
-        For "pca": the share of the explanation's variance to keep. By default 0.95.
+        For "pca": the share of the explanation's variance to keep. By default 0.95, and
+        more if that does not verify.
     real_columns
         For "pca" and "factor": keep the columns that span the components, in place of those.
     third
@@ -86,7 +88,7 @@ def slim(
     >>> import lightgbm, stayfit
     >>> from sklearn.datasets import make_friedman1
     >>> x, y = make_friedman1(3000, random_state=0)
-    >>> teacher = lightgbm.LGBMRegressor(verbose=-1).fit(x, y)
+    >>> teacher = lightgbm.LGBMRegressor(verbose=-1, n_jobs=1).fit(x, y)
     >>> surrogate = stayfit.slim(teacher, x, tolerance=0.7)
     >>> surrogate.verified, surrogate.columns
     (True, ['x0', 'x1', 'x2', 'x3', 'x4'])
@@ -163,6 +165,7 @@ def _record(search: Search, best: Trial, ranking: Ranking) -> Surrogate:
             rows.y, held.taught.scores, rows.outcome, rows.weight
         )
     columns = best.model.feature_names_in_.tolist()
+    kept = set(held.rows.table.require(columns))
     figures = {"gap": best.gap, "bound": best.bound, "tolerance": search.tolerance}
     verified = best.verified and len(held.rows) >= MIN_ROWS
     info = lesson.train.rows.info(
@@ -179,9 +182,7 @@ def _record(search: Search, best: Trial, ranking: Ranking) -> Surrogate:
         model=replace(best.model, info=info, profile=own.profile if own else None),
         method=ranking.choices.method,
         columns=columns,
-        dropped=[
-            name for name in lesson.subject.names if name not in held.rows.table.require(columns)
-        ],
+        dropped=[name for name in lesson.subject.names if name not in kept],
         features=best.features.names,
         verified=verified,
         reason=_reason(search, best, ranking.choices),

@@ -1,0 +1,66 @@
+"""The default tolerance: how far the teacher would move if it were merely trained again."""
+
+from dataclasses import replace
+
+import numpy as np
+from sklearn.base import clone
+
+from stayfit.learning.boosting import Rows
+from stayfit.learning.metrics import mean
+from stayfit.surrogate.lesson import Lesson
+from stayfit.surrogate.verification import row_gaps
+
+
+def retraining_gap(lesson: Lesson) -> float:
+    """The gap from the teacher to a bootstrap refit, or else between two such fits of our own."""
+    rng, weight = np.random.default_rng(lesson.seed), lesson.held.rows.weight
+    y = _labels(lesson, rng)
+    if lesson.has_labels or lesson.outcome.classes:
+        refitted = (_own_fit if lesson.is_lightgbm else _foreign_fit)(lesson, y, rng)
+        if refitted is not None:
+            return mean(lesson.gaps(refitted), weight)
+    first, second = (_own_fit(lesson, y, rng) for _ in range(2))
+    if lesson.held.taught.labels_only:
+        return mean(lesson.outcome.decide(first) != lesson.outcome.decide(second), weight)
+    return mean(row_gaps(first, second), weight)
+
+
+def _labels(lesson: Lesson, rng: np.random.Generator) -> np.ndarray:
+    """The labels. Without any, classes are drawn from the teacher's probabilities."""
+    y = lesson.targets(1)
+    if lesson.has_labels or not lesson.outcome.classes:
+        return y
+    limits = lesson.outcome.probabilities(y).cumsum(axis=1)[:, :-1]
+    return np.sum(limits < rng.random((len(y), 1)), axis=1)
+
+
+def _foreign_fit(lesson: Lesson, y: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
+    """The held-out scores of a copy of the teacher. None if it cannot be fitted."""
+    teacher, rows = lesson.teacher, lesson.train.rows
+    if teacher.foreign is None:
+        return None
+    chances = None if rows.weight is None else rows.weight / rows.weight.sum()
+    sample = rng.choice(len(rows), len(rows), p=chances)
+    labels = np.array(teacher.classes)[y[sample]] if teacher.classes else y[sample]
+    try:
+        twin = clone(teacher.foreign.model)
+        unset = (name for name, value in twin.get_params().items() if value is None)
+        twin.set_params(**{name: lesson.seed for name in unset if name.endswith("random_state")})
+        twin.fit(lesson.subject.native(rows.table.take(sample)), labels)
+        refitted = replace(teacher, foreign=type(teacher.foreign)(twin))
+        return lesson.held.rows.predictions(refitted).scores
+    except Exception:  # another library's model can refuse in any way
+        return None
+
+
+def _own_fit(lesson: Lesson, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The held-out scores of trees.
+
+    Where they only stand in for the teacher, they stop early on the rows left out of the sample.
+    Their overfitting would otherwise pass for the teacher's instability.
+    """
+    rows = Rows(lesson.train.features, y, lesson.train.rows.weight)
+    sample = rng.integers(len(y), size=len(y))
+    left_out = None if lesson.is_lightgbm else rows.take(np.setdiff1d(np.arange(len(y)), sample))
+    trees = lesson.boost(rows.take(sample), np.arange(rows.features.shape[1]), left_out)
+    return trees.predict(lesson.held.features)
