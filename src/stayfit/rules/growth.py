@@ -119,6 +119,10 @@ def _vary(graph: Graph, tree: Tree, tried: dict[int, set[int]], chance: random.R
     if untried := next((split for split in graph.ranked(node) if split[1] not in seen), None):
         seen.add(untried[1])
         split_greedily(graph, node, tree.size, first=untried)
+    elif ranked := graph.ranked(node):
+        # A split that gains little by itself may still lead to the best tree.
+        feature = chance.choice(ranked)[1]
+        split_greedily(graph, node, tree.size, first=_any_split(graph, node, feature, chance))
     if below := [subtree for subtree in tree.walk() if subtree.sides][1:]:
         lifted = chance.choice(below)
         # The lifted split takes the bins on either side of it, wherever it had none of them.
@@ -129,6 +133,15 @@ def _vary(graph: Graph, tree: Tree, tried: dict[int, set[int]], chance: random.R
     for mask in nudges(graph, node, tree, chance):
         for side, subtree in zip(graph.split(node, tree.feature, mask) or (), tree.sides):  # noqa: B905
             graft(graph, side, subtree)
+
+
+def _any_split(graph: Graph, node: int, feature: int, chance: random.Random) -> Split:
+    """Draw a set of levels, or a run of bins."""
+    if graph.space.text[feature]:
+        return 0.0, feature, chance.getrandbits(WIDTH)
+    admitted = graph.admitted(node, feature) & ~(1 << MISSING)
+    low, high = sorted(chance.sample(range(admitted.bit_length() + 2), 2))
+    return 0.0, feature, (1 << high) - (1 << low)
 
 
 def _extend(graph: Graph, tree: Tree) -> int:
