@@ -95,7 +95,7 @@ class Scorer:
             )
 
     def predict(self, table: Table, outcome: Outcome, reserved: Sequence[str] = ()) -> Predictions:
-        """Score rows in terms of ``outcome``. ``reserved`` names the columns that are no features."""
+        """Score rows in terms of ``outcome``. ``reserved`` columns are no features."""
         if self.own:
             scores = self.own.scores(table)
             if bool(self.classes) != bool(outcome.classes):

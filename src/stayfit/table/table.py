@@ -83,6 +83,12 @@ class Table:
         """The name, to start a sentence with."""
         return self.name.replace("the ", "The ", 1) if self.name[:4] == "the " else self.name
 
+    @property
+    def text_kinds(self) -> dict[str, Kind]:
+        """The kinds with which to read a like file, so that its codes stay text too."""
+        text = (pl.String, pl.Categorical, pl.Enum)
+        return {name: "text" for name, dtype in self.frame.schema.items() if dtype in text}
+
     def column(self, name: str) -> pl.Series:
         return self.frame.get_column(self.require([name])[0])
 

@@ -11,7 +11,7 @@ from stayfit.model.predictors import Predictor
 
 @dataclass(frozen=True, eq=False)
 class PerDomain(Predictor):
-    """A row whose ``feature`` equals ``values[i]`` goes to ``parts[i]``; any other, to ``pooled``."""
+    """A row whose ``feature`` is ``values[i]`` goes to ``parts[i]``; any other to ``pooled``."""
 
     kind: ClassVar[str] = "domains"
     feature: int

@@ -1,0 +1,158 @@
+"""Faults that show in one column alone, and what is said about each."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import bdtrc
+
+from stayfit.drift.scan import MIN_SIZES, Scan
+from stayfit.table.profile import ColumnProfile
+
+Fault = Literal[
+    "absent", "type", "missing", "unseen", "constant", "units", "range", "relabelled", "relation"
+]
+
+SMALL_BATCH = 500  # a smaller batch may be one customer's or one hour's, so it mostly only warns
+BLANK_JUMP = 0.5  # of the filled or known cells, the share that must have gone
+CONSTANT_JUMP = 0.9
+IMPROBABLE = 1e-6
+BLANK_RATE_FLOOR = 0.05  # any feed can lose a cell, even if the training rows lost none
+UNITS_FOLD = 8
+# A smaller change of size counts only where the shape is kept and the history never moved so.
+STEADY_FOLD, STEADY_SIZES, SAME_SHAPE = 2.1, 1.3, 1.15
+_KINDS = {"number": "numbers", "boolean": "yes or no", "text": "text", "date": "dates"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault, in words, with the share of the batch's rows that it touches."""
+
+    fault: Fault
+    reason: str
+    share: float = 1.0
+    certain: bool = False  # whether it is a fault even in a small batch
+
+
+ABSENT = Finding("absent", "absent from the batch: a renamed or removed column?", certain=True)
+
+
+def find_fault(old: ColumnProfile, scan: Scan) -> Finding | None:
+    """The first hard fault that a column shows, if any."""
+    if old.flaw == "empty":
+        return None
+    checks = [_changed_type, _missing]
+    if not (old.flaw or is_clock(old, scan.seen)):
+        checks += [_unseen, _constant, _units, _out_of_range]
+    return next(filter(None, (check(old, scan) for check in checks)), None)
+
+
+def is_clock(old: ColumnProfile, new: ColumnProfile) -> bool:
+    """Whether a column rose with the training rows and carries on from where they ended."""
+    if not (old.history.rises and old.quantiles and new.quantiles):
+        return False
+    low, late, high = np.quantile(old.quantiles, [0, 0.9, 1])
+    return new.quantiles[0] >= late and np.median(new.quantiles) <= high + 2 * (high - low)
+
+
+def _jump(old: float, new: float) -> float:
+    """Of the rows that were not so before, the share that now are."""
+    return (new - old) / (1 - old) if old < 1 else 0.0
+
+
+def _beyond_chance(old: float, new: float, rows: int) -> bool:
+    return bdtrc(round(new * rows) - 1, rows, old) < IMPROBABLE
+
+
+def _changed_type(old: ColumnProfile, scan: Scan) -> Finding | None:
+    if scan.unread < 0.5:
+        return None
+    held = _KINDS[old.column.kind]
+    return Finding("type", f'holds "{scan.example}" where it held {held}: a new format?', 1, True)
+
+
+def _missing(old: ColumnProfile, scan: Scan) -> Finding | None:
+    before, now, rows = old.shares[-1], scan.seen.shares[-1], sum(scan.seen.counts)
+    jump = _jump(before, now)
+    if jump < BLANK_JUMP or not _beyond_chance(max(before, BLANK_RATE_FLOOR), now, rows):
+        return None
+    extent = "empty in every row" if now == 1 else f"empty in {now:.0%} of the rows"
+    reason = f"{extent}, against {before:.0%} before: a feed that stopped?"
+    return Finding("missing", reason, jump, certain=bool(now == 1))
+
+
+def _unseen(old: ColumnProfile, scan: Scan) -> Finding | None:
+    if old.column.kind != "text" or not any(scan.seen.counts[:-1]):
+        return None
+    before, now = (side.counts[-2] / sum(side.counts[:-1]) for side in (old, scan.seen))
+    rows = sum(scan.seen.counts[:-1])
+    if (jump := _jump(before, now)) < BLANK_JUMP or not _beyond_chance(before, now, rows):
+        return None
+    if old.history.runs and scan.renewed:
+        return None
+    reason = f'{now:.0%} of the values are new, such as "{scan.example}": renamed levels?'
+    return Finding("unseen", reason, jump)
+
+
+def _constant(old: ColumnProfile, scan: Scan) -> Finding | None:
+    if old.history.runs or scan.seen.mode is None or old.mode is None:
+        return None
+    value, now = scan.seen.mode
+    if old.column.kind == "text":
+        before, shown = old.counts[int(value)] / sum(old.counts[:-1]), old.column.levels[int(value)]
+    else:
+        usual = value == old.mode[0]
+        before = old.mode[1] if usual else float(np.mean(np.array(old.quantiles) == value))
+        shown = {"number": f"{value:g}", "boolean": str(bool(value))}.get(old.column.kind, "")
+    if (old.history.stalls and value == old.mode[0]) or old.column.kind == "date":
+        return None
+    jump = _jump(before, now)
+    if jump < CONSTANT_JUMP or not _beyond_chance(before, now, sum(scan.seen.counts[:-1])):
+        return None
+    reason = f'{now:.0%} of the values are "{shown}", against {before:.0%} before: a default?'
+    return Finding("constant", reason, jump)
+
+
+def _units(old: ColumnProfile, scan: Scan) -> Finding | None:
+    if old.column.kind != "number" or not (old.magnitudes and scan.seen.magnitudes):
+        return None
+    ratios = np.array(scan.seen.magnitudes) / old.magnitudes
+    folds = ratios if ratios[1] > 1 else 1 / ratios
+    least, greatest = old.history.magnitudes or (old.magnitudes[1],) * 2
+    size = scan.seen.magnitudes[1]
+    unprecedented = max(size / greatest, least / size)
+    # A rate that changes sign now and then is bound to pass near zero.
+    near_zero = old.history.runs and ratios[1] < 1 and old.quantiles[0] < 0 < old.quantiles[-1]
+    large = folds[1] >= UNITS_FOLD and folds.min() >= UNITS_FOLD / 4 and unprecedented >= 2
+    steady = greatest <= STEADY_SIZES * least and not old.history.runs
+    same_shape = folds.max() <= SAME_SHAPE * folds.min() and _rescales(old, scan.seen, ratios[1])
+    if near_zero or not (large or (steady and same_shape and folds[1] >= STEADY_FOLD)):
+        return None
+    change = f"{float(f'{folds[1]:.2g}'):,g} times {'larger' if ratios[1] > 1 else 'smaller'}"
+    certain = large and _outside(old, scan.seen) >= 0.5
+    return Finding("units", f"values are about {change}: a change of units?", 1, certain)
+
+
+def _rescales(old: ColumnProfile, new: ColumnProfile, ratio: float) -> bool:
+    """Whether dividing by the ratio brings back the old distribution, its spread included."""
+    points = [0.1, 0.25, 0.5, 0.75, 0.9]
+    before, now = np.quantile(old.quantiles, points), np.quantile(new.quantiles, points) / ratio
+    return np.abs(before - now).max() <= (SAME_SHAPE - 1) * (before[-1] - before[0])
+
+
+def _out_of_range(old: ColumnProfile, scan: Scan) -> Finding | None:
+    if old.history.runs or old.column.kind != "number":
+        return None
+    if (share := _outside(old, scan.seen)) < 0.5:
+        return None
+    span = f"{old.quantiles[0]:.4g} to {old.quantiles[-1]:.4g}"
+    reason = f"{share:.0%} of the values lie far outside the old range, {span}: another scale?"
+    return Finding("range", reason, share)
+
+
+def _outside(old: ColumnProfile, new: ColumnProfile) -> float:
+    """The share of the batch that lies more than one training range outside that range."""
+    if not (old.quantiles and sum(new.counts[:-1]) >= MIN_SIZES):
+        return 0.0
+    low, high, values = old.quantiles[0], old.quantiles[-1], np.array(new.quantiles)
+    return float(np.mean((values < 2 * low - high) | (values > 2 * high - low))) * (high > low)

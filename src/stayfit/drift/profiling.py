@@ -1,0 +1,84 @@
+"""The profile of a training table, made in the same pass that scans a batch against it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from stayfit.drift.relations import fit_relations
+from stayfit.drift.scan import Sample, Scan, draw_sample, profile_column, scan_column
+from stayfit.drift.statistics import chi_squared_p, q_values
+from stayfit.errors import InputError
+from stayfit.options import Roles
+from stayfit.progress import progress_bar
+from stayfit.table.profile import ColumnProfile, Profile
+from stayfit.table.table import Table
+from stayfit.table.times import times_of
+from stayfit.threads import thread_map
+
+COLUMNS_AT_ONCE = 4  # bounds the memory of a large table, whatever the number of cores
+
+Scans = dict[int, Scan]  # by position in the profile; a column that the batch lacks has none
+
+
+def profile_table(
+    table: Table,
+    roles: Roles,
+    batch: Table | None = None,
+    *,
+    leaders: Callable[[Scans], set[int]] | None = None,
+    seed: int = 0,
+    progress: bool = False,
+) -> tuple[Profile, Scans]:
+    """Profile every feature, and scan it in the batch. ``leaders`` limits which may be leads."""
+    names = [name for name in table.names if name not in roles.reserved]
+    if not names:
+        raise InputError(f"{table.subject} has no column to check besides those given a role.")
+    order = None if roles.time is None else np.argsort(times_of(table, roles.time), kind="stable")
+    sample = draw_sample(len(table), order, seed)
+    batch_sample = None if batch is None else draw_sample(len(batch), None, seed)
+    with progress_bar("Checking columns", len(names), progress) as advance:
+
+        def one_column(name: str) -> tuple[ColumnProfile, np.ndarray, Scan | None]:
+            profile, codes, ordered = profile_column(table.column(name), sample)
+            scan = None
+            if batch is not None and batch_sample is not None and batch.find(name):
+                scan = scan_column(profile, batch.column(name), batch_sample, ordered)
+            advance()
+            return profile, codes, scan
+
+        found = thread_map(one_column, names, most=COLUMNS_AT_ONCE)
+    columns, codes = [entry[0] for entry in found], np.array([entry[1] for entry in found])
+    scans = {position: entry[2] for position, entry in enumerate(found) if entry[2] is not None}
+    if roles.target is not None:
+        relevance = _relevance(table, roles.target, codes, sample)
+        columns = [replace(c, relevance=q) for c, q in zip(columns, relevance, strict=True)]
+    may_lead = np.array([not column.flaw for column in columns])
+    if leaders is not None:
+        may_lead &= np.isin(np.arange(len(columns)), [*leaders(scans)])
+    bins = max(len(column.counts) for column in columns)
+    relations = fit_relations(codes, sample.periods * (1 + (len(table) < 2)), bins, may_lead)
+    return Profile(len(table), tuple(columns), relations), scans
+
+
+def scan_batch(profile: Profile, batch: Table, seed: int = 0) -> Scans:
+    """Scan a batch against a saved profile."""
+    sample = draw_sample(len(batch), None, seed)
+    present = {i: entry for i, entry in enumerate(profile.columns) if batch.find(entry.column.name)}
+    scans = thread_map(
+        lambda entry: scan_column(entry, batch.column(entry.column.name), sample),
+        present.values(),
+        most=COLUMNS_AT_ONCE,
+    )
+    return dict(zip(present, scans, strict=True))
+
+
+def _relevance(table: Table, target: str, codes: np.ndarray, sample: Sample) -> list[float]:
+    """Each column's q-value, from a chi-squared test against the binned target."""
+    profile, classes, _ = profile_column(table.column(target), sample)
+    width = len(profile.counts)
+    tables = (
+        np.bincount(bins.astype(int) * width + classes, minlength=64 * width) for bins in codes
+    )
+    p_values = [chi_squared_p(counts.reshape(-1, width)[:, :-1]) for counts in tables]
+    return q_values(np.array(p_values)).tolist()

@@ -1,0 +1,46 @@
+"""A Parquet file that is read a column at a time, for tables that do not fit in memory."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from stayfit.errors import InputError
+from stayfit.table.cells import Kind
+from stayfit.table.table import File, Table, open_table
+
+LARGE_CELLS = 50_000_000  # smaller files are read faster in one go
+
+
+@dataclass(frozen=True, eq=False)
+class ParquetColumns(Table):
+    """A table whose ``frame`` has the columns but no rows. Only ``column`` reads the file."""
+
+    rows: int = 0
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def column(self, name: str) -> pl.Series:
+        position = self.names.index(self.require([name])[0])
+        try:
+            return pl.read_parquet(self.name, columns=[position], glob=False).to_series()
+        except pl.exceptions.PolarsError as error:
+            raise InputError(f'Cannot read column "{name}" of {self.name}: {error}') from error
+
+
+def open_by_column(table: Any, name: str, kinds: Mapping[str, Kind] | None = None) -> Table:
+    """``open_table`` for a caller that only needs one column at a time."""
+    path = table.path if isinstance(table, File) else table
+    if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".parquet":
+        try:
+            scan = pl.scan_parquet(Path(path).resolve(strict=True), glob=False)
+            empty, rows = pl.DataFrame(schema=scan.collect_schema()), scan.select(pl.len())
+            if (count := rows.collect().item()) * empty.width > LARGE_CELLS:
+                table = ParquetColumns(empty, str(path), rows=count)
+        except (OSError, pl.exceptions.PolarsError):
+            pass  # open_table names the cause
+    return open_table(table, name, kinds=kinds)
