@@ -3,7 +3,7 @@
 Usage: python benchmarks/explain.py [shap] [lime] [others]
 
 It needs woodelf_explainer and captum as well as the bench group. Each time is of a whole call,
-from the fitted model to the values.
+from the fitted model to the values. Ratios are of CPU seconds.
 """
 
 import sys
@@ -39,7 +39,7 @@ def fastest(function, *arguments, **options):
     runs = [timed(function, *arguments, **options)]
     while len(runs) < 5 and sum(run.wall for run in runs) < 1:
         runs.append(timed(function, *arguments, **options))
-    return min(runs, key=lambda run: run.wall)
+    return min(runs, key=lambda run: run.cpu)
 
 
 def tree_shap():
@@ -67,7 +67,7 @@ def tree_shap():
         for count in (1000, 10_000, 100_000):
             data = x.iloc[np.arange(count) % len(x)].reset_index(drop=True)
             own, scale = fastest(stayfit.explain, model, data), count / PEER_ROWS
-            # woodelf cannot read categorical splits.
+            # woodelf is timed on the models without categorical splits.
             elf = fastest(by_woodelf, model, data) if name != "adult" else None
             rows.append(
                 {
@@ -75,9 +75,9 @@ def tree_shap():
                     "rows": count,
                     "seconds": own.wall,
                     "CPU s": own.cpu,
-                    "× pred_contrib": contrib.wall * scale / own.wall,
-                    "× shap": peer.wall * scale / own.wall,
-                    "× woodelf": elf and elf.wall / own.wall,
+                    "× pred_contrib": contrib.cpu * scale / own.cpu,
+                    "× shap": peer.cpu * scale / own.cpu,
+                    "× woodelf": elf and elf.cpu / own.cpu,
                     "error": np.abs(own.value.values[:PEER_ROWS] - contrib.value[:, :-1]).max(),
                 }
             )
@@ -88,7 +88,7 @@ def tree_shap():
     print_table("Tree SHAP of LightGBM", rows)
     x, y = table("credit_default")
     rows = []
-    for model in (xgb.XGBClassifier(), ensemble.RandomForestClassifier(5, random_state=0)):
+    for model in (xgb.XGBClassifier(n_jobs=1), ensemble.RandomForestClassifier(2, random_state=0)):
         model.fit(x, y)
         own, peer = (fastest(f, model, x[:PEER_ROWS]) for f in (stayfit.explain, by_shap))
         expected = peer.value if peer.value.ndim == 2 else peer.value[:, :, 1]
@@ -97,7 +97,7 @@ def tree_shap():
             {
                 "model": type(model).__name__,
                 "seconds": own.wall,
-                "× shap": peer.wall / own.wall,
+                "× shap": peer.cpu / own.cpu,
                 "error": error,
             }
         )
@@ -110,7 +110,7 @@ def lime(peer_rows=30):
     rows = []
     for name in ("magic", "letter", "satellite"):  # lime fails on some columns with many ties
         x, y = table(name)
-        model = lgb.LGBMClassifier(verbose=-1).fit(x.to_numpy(float), y % 2)
+        model = lgb.LGBMClassifier(verbose=-1, n_jobs=1).fit(x.to_numpy(float), y % 2)
         x = x.to_numpy(float)[:1000]
 
         def by_lime(seed, x=x, model=model):
@@ -125,7 +125,7 @@ def lime(peer_rows=30):
             {
                 "table": name,
                 "seconds": own.wall,
-                "× lime": peer.wall * len(x) / peer_rows / own.wall,
+                "× lime": peer.cpu * len(x) / peer_rows / own.cpu,
                 "cosine": cosine(own.value.values[:peer_rows], peer.value),
                 "lime to itself": cosine(by_lime(1), peer.value),
             }

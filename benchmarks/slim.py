@@ -1,8 +1,9 @@
 """`slim` beside RFECV, probatus, shap-select and powershap, and how often it verifies falsely.
 
-Usage: python benchmarks/slim.py [tables] [false] [flights] [peers=PYTHON]
+Usage: python benchmarks/slim.py [tables[=TABLE,...]] [false] [flights] [peers=PYTHON[,NAME...]]
 
-PYTHON is the interpreter of an environment that has the peers; see slim_peers.py.
+PYTHON is the interpreter of an environment that has the peers; see slim_peers.py. Names after it
+pick tables and peers, since probatus takes many minutes on the large tables.
 """
 
 import json
@@ -72,9 +73,9 @@ class Case:
         return gaps.sum(axis=1).mean() / 2, score
 
 
-def tables(names=TABLES):
+def tables(*names):
     rows = []
-    for name in names:
+    for name in names or TABLES:
         case = Case(name)
         run = case.slim()
         (gap, score), surrogate = case.judge(run.value.model), run.value
@@ -95,14 +96,15 @@ def tables(names=TABLES):
     print(f"Median share kept {np.median(kept):.2f}; mean score lost {np.mean(lost):.4f}\n")
 
 
-def peers(python):
-    for name in WITH_PEERS:
+def peers(python, *only):
+    chosen = [peer for peer in PEERS if peer in only] or PEERS
+    for name in [name for name in WITH_PEERS if name in only] or WITH_PEERS:
         case, rows = Case(name), []
         own = case.slim()
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "rows.npz")
             np.savez(path, x=case.x[: case.cut], y=case.y[: case.cut], numeric=case.numeric)
-            command = [python, Path(__file__).with_name("slim_peers.py"), path, *PEERS]
+            command = [python, Path(__file__).with_name("slim_peers.py"), path, *chosen]
             answers = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
         for peer, (columns, cpu) in answers.items():
             if not columns:
@@ -118,11 +120,11 @@ def peers(python):
         print_table(f"{name}: slim keeps {len(own.value.columns)} in {own.cpu:.2f} CPU s", rows)
 
 
-def false_verification(repeats=40):
+def false_verification(repeats=100):
     """The true gap is measured on 100,000 new rows, and compared with each student's bound."""
     rows = []
     for label, shift, size in [("even", 0, 3000), ("1% positive", -7, 900), ("numbers", None, 900)]:
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(1)
 
         def draw(count, rng=rng, shift=shift):
             x = rng.normal(size=(count, 8))
@@ -160,10 +162,21 @@ def false_verification(repeats=40):
 def linked_flights():
     """The teacher lacks earlier flights' delays, which are linked by origin and by carrier."""
     flights = stayfit.flights()
-    teacher = stayfit.tune(flights[: len(flights) // 2], target="late", time="date", trials=1).model
+    own = flights.select("hour", "distance", "weekday", "precip").to_pandas()
+    teacher = lgb.LGBMClassifier(verbose=-1, n_jobs=1).fit(
+        own[::2], flights["late"][::2].to_numpy()
+    )
     earlier = flights.select("date", "origin", "carrier", was_late=pl.col("late").cast(pl.Int8))
     links = {f"by_{key}": stayfit.Link(earlier, key, "date") for key in ("origin", "carrier")}
-    run = timed(stayfit.slim, teacher, flights, method="relational", links=links)
+    run = timed(
+        stayfit.slim,
+        teacher,
+        flights[1::2],
+        target="late",
+        time="date",
+        method="relational",
+        links=links,
+    )
     print(run.value, f"\n{run.cpu:.1f} CPU s\n")
 
 
@@ -178,5 +191,5 @@ if __name__ == "__main__":
         "peers": peers,
     }
     for argument in sys.argv[1:] or ["tables", "false", "flights"]:
-        name, *value = argument.split("=", 1)
-        parts[name](*value)
+        name, _, values = argument.partition("=")
+        parts[name](*filter(None, values.split(",")))

@@ -7,6 +7,7 @@ link may use that whole share. Every other student that could be tried shares th
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from stayfit.surrogate.verification import RISK, upper_bound
 
 # Each kind of student, with the share of the labels in its targets. The rest is the teacher's.
 STUDENTS = {"blend": 0.5, "labels": 1.0, "teacher": 0.0, "small": 0.5}
-SMALL = {"rounds": 30, "learning_rate": 0.3}
+SMALL: dict[str, Any] = {"rounds": 30, "learning_rate": 0.3}
 SCORE_SLACK = 0.004  # of AUC, accuracy or R²: what shrinking may cost under the default tolerance
 _CHAIN_SHARE = 0.8
 _CHAIN_STEP = 0.7  # few links, since each is a fit; bisection fills in the last step

@@ -9,7 +9,7 @@ from scipy.stats import t as student_t
 
 RISK = 0.05  # The largest chance of verifying a student whose true gap is above the tolerance.
 MIN_ROWS = 50  # Below this the approximate bound for numbers cannot be trusted.
-_CAUTION = 5  # That bound aims at a fifth of its risk, since it is only approximate.
+_CAUTION = 20  # That bound aims this far below its risk, since it is only approximate.
 
 # Shares of its wealth that each of eight bettors stakes on "the next gap is below the tolerance".
 _STAKES = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9, 0.99])
