@@ -20,9 +20,9 @@ from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
 
 import stayfit
 
-# The defaults were chosen on magic, wine_quality, california_housing, satellite and electricity.
+# Students were tuned on magic, wine_quality, california_housing, satellite and electricity.
 WITH_PEERS = ("spambase", "communities_crime", "credit_default", "bank_marketing", "adult")
-TABLES = (*WITH_PEERS, "bike_hourly", "flights", "mfeat")
+TABLES = (*WITH_PEERS, "bike_hourly", "flights")
 PEERS = ("RFECV", "probatus", "shap-select", "powershap")
 
 
