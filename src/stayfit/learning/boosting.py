@@ -50,6 +50,7 @@ class Booster:
     directions: np.ndarray | None = None  # per feature, its monotone constraint on the score
     validation: Rows | None = None  # with these, a fit stops at its best round
     seed: int = 0
+    sharing: int = 1  # how many fits run at once, and so share the cores
 
     def fit(
         self,
@@ -83,7 +84,7 @@ class Booster:
             "deterministic": True,
             "force_col_wise": True,
             "feature_pre_filter": False,
-            "num_threads": cores() if large else 1,
+            "num_threads": max(cores() // self.sharing, 1) if large else 1,
         }
 
     @cached_property

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from stayfit import __version__
 from stayfit.errors import InputError
+from stayfit.learning.boosting import Rows
 from stayfit.model.outcome import Outcome, fit_outcome
 from stayfit.model.scorer import Predictions, Scorer
 from stayfit.options import Problem, Roles, pick
@@ -19,7 +19,7 @@ from stayfit.report.result import jsonable
 from stayfit.table.cells import partition
 from stayfit.table.schema import Schema
 from stayfit.table.table import Table
-from stayfit.table.times import times_of
+from stayfit.table.times import read_moment, times_of
 
 MAX_DOMAINS = 10_000
 HASHED_ROWS = 2_000  # rows whose every cell goes into the data hash; all targets do
@@ -61,9 +61,22 @@ class Labelled:
             )
         return names, codes
 
-    def predictions(self, scorer: Scorer) -> Predictions:
-        """A model's predictions for these rows."""
-        return scorer.predict(self.table, self.outcome, self.roles.reserved)
+    def encode(self, schema: Schema, rows: np.ndarray | None = None) -> Rows:
+        """All the rows, or some, as arrays."""
+        chosen = slice(None) if rows is None else rows
+        weight = None if self.weight is None else self.weight[chosen]
+        return Rows(schema.encode(self.table, rows), self.y[chosen], weight)
+
+    def predictions(self, scorer: Scorer, *, own_threshold: bool = True) -> Predictions:
+        """A model's predictions for these rows. A stayfit model may keep its own threshold."""
+        found = scorer.predict(self.table, self.outcome, self.roles.reserved)
+        return found if own_threshold else replace(found, decided=self.outcome.decide(found.scores))
+
+    def moment(self, value: Any, option: str) -> float:
+        """An option that names a moment, on the scale of ``times``."""
+        if self.roles.time is None:
+            raise InputError(f"{option} needs a time column. Name one with time.")
+        return read_moment(value, self.table, self.roles.time, option)
 
     def directions(self, schema: Schema) -> np.ndarray:
         """For each feature, whether the *score* must rise (1) or fall (-1) with it, or neither."""
@@ -74,10 +87,14 @@ class Labelled:
                 raise InputError(f'monotone needs numbers, but "{column.name}" is {column.kind}.')
         return signs[schema.owners]
 
+    def target_hash(self, rows: int) -> str:
+        """A hash of the first targets, by which a longer history is known to extend this one."""
+        return hashlib.sha256(self.y[:rows].astype(np.float32).tobytes()).hexdigest()
+
     @cached_property
     def data_hash(self) -> str:
         """A hash of the names, the targets and weights, and an even sample of the rows."""
-        digest = hashlib.sha256(self.y.astype(float).tobytes())
+        digest = hashlib.sha256(self.target_hash(len(self)).encode())
         digest.update(b"" if self.weight is None else self.weight.tobytes())
         sample = self.table.frame.gather_every(max(len(self) // HASHED_ROWS, 1))
         flat = [name for name, kind in sample.schema.items() if not kind.is_nested()]
@@ -91,15 +108,16 @@ class Labelled:
         if outcome.task == "binary":
             problem |= {"positive": outcome.classes[outcome.positive]}
             problem |= {"threshold": outcome.threshold}
-        libraries = {name: version(name) for name in ("lightgbm", "numpy", "polars")}
+        libraries = {name: version(name) for name in ("stayfit", "lightgbm", "numpy", "polars")}
         known = {
             "method": method,
             "options": asdict(self.roles) | problem,
             "rows": len(self),
             "data_hash": self.data_hash,
+            "target_hash": self.target_hash(len(self)),
             "parent": None,
             "verdict": None,
-            "versions": {"stayfit": __version__, "python": platform.python_version(), **libraries},
+            "versions": libraries | {"python": platform.python_version()},
         }
         return jsonable(known | extra)
 
@@ -149,6 +167,16 @@ def relabel(
     weight = None if roles.weight is None else _weights(table, roles.weight)
     y = y.astype(np.int32) if outcome.classes else y
     return Labelled(table, roles, outcome, y, weight, monotone or {}, int(blank.sum()))
+
+
+def labelled_until(rows: Labelled, until: Any) -> Labelled:
+    """The rows whose labels are complete."""
+    if until is None:
+        return rows
+    complete = np.flatnonzero(rows.moment(until, "labels_until") >= np.asarray(rows.times))
+    if not len(complete):
+        raise InputError(f'No row of {rows.table.name} is as old as labels_until, "{until}".')
+    return rows.take(complete)
 
 
 def _inheritance(

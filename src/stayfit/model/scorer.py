@@ -14,6 +14,7 @@ from stayfit.errors import InputError, quoted
 from stayfit.model.foreign import Foreign, wrap
 from stayfit.model.model import Model, load
 from stayfit.model.outcome import Outcome
+from stayfit.model.predictors.trees import to_raw, to_scores
 from stayfit.table.cells import Kind, Matcher
 from stayfit.table.table import Table, series_of
 
@@ -48,6 +49,7 @@ class Scorer:
     foreign: Foreign | None = None
     given: Any = None  # one prediction per row of the user's table, or an InColumn
     for_positive: bool = False  # whether a lone probability is the positive class's, or the last's
+    recalibration: tuple[float, float] | None = None  # a slope and an offset for binary log-odds
 
     @property
     def classes(self) -> list[Any]:
@@ -96,6 +98,28 @@ class Scorer:
 
     def predict(self, table: Table, outcome: Outcome, reserved: Sequence[str] = ()) -> Predictions:
         """Score rows in terms of ``outcome``. ``reserved`` columns are no features."""
+        if self.recalibration is None:
+            return self._predict(table, outcome, reserved)
+        slope, offset = self.recalibration
+        raw = to_raw(self._predict(table, outcome, reserved).scores, "logit")
+        scores = to_scores(slope * raw + offset, "logit")
+        return Predictions(scores, outcome.decide(scores))
+
+    def divide(self, first: Table, second: Table | None) -> tuple["Scorer | None", "Scorer | None"]:
+        """This scorer for each of two tables. Bare predictions may cover either, or both in turn."""
+        if second is None:
+            self.check_length(first)
+        if second is None or self.given is None or self.reserved:
+            return self, self
+        if len(self.given) == len(first) + len(second):
+            parts = np.split(self.given, [len(first)])
+            return replace(self, given=parts[0]), replace(self, given=parts[1])
+        if len(self.given) == len(second) != len(first):
+            return None, self
+        self.check_length(first)
+        return self, None
+
+    def _predict(self, table: Table, outcome: Outcome, reserved: Sequence[str]) -> Predictions:
         if self.own:
             scores = self.own.scores(table)
             if bool(self.classes) != bool(outcome.classes):

@@ -103,13 +103,13 @@ class Schema:
         wanted = set(names)
         return np.flatnonzero(np.array([name in wanted for name in self.names])[self.owners])
 
-    def encode(self, table: Table) -> np.ndarray:
-        """The table as floats, rows by features, stored column by column."""
+    def encode(self, table: Table, rows: np.ndarray | None = None) -> np.ndarray:
+        """The table, or some rows of it, as floats: rows by features, stored column by column."""
         table.require(self.names, "which the model reads")
-        matrix = np.empty((len(table), len(self.features)), order="F")
+        matrix = np.empty((len(table if rows is None else rows), len(self.features)), order="F")
         features = (feature for column in self.columns for feature in column.encode(table))
         for position, feature in enumerate(features):
-            matrix[:, position] = feature
+            matrix[:, position] = feature if rows is None else feature[rows]
         return matrix
 
     def encode_plain(self, rows: Sequence[Mapping[str, Any]]) -> np.ndarray | None:

@@ -13,6 +13,7 @@ from stayfit.table.table import Table
 KINDS = {
     "trees": "trees.Trees",
     "domains": "domains.PerDomain",
+    "held": "held.Held",
     "rules": "rules.WeightedRules",
     "linear": "projection.Linear",
     "linked": "linked.Linked",

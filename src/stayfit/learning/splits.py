@@ -1,0 +1,113 @@
+"""Holding rows out: the newest by time, or the same ones at every refresh by a hash."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stayfit.errors import InputError
+from stayfit.learning.labelled import Labelled
+from stayfit.model.scorer import Scorer
+from stayfit.table import hashing
+from stayfit.table.times import write_moment
+
+GATE_SHARE, VALIDATION_SHARE = 0.15, 0.10
+MAX_HELD_OUT = 50_000  # more rows than this sharpen neither a search nor the gate
+MIN_ROWS = 30
+FEW_DISTINCT = 0.5  # with so many copies, holding out by value would hold out whole kinds of row
+COARSE = 0.5  # a cut between two times may miss the wanted size by this share of it
+
+
+@dataclass(frozen=True, eq=False)
+class Lottery:
+    """Each row's draw from 0 to 1. The lowest gate, and the next validate."""
+
+    rows: Labelled
+    settings: dict[str, Any]  # stored in the model, and inherited at the next refresh
+    inherited: bool
+
+    @cached_property
+    def draws(self) -> np.ndarray:
+        by_group = self.rows.roles.group is not None
+        hashes = hashing.row_hashes(self.rows.table, self.settings["columns"], exact=by_group)
+        if "numbered" not in self.settings:
+            few = len(np.unique(hashes)) < FEW_DISTINCT * len(hashes)
+            self.settings["numbered"] = bool(few and not by_group)
+        hashes = hashing.numbered(hashes) if self.settings["numbered"] else hashes
+        return hashing.to_unit(hashes, self.settings["seed"])
+
+
+def hold_lottery(
+    rows: Labelled, features: Sequence[str], baseline: Scorer | None, seed: int
+) -> Lottery:
+    """Draw as the baseline did where that is possible, so that the same rows stay held out."""
+    stored: Mapping[str, Any] = (baseline and baseline.own and baseline.own.info.get("split")) or {}
+    keys = list(features) if rows.roles.group is None else [rows.roles.group]
+    same_group = bool(baseline) and baseline.inherited.get("group") == rows.roles.group
+    if stored and same_group and all(map(rows.table.find, stored["columns"])):
+        return Lottery(rows, dict(stored), inherited=True)
+    settings = {"version": hashing.VERSION, "columns": keys, "seed": seed, "gate": GATE_SHARE}
+    return Lottery(rows, settings | {"validation": GATE_SHARE + VALIDATION_SHARE}, inherited=False)
+
+
+def fresh_rows(rows: Labelled, baseline: Scorer | None, until: Any = None) -> np.ndarray | None:
+    """Which rows came after the baseline's training, or None if that is unknown."""
+    if baseline is None:
+        return np.ones(len(rows), bool)
+    info = baseline.own.info if baseline.own else {}
+    if until is None and rows.roles.time is not None:
+        until = info.get("trained_until")
+    if until is not None:
+        return rows.moment(until, "baseline_until") < np.asarray(rows.times)
+    if info and rows.target_hash(info.get("rows", 0)) == info.get("target_hash"):
+        return np.arange(len(rows)) >= info["rows"]
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """The rows in time order, and where that order may be cut."""
+
+    rows: Labelled
+    lottery: Lottery
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """Rows with equal times follow their draws if a cut may have to pass between them."""
+        times = np.asarray(self.rows.times)
+        order = np.argsort(times, kind="stable")
+        newest = times[order[-max(len(order) // 2, 1) :]]
+        crowd = np.unique(newest, return_counts=True)[1].max()
+        return np.lexsort((-self.lottery.draws, times)) if crowd > MIN_ROWS else order
+
+    @cached_property
+    def _times(self) -> np.ndarray:
+        return np.asarray(self.rows.times)[self.order]
+
+    def cut(self, end: int, size: float) -> int:
+        """Where about ``size`` rows before ``end`` start. Equal times stay together if they can."""
+        wanted = int(np.clip(end - max(size, 1), 0, len(self.order) - 1))
+        sides = [np.searchsorted(self._times, self._times[wanted], s) for s in ("left", "right")]
+        nearest = int(min(sides, key=lambda side: abs(side - wanted)))
+        if abs(nearest - wanted) <= COARSE * size and 0 < nearest < end:
+            return nearest
+        draws = self.lottery.draws[self.order[sides[0] : sides[1]]]  # a group shares one draw
+        return int(sides[0] + np.count_nonzero(draws > draws[wanted - sides[0]]))
+
+    def last_time(self, positions: np.ndarray) -> str | float:
+        """The latest time of some rows, as a model records it."""
+        latest = np.asarray(self.rows.times)[positions].max()
+        return write_moment(latest, self.rows.table, str(self.rows.roles.time))
+
+
+def require_rows(rows: Labelled, *parts: np.ndarray) -> None:
+    """Raise unless there are enough rows to split, and each part has some."""
+    if len(rows) < MIN_ROWS or not all(map(len, parts)):
+        what = f'groups in "{rows.roles.group}"' if len(rows) >= MIN_ROWS else "labelled rows"
+        what = what if rows.roles.group or len(rows) < MIN_ROWS else "different rows"
+        raise InputError(
+            f"{rows.table.subject} has too few {what} to hold some out: it has {len(rows):,} "
+            f"labelled rows, and at least {MIN_ROWS} different ones are needed."
+        )

@@ -1,0 +1,248 @@
+"""The method, on rows that are already split: search, tie to the baseline, and fit."""
+
+import hashlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stayfit.comparison.changes import Yardstick, telling_threshold, yardstick
+from stayfit.errors import InputError
+from stayfit.learning.boosting import Rows, link_of
+from stayfit.learning.labelled import Labelled
+from stayfit.model.predictors import Predictor
+from stayfit.model.predictors.held import Anchor, Held, Tie
+from stayfit.model.scorer import Predictions, Scorer
+from stayfit.options import Search
+from stayfit.progress import progress_bar
+from stayfit.table.cells import Matcher
+from stayfit.table.schema import Schema, fit_column
+from stayfit.table.table import Table
+from stayfit.tuning.anchor import carry, imitate, trimmed
+from stayfit.tuning.journal import Journal
+from stayfit.tuning.learner import check_learner
+from stayfit.tuning.objective import Objective
+from stayfit.tuning.search import CLOSING_FITS, Plan, Searcher
+from stayfit.tuning.space import lightgbm_space, read_space, starting_points
+from stayfit.tuning.tie import choose_tie
+from stayfit.tuning.trainer import SEARCH_RATE, SEARCH_ROUNDS, Clock, Trainer, fitted_rounds
+from stayfit.tuning.trials import Attempt, Bench, hire
+
+SEARCH_ROWS = 100_000  # trials on a sample this large rank settings as all the rows would
+SLOWER = 2.4  # the delivered model learns this much more slowly than a trial, for as much longer
+PROBE = {"rounds": 50, "learning_rate": 0.2, "num_leaves": 15, "feature_fraction_bynode": 0.5}
+PROBE_ROWS = 20_000
+PREPARATION = 0.15  # of the time limit, for each of the anchor and the unstable rows
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """What is to be tuned."""
+
+    rows: Labelled
+    schema: Schema
+    train: np.ndarray  # positions in ``rows``, oldest first
+    validation: Labelled
+    search: Search
+    seed: int
+    baseline: Scorer | None = None  # for the training rows
+    answers: Predictions | None = None  # the baseline's, for the validation rows
+    unseen: bool = False  # whether the baseline is known never to have seen those
+    batch: Table | None = None  # unlabelled rows on which the baseline can be trusted
+
+    @cached_property
+    def trainer(self) -> Trainer:
+        domain, hidden = None, False
+        if self.search.per_domain:
+            name = str(self.rows.roles.domain)
+            domain, hidden = int(self.schema.positions([name])[0]), name in self.rows.roles.reserved
+        outcome, directions = self.rows.outcome, self.rows.directions(self.schema)
+        return Trainer(
+            outcome,
+            self.schema.categorical,
+            directions,
+            self.seed,
+            self.search.learner,
+            domain,
+            hidden,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """The outcome of a search, from which a model can be fitted on any rows."""
+
+    task: Task
+    searcher: Searcher
+    chosen: int  # the trial
+    anchor: Anchor | None
+    tie: Tie
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.searcher.attempts[self.chosen]
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        """The chosen trial's, with the rate and rounds of the delivered model."""
+        params = self.searcher.plan.settings(self.searcher.records[self.chosen]["params"])
+        slower = 1 if self.task.search.space else SLOWER
+        rounds = fitted_rounds(self.searched, slower)
+        return ({"learning_rate": SEARCH_RATE / slower} if rounds else {}) | params | rounds
+
+    @property
+    def searched(self) -> Predictor:
+        """The chosen trial's own model."""
+        assert self.attempt.predictor is not None
+        return self.attempt.predictor
+
+    def fit(self, rows: np.ndarray) -> Predictor:
+        """The tied model, trained on these positions, oldest first."""
+        train = self.task.rows.encode(self.task.schema, rows)
+        return self.tied(self.task.trainer.fit(train, self.params) or self.searched)
+
+    def fit_in_time(self, rows: np.ndarray) -> Predictor:
+        """``fit``, unless time is up or the search was interrupted: then the trial's own model."""
+        scale = len(rows) / len(self.searcher.crew.bench.train.y)
+        needed = (CLOSING_FITS - 1) * self.attempt.seconds * scale
+        return self.fit(rows) if self.searcher.clock.left > needed else self.tied(self.searched)
+
+    def tied(self, main: Predictor) -> Predictor:
+        if self.anchor is None or not (self.tie.blend or self.tie.reach):
+            return main
+        return Held(main, trimmed(self.anchor, main), self.tie, link_of(self.task.rows.outcome))
+
+
+def find_recipe(task: Task, progress: bool) -> Recipe:
+    """Search for hyperparameters, and choose the trial and its tie by the objective."""
+    search, seconds = task.search, task.search.seconds or np.inf
+    clock, plan = Clock(time.time() + seconds), _plan(task)
+    sample = task.train[np.unique(np.linspace(0, len(task.train) - 1, SEARCH_ROWS).astype(int))]
+    bench = Bench(
+        task.trainer, task.rows.encode(task.schema, sample), task.validation.encode(task.schema)
+    )
+    with progress_bar("Studying the baseline", None, progress and task.baseline is not None):
+        anchor, plain = _anchor(task, Clock(time.time() + PREPARATION * seconds))
+        anchored = None if anchor is None else anchor.predict(bench.validation.features)
+        answers = task.answers
+        if answers is None and anchored is not None:
+            answers = Predictions(anchored, task.rows.outcome.decide(anchored))
+        objective, answers = _objective(
+            task, bench, answers, Clock(time.time() + PREPARATION * seconds)
+        )
+    with (
+        hire(bench, search.executor) as crew,
+        progress_bar("Searching", search.trials, progress) as advance,
+    ):
+        searcher = Searcher(plan, crew, objective, clock)
+        searcher.run(advance)
+    finalists = {
+        number: np.asarray(attempt.scores) for number, attempt in searcher.attempts.items()
+    }
+    if anchored is None or answers is None:
+        best = max(finalists, key=lambda number: searcher.records[number].get("objective", 0))
+        return Recipe(task, searcher, best, None, plain)
+    choices = {
+        number: choose_tie(objective, scores, anchored, answers, plain, unseen=task.unseen)
+        for number, scores in finalists.items()
+    }
+    link = link_of(task.rows.outcome)
+    tied = {n: choices[n].tie.apply(scores, anchored, link) for n, scores in finalists.items()}
+    best = max(tied, key=lambda number: objective.measure(tied[number])["objective"])
+    return Recipe(task, searcher, best, anchor, choices[best].tie)
+
+
+def schema_for(schema: Schema, rows: Labelled, search: Search) -> Schema:
+    """The schema, with the domain added where a model for each needs it to choose one."""
+    domain = rows.roles.domain
+    if (search.per_domain or search.domain_weights) and domain is None:
+        raise InputError(
+            "per_domain and domain_weights need a domain. Name its column with domain."
+        )
+    if not search.per_domain or domain is None:
+        return schema
+    column = fit_column(rows.table.column(domain))[0]
+    if column.kind == "date":
+        raise InputError(f'per_domain cannot use the dates in "{domain}". Give it text or numbers.')
+    return schema if domain in schema.names else Schema((*schema.columns, column))
+
+
+def _plan(task: Task) -> Plan:
+    search = task.search
+    if search.space is None and search.learner is None:
+        space, choices = lightgbm_space(len(task.train), timed=task.rows.times is not None), {}
+        own = task.baseline.own if task.baseline else None
+        starts = starting_points(
+            space, len(task.schema.features), own.info.get("params", {}) if own else {}
+        )
+    else:
+        (space, choices), starts = read_space(search.space or {}), []
+    if search.learner is not None:
+        check_learner(search.learner, space, task.rows.outcome)
+    journal = search.journal and Journal(Path(search.journal), _fingerprint(task, space))
+    return Plan(space, starts, choices, search.trials, journal or None, task.seed)
+
+
+def _fingerprint(task: Task, space: Mapping[str, Any]) -> str:
+    """Everything that a trial's record depends on. The limits on trials and time are not."""
+    search = replace(task.search, trials=None, seconds=None, journal=None, executor=None)
+    facts = task.rows.roles, task.rows.outcome, task.rows.monotone, task.schema, search, space
+    digest = hashlib.sha256(repr((*facts, task.seed, SEARCH_ROUNDS)).encode())
+    for rows in (task.rows.encode(task.schema, task.train), task.validation.encode(task.schema)):
+        for column in (*rows.features.T, rows.y, rows.weight):
+            digest.update(b"" if column is None else column.tobytes())
+    digest.update(b"" if task.answers is None else task.answers.scores.astype(np.float32).tobytes())
+    return digest.hexdigest()
+
+
+def _anchor(task: Task, clock: Clock) -> tuple[Anchor | None, Tie]:
+    """The anchor, and a tie to it that does nothing yet."""
+    outcome, baseline = task.rows.outcome, task.baseline
+    cut = float(outcome.chance(np.array(outcome.threshold)))
+    plain = Tie(cut=cut, anchor_cut=cut, smooth=any(task.rows.monotone.values()))
+    if baseline is None or not task.search.penalty:
+        return None, plain
+    if baseline.own:
+        old = baseline.own.outcome
+        plain = replace(plain, anchor_cut=float(old.chance(np.array(old.threshold))))
+        if anchor := carry(baseline.own, task.schema, task.rows):
+            return anchor, plain
+    return imitate(
+        baseline, task.rows, task.schema, task.train, task.batch, task.seed, clock
+    ), plain
+
+
+def _objective(
+    task: Task, bench: Bench, answers: Predictions | None, clock: Clock
+) -> tuple[Objective, Predictions | None]:
+    """The objective, and the baseline's answers as it counts them."""
+    held, measure, stable = task.validation, None, np.ones(len(task.validation), bool)
+    if answers is not None:
+        counted = telling_threshold(held.y, held.outcome, answers)
+        if counted != held.outcome:
+            answers = replace(answers, decided=counted.decide(answers.scores))
+        measure = yardstick(held.y, counted, answers.decided)
+        stable = _stable_rows(bench, measure, clock)
+    names, codes = held.domains
+    found = Matcher(names)
+    names = [*names, *(name for name in task.rows.domains[0] if found.find(name) is None)]
+    weight = np.ones(len(held)) if held.weight is None else held.weight
+    objective = Objective(held.y, held.outcome, weight, names, codes, task.search, measure, stable)
+    objective.value(stable, stable)  # refuses a misspelt domain before the search, not after
+    return objective, answers
+
+
+def _stable_rows(bench: Bench, measure: Yardstick, clock: Clock) -> np.ndarray:
+    """The validation rows on which fits to two resamples agree. A new seed alone shows too few."""
+    rng, count = np.random.default_rng(bench.trainer.seed), len(bench.train.y)
+    trainer, answers = replace(bench.trainer, learner=None, domain=None, hidden=False), []
+    for _ in range(2):
+        resample: Rows = bench.train.take(np.sort(rng.integers(count, size=min(count, PROBE_ROWS))))
+        fitted = trainer.fit(resample, PROBE, clock=clock)
+        assert fitted is not None
+        answers.append(measure.outcome.decide(fitted.predict(bench.validation.features)))
+    return np.abs(answers[0] - answers[1]) <= measure.tolerance

@@ -1,0 +1,86 @@
+"""The hyperparameters that are searched, and where the search starts."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from stayfit.errors import InputError
+
+LOG_SPAN = 20  # a range of positive numbers this wide is searched on a logarithmic scale
+WIDE = 100  # features from which trees gain by each seeing few of them
+
+Space = dict[str, BaseDistribution]
+
+
+def lightgbm_space(rows: int, *, timed: bool) -> Space:
+    """LightGBM's parameters. ``recency`` is how fast the weight of older rows decays."""
+    space = {
+        "num_leaves": IntDistribution(4, max(min(rows // 40, 255), 8), log=True),
+        "min_data_in_leaf": IntDistribution(2, max(min(rows // 25, 400), 4), log=True),
+        "feature_fraction_bynode": FloatDistribution(0.05, 1),
+        "bagging_fraction": FloatDistribution(0.5, 1),
+        "lambda_l2": FloatDistribution(0.01, 100, log=True),
+        "cat_smooth": FloatDistribution(5, 500, log=True),
+        "extra_trees": CategoricalDistribution([False, True]),
+    }
+    return space | ({"recency": FloatDistribution(0, 6)} if timed else {})
+
+
+def starting_points(
+    space: Space, features: int, inherited: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    """The baseline's settings, then a middling, a shallow, a deep and a randomised model."""
+    few = 0.5 if features < WIDE else 0.1
+    names = [*lightgbm_space(0, timed=True)]
+    points = [
+        dict(zip(names, values, strict=True))
+        for values in (
+            (31, 20, few, 0.9, 1.0, 30.0, False, 0.0),
+            (8, 30, few, 0.8, 5.0, 100.0, False, 1.0),
+            (127, 8, few, 0.9, 1.0, 30.0, False, 1.5),
+            (63, 4, 1.6 * few, 1.0, 0.3, 30.0, True, 0.5),
+        )
+    ]
+    points = [dict(inherited), *points] if inherited.keys() >= space.keys() else points
+    return [{name: _within(point[name], space[name]) for name in space} for point in points]
+
+
+def read_space(given: Any) -> tuple[Space, dict[str, Sequence[Any]]]:
+    """A user's space for Optuna, and the lists whose items it knows only by position."""
+    if not isinstance(given, Mapping):
+        raise InputError('space must map names to ranges, such as {"max_depth": (2, 12)}.')
+    space: Space = {}
+    choices: dict[str, Sequence[Any]] = {}
+    for name, values in given.items():
+        if isinstance(values, BaseDistribution):
+            space[name] = values
+        elif isinstance(values, tuple) and len(values) in (2, 3) and _numbers(values[:2]):
+            low, high = values[:2]
+            if low > high:
+                raise InputError(f'In space, the range of "{name}" runs backwards: {values}.')
+            whole = isinstance(low, Integral) and isinstance(high, Integral)
+            log = low > 0 and (high >= LOG_SPAN * low or "log" in values[2:])
+            space[name] = (IntDistribution if whole else FloatDistribution)(low, high, log=log)
+        else:
+            choices[name] = list(values) if isinstance(values, list | tuple | range) else [values]
+            if not choices[name]:
+                raise InputError(f'In space, the list for "{name}" is empty.')
+            space[name] = CategoricalDistribution(range(len(choices[name])))
+    return space, choices
+
+
+def _numbers(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, Real) and not isinstance(value, bool) for value in values)
+
+
+def _within(value: Any, distribution: BaseDistribution) -> Any:
+    if isinstance(distribution, IntDistribution | FloatDistribution):
+        return min(max(value, distribution.low), distribution.high)
+    return value

@@ -1,0 +1,116 @@
+"""Choosing how closely the candidate is tied to the baseline. No choice costs a fit.
+
+A few thousand validation rows hold only dozens of changed ones, too few to choose by. So each
+row counts by the chance that it improves or regresses, under the best estimate of the truth.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from stayfit.comparison.changes import Yardstick
+from stayfit.learning.boosting import link_of
+from stayfit.learning.metrics import row_losses
+from stayfit.model.predictors.held import Tie
+from stayfit.model.scorer import Predictions
+from stayfit.tuning.objective import Objective
+
+GAIN_KEPT = 0.84  # of the untied model's gain. Without a floor, a high penalty copies the baseline
+NEGLIGIBLE = 3e-4  # a gain in accuracy, or in relative error, that may always be given up
+MAX_EXTRA_LOSS = 0.01
+BLENDS = (0.0, 0.1, 0.2, 0.35, 0.5)
+REACHES = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.36, 0.43, 0.5, 0.6, 0.8, 1.1)
+FREE = 0.9  # of the tolerance, which is measured on other rows than it will be applied to
+SEEN_BLEND = 0.1  # the most that an anchor is believed where it may have seen the rows
+WORTHWHILE = 0.97  # a tie must cut the regressed rows to this share, to be worth its size
+MAX_CELLS = 60_000
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A tie, and what is expected of it."""
+
+    tie: Tie
+    objective: float
+    gain: float
+    regressed: float
+    loss: float
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """What is expected of any predictions, if ``truth`` gives each row's distribution."""
+
+    objective: Objective
+    measure: Yardstick
+    baseline: np.ndarray  # its answers
+    truth: np.ndarray
+
+    def of(self, tie: Tie, scores: np.ndarray) -> Choice:
+        expect = self._classes if self.measure.outcome.classes else self._numbers
+        improved, regressed, gain, loss = expect(scores)
+        value, average = self.objective.value(improved, regressed), self.objective.average
+        return Choice(tie, value, gain, average(regressed), average(loss))
+
+    def _classes(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+        outcome, rows = self.measure.outcome, np.arange(len(scores))
+        chances, decided = outcome.probabilities(self.truth), outcome.decide(scores)
+        changed = decided != self.baseline
+        improved, regressed = (
+            chances[rows, decided] * changed,
+            chances[rows, self.baseline] * changed,
+        )
+        loss = -(chances * np.log(outcome.probabilities(scores) + 1e-9)).sum(axis=1)
+        gains = improved - regressed
+        if outcome.task == "binary":  # a threshold says what the two kinds of error cost
+            gains = 2 * changed * (outcome.chance(self.truth) - outcome.threshold)
+            gains *= np.where(decided == outcome.positive, 1, -1)
+            improved, regressed = (changed + gains) / 2, (changed - gains) / 2
+        return improved, regressed, self.objective.average(gains), loss
+
+    def _numbers(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+        """Each row's own residual counts on both sides of the truth."""
+        outcome, residual = self.measure.outcome, self.measure.y - self.truth
+        outcome = replace(outcome, metric="squared") if outcome.metric == "poisson" else outcome
+        sides = []
+        for y in (self.truth + residual, self.truth - residual):
+            changes = replace(self.measure, y=y, errors=np.abs(y - self.baseline)).changes(scores)
+            sides.append([*changes, *(row_losses(y, s, outcome) for s in (scores, self.baseline))])
+        improved, regressed, loss, before = np.mean(sides, axis=0)
+        power = 0.5 if outcome.metric == "squared" else 1
+        ratio = self.objective.average(loss) / (self.objective.average(before) or 1)
+        return improved, regressed, 1 - ratio**power, np.zeros(len(loss))
+
+
+def choose_tie(
+    objective: Objective,
+    scores: np.ndarray,
+    anchor: np.ndarray,
+    baseline: Predictions,
+    plain: Tie,
+    *,
+    unseen: bool,
+) -> Choice:
+    """The tie with the best objective, among those that keep most of the gain.
+
+    ``plain`` has no blend and no reach. ``unseen`` says that the baseline never saw these rows.
+    """
+    measure, link = objective.baseline, link_of(objective.outcome)
+    assert measure is not None
+    limit = 0.0 if baseline.labels_only else BLENDS[-1] if unseen else SEEN_BLEND
+    blends = [blend for blend in BLENDS if blend <= limit]
+    mixes = (Tie(blend).apply(scores, anchor, link) for blend in blends)
+    forecast = Forecast(objective, measure, baseline.decided, min(mixes, key=objective.loss))
+    scale = 1.0 if measure.outcome.classes else 4 * measure.tolerance
+    plain = replace(plain, free=FREE * measure.tolerance)
+    blends = blends if scores.size <= MAX_CELLS else blends[::2]
+    ties = [replace(plain, blend=b, reach=scale * r) for b, r in product(blends, REACHES)]
+    choices = [forecast.of(tie, tie.apply(scores, anchor, link)) for tie in ties]
+    untied, most = choices[0], max(choice.gain for choice in choices)
+    floor = min(untied.gain, most - max((1 - GAIN_KEPT) * most, NEGLIGIBLE))
+    allowed = [
+        c for c in choices if c.gain >= floor and c.loss <= untied.loss * (1 + MAX_EXTRA_LOSS)
+    ]
+    best = max(allowed, key=lambda choice: (choice.objective, -choice.regressed))
+    return best if best.regressed < WORTHWHILE * untied.regressed else untied

@@ -1,0 +1,108 @@
+"""``tune``: a model that keeps its gain and breaks few of the baseline's rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stayfit.learning.labelled import Labelled, label, relabel
+from stayfit.learning.splits import (
+    GATE_SHARE,
+    MAX_HELD_OUT,
+    Timeline,
+    fresh_rows,
+    hold_lottery,
+    require_rows,
+)
+from stayfit.model.scorer import as_scorer
+from stayfit.options import Problem, Roles, Search, keywords, pick
+from stayfit.table.schema import fit_schema
+from stayfit.table.table import open_table
+from stayfit.tuning.calibration import recalibrate
+from stayfit.tuning.method import Task, find_recipe, schema_for
+from stayfit.tuning.result import Tuning, deliver
+
+VALIDATION_SHARE = 0.2
+
+
+@keywords(Roles, Problem, Search)
+def tune(
+    data: Any,
+    *,
+    baseline: Any = None,
+    validation: Any = None,
+    seed: int = 0,
+    progress: bool = False,
+    **options: Any,
+) -> Tuning:
+    """Search for a model that improves on the baseline and regresses few rows.
+
+    Parameters
+    ----------
+    data
+        The labelled rows. The delivered model is trained on all of them.
+    baseline
+        The model in production, the path of one, or its predictions for every row. Without it,
+        the search is on the loss alone.
+    validation
+        The rows that score each trial. By default the newest of ``data``, or a fifth of it.
+
+    Examples
+    --------
+    >>> import stayfit
+    >>> flights = stayfit.flights()
+    >>> old = stayfit.tune(flights.head(2000), target="late", time="date", trials=2).model
+    >>> len(stayfit.tune(flights.head(4000), baseline=old, trials=2).trials)
+    2
+    """
+    search, notes = pick(Search, options), []
+    for_positive = options.get("positive") is not None
+    old = None if baseline is None else as_scorer(baseline, "baseline", for_positive=for_positive)
+    table = open_table(data, kinds=old.kinds if old else None)
+    other = (
+        None
+        if validation is None
+        else open_table(validation, "the validation table", kinds=table.text_kinds)
+    )
+    rows = label(table, options, [old] if old else [])
+    old, old_for_held = old.divide(table, other) if old else (None, None)
+    schema, left_out = fit_schema(rows.table, rows.roles.reserved)
+    timeline = Timeline(rows, hold_lottery(rows, schema.names, old, seed))
+    everything = np.arange(len(rows)) if rows.times is None else timeline.order
+    train, held = _hold_out(timeline, everything) if other is None else (everything, everything)
+    if old and (fix := recalibrate(old, rows, train, held, keep_threshold="threshold" in options)):
+        old, old_for_held = (m and replace(m, recalibration=fix.line) for m in (old, old_for_held))
+        rows, notes = replace(rows, outcome=fix.outcome), [fix.note]
+    checks = rows.take(held) if other is None else _labelled_like(rows, other)
+    fresh = fresh_rows(rows, old)
+    task = Task(
+        rows=rows,
+        schema=schema_for(schema, rows, search),
+        train=train,
+        validation=checks,
+        search=search,
+        seed=seed,
+        baseline=old,
+        answers=old_for_held and checks.predictions(old_for_held),
+        unseen=other is not None or (fresh is not None and bool(fresh[held].all())),
+    )
+    recipe = find_recipe(task, progress)
+    until = None if rows.times is None else timeline.last_time(everything)
+    return deliver(recipe, recipe.fit_in_time(everything), left_out, notes, trained_until=until)
+
+
+def _hold_out(timeline: Timeline, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the training and the validation rows."""
+    rows = timeline.rows
+    if rows.times is None:
+        held = timeline.lottery.draws < min(VALIDATION_SHARE, MAX_HELD_OUT / len(rows))
+        parts = order[~held], order[held]
+    else:
+        cut = timeline.cut(len(rows), min(GATE_SHARE * len(rows), MAX_HELD_OUT))
+        parts = order[:cut], order[cut:]
+    require_rows(rows, *parts)
+    return parts
+
+
+def _labelled_like(rows: Labelled, table: Any) -> Labelled:
+    return relabel(table, replace(rows.roles, time=None), rows.outcome, rows.monotone)
