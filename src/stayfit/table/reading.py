@@ -52,3 +52,11 @@ def read_file(path: Path, reading: Reading, kinds: Mapping[str, Kind]) -> pl.Dat
         )
     except pl.exceptions.PolarsError as error:
         raise InputError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
+
+
+def read_with_cells(
+    path: Path, reading: Reading, kinds: Mapping[str, Kind]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """What ``read_file`` gives, and the same rows as they are written."""
+    frame = read_file(path, reading, kinds)
+    return frame, read_file(path, reading, dict.fromkeys(frame.columns, "text"))

@@ -1,0 +1,69 @@
+"""Writing a table as CSV, TSV or Parquet, with nothing in it that a spreadsheet would run."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from stayfit.atomic import whole_file
+from stayfit.errors import InputError, StayfitError
+
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+BLOCK_CELLS = 1 << 21  # cells that are turned into text at a time
+
+_FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
+# A signed amount, however it is grouped, or a dash that stands for no value.
+_HARMLESS = r"^\s*([+-]\p{Sc}?[\d.,][\d.,'’\s]*([eE][+-]?\d+)?\s?[%\p{Sc}]?|-+|[+-]inf)\s*$"
+# A spreadsheet that is set to another separator starts a new cell after each of these.
+_SPLIT_FORMULA = r'([;\t]["\s]*)([=@]|[+-][^;\t]*[(|!])'
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+
+
+def check_suffix(path: Path) -> None:
+    """Raise unless the name of a file says how to write it."""
+    if path.suffix.lower() not in (*SEPARATORS, ".parquet"):
+        raise InputError(f"Cannot write a table as {path}. End it in .csv, .tsv or .parquet.")
+
+
+def write_table(frame: pl.DataFrame, path: Path, *, overwrite: bool) -> None:
+    """Write a file whole or not at all, in the format that its suffix names."""
+    check_suffix(path)
+    separator = SEPARATORS.get(path.suffix.lower())
+    with whole_file(path, overwrite=overwrite) as stage, stage.open("wb") as file:
+        if separator:
+            file.writelines(text.encode() for text in as_text(frame, separator))
+            return
+        try:
+            frame.write_parquet(file)
+        except pl.exceptions.PolarsError as error:  # how polars reports a full disk
+            raise StayfitError(f"Cannot write {path}: {error}") from error
+
+
+def as_text(frame: pl.DataFrame, separator: str = ",", *, terminal: bool = False) -> Iterator[str]:
+    """The heading, then blocks of lines. For a ``terminal``, control characters are replaced."""
+    heading = pl.DataFrame({str(position): [name] for position, name in enumerate(frame.columns)})
+    for block in (heading, *frame.iter_slices(max(BLOCK_CELLS // frame.width, 1))):
+        cells = pl.DataFrame(
+            [_inert(_flat(series)).alias(str(position)) for position, series in enumerate(block)]
+        )
+        if terminal:
+            cells = cells.with_columns(pl.col(pl.String).str.replace_all(_CONTROL, "\ufffd"))
+        yield cells.write_csv(separator=separator, include_header=False)
+
+
+def _flat(series: pl.Series) -> pl.Series:
+    """A column in a type that CSV can hold."""
+    if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Duration):
+        cells = [None if cell is None else str(cell) for cell in series.to_list()]
+        return pl.Series(cells, dtype=pl.String)
+    return series.cast(pl.String) if series.dtype in (pl.Categorical, pl.Enum) else series
+
+
+def _inert(series: pl.Series) -> pl.Series:
+    """Text with an apostrophe before each formula, which makes a spreadsheet show it as text."""
+    if series.dtype != pl.String:
+        return series
+    runs = series.str.contains(_FORMULA)
+    if runs.any():
+        series = ("'" + series).zip_with(runs & ~series.str.contains(_HARMLESS), series)
+    return series.str.replace_all(_SPLIT_FORMULA, "${1}'${2}")
