@@ -42,7 +42,12 @@ def _flag(parameter: inspect.Parameter, group: Group) -> inspect.Parameter:
     kind, description = get_args(parameter.annotation)[:2]
     settings: dict[str, Any] = {}
     if "dict[" in str(kind):
-        settings = {"converter": _pairs, "consume_multiple": True, "n_tokens": -1, "accepts_keys": False}
+        settings = {
+            "converter": _pairs,
+            "consume_multiple": True,
+            "n_tokens": -1,
+            "accepts_keys": False,
+        }
         kind, description = Any, description + _PAIRS
     elif str(kind).startswith("tuple[str, ...]"):
         kind, description = list[str], description + _LISTED
@@ -52,7 +57,9 @@ def _flag(parameter: inspect.Parameter, group: Group) -> inspect.Parameter:
     if parameter.default not in (None, (), False):
         description += f" [default: {parameter.default}]"
     flag = Parameter(help=description, group=group, show_default=False, **settings)
-    return parameter.replace(annotation=Annotated[kind if kind is Any else kind | None, flag], default=None)  # ty: ignore[invalid-type-form]
+    return parameter.replace(
+        annotation=Annotated[kind if kind is Any else kind | None, flag], default=None
+    )  # ty: ignore[invalid-type-form]
 
 
 def _pairs(_: Any, tokens: Any) -> Any:

@@ -91,10 +91,10 @@ class Run:
         return 0 if self.output.exit_zero else code
 
 
-def say(text: str) -> None:
+def say(text: str, end: str = "\n") -> None:
     """Print to standard output, even where its encoding lacks some of the characters."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.rstrip().encode(encoding, "backslashreplace").decode(encoding))
+    print(text.rstrip().encode(encoding, "backslashreplace").decode(encoding), end=end, flush=True)
 
 
 def model_or_column(path: Path | None, column: str | None, role: str) -> Any:

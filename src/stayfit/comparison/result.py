@@ -83,7 +83,7 @@ class Comparison(Result):
 
     def blocks(self) -> list[Block]:
         warnings = [Text(note, "warning") for note in self.notes]
-        return [self._verdict(), self.facts(), *warnings, *self.details()]
+        return [self._verdict(), self.facts(), *warnings, self.scores(), *self.details()]
 
     def facts(self) -> Facts:
         """The rows, and how many of them changed."""
@@ -91,23 +91,19 @@ class Comparison(Result):
         changed = {name: show(share, percent=True) for name, share in shares.items()}
         return Facts({"Rows compared": int(self.metrics["rows"]), **changed, "Task": self.task})
 
-    def scores(self, title: str = "") -> Grid:
-        """Both models' scores, side by side."""
+    def scores(self, old: str = "Baseline", new: str = "Candidate") -> Grid:
+        """Both models' scores, side by side under these headings."""
         rows = [
-            {"Score": name}
-            | {
-                role.title(): self.metrics.get(f"{role}_{key}")
-                for role in ("baseline", "candidate")
-            }
+            {"Score": name, old: before, new: self.metrics.get(f"candidate_{key}")}
             for key, name in _SCORES.items()
-            if f"baseline_{key}" in self.metrics
+            if (before := self.metrics.get(f"baseline_{key}")) is not None
         ]
-        return Grid(rows, title)
+        return Grid(rows)
 
-    def details(self, heading: str = "Scores") -> list[Block]:
-        """The report without its verdict."""
+    def details(self) -> list[Block]:
+        """Where the regressed rows are."""
         domains = self.table.sort("worse", "rows", descending=True, maintain_order=True)
-        blocks: list[Block] = [Heading(heading), self.scores(), Heading("Where rows regress")]
+        blocks: list[Block] = [Heading("Where rows regress")]
         shown = domains.head(CHARTED)
         series = {name: shown[name].to_list() for name in ("improved", "regressed")}
         blocks.append(Bars("Changed rows by domain", shown["domain"].to_list(), series, True))

@@ -82,24 +82,28 @@ class Drift(Result):
         return [self._verdict(), self.concerns()]
 
     def blocks(self) -> list[Block]:
-        return [self._verdict(), *self.details()]
+        return [self._verdict(), *self.pictures(), Heading("Every column"), *self.listing()]
 
     def concerns(self) -> Grid:
         """The columns that are dropped, or kept in spite of a fault."""
         listed = self.table.filter((pl.col("decision") == "drop") | pl.col("fault").is_not_null())
         return Grid(listed.select("column", "decision", "reason").to_dicts(), most=20)
 
-    def details(self, heading: str = "Columns") -> list[Block]:
-        """The report without its verdict."""
+    def pictures(self) -> list[Block]:
+        """The old and new distribution of each faulty column, and of those that moved most."""
         ranked = sorted(self._rulings, key=_concern)
         faulty = [ruling for ruling in ranked if ruling.finding][:PICTURED]
         moved = [r for r in ranked if not (r.finding or r.consistent or r.old.flaw)]
         names = [ruling.name for ruling in self._rulings]
+        shown = faulty + moved[: max(PICTURED_MOVED - len(faulty), 1)]
+        figures = [figure for ruling in shown for figure in _figures(ruling, names)]
+        return figures or [Text("No column has moved.")]
+
+    def listing(self) -> list[Block]:
+        """Every column's decision, with its reason."""
         rows = self.table.select("column", "decision", "reason", "effect", PSI="psi").to_dicts()
         return [
-            Heading(heading),
-            *(figure for r in faulty + moved[:PICTURED_MOVED] for figure in _figures(r, names)),
-            Grid(rows, "Every column, by concern", most=200),
+            Grid(rows, most=200),
             Text(
                 f"{self.batch_rows:,} new rows against {self.reference_rows:,}. The effect is the "
                 "largest gap between the two distributions, from 0 to 1. PSI is the population "

@@ -1,6 +1,7 @@
 """Exact values, for the models whose insides can be read: trees, linear models and GAMs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from stayfit.model.forest import Forest, read_lightgbm
 from stayfit.model.model import Model
 from stayfit.model.predictors import Predictor
 from stayfit.model.predictors.domains import PerDomain
+from stayfit.model.predictors.held import Held
 from stayfit.model.predictors.linked import Linked
-from stayfit.model.predictors.trees import Trees
+from stayfit.model.predictors.trees import Trees, to_raw
 from stayfit.table.schema import Column
 from stayfit.table.table import Table, open_table
 
@@ -61,11 +63,11 @@ def gam_terms(subject: Subject) -> Found:
 
 
 def _own_trees(subject: Subject, model: Model) -> Found | None:
-    schema, predictor, shape = (
-        model.schema,
-        model.predictor,
-        (len(subject.rows), len(subject.names)),
-    )
+    schema, predictor = model.schema, model.predictor
+    shape = len(subject.rows), len(subject.names)
+    if isinstance(predictor, Held):
+        found = _own_trees(subject, replace(model, predictor=predictor.main))
+        return found and _with_tie(found, subject, model, predictor)
     if isinstance(predictor, Linked):  # Its features are already columns of the table.
         derived = [Column(str(aggregate), "number") for aggregate in predictor.aggregates]
         schema, predictor = type(schema)((*schema.columns, *derived)), predictor.trees
@@ -87,6 +89,18 @@ def _own_trees(subject: Subject, model: Model) -> Found | None:
     # What sets one domain's base apart from the others' is the effect of the domain's column.
     values[:, schema.owners[predictor.feature]] += bases - bases.mean(axis=0)
     return Found(values, bases.mean(axis=0), scale)
+
+
+def _with_tie(found: Found, subject: Subject, model: Model, held: Held) -> Found:
+    """Share what the tie to the baseline adds to a row among its columns, by their sizes."""
+    start = 0
+    for features in map(model.schema.encode, subject.parts()):
+        tied, own = (to_raw(p.predict(features), held.link) for p in (held, held.main))
+        values, start = found.values[start : start + len(features)], start + len(features)
+        sizes = np.abs(values) + 1e-300
+        shift = (tied - own).reshape(len(features), 1, -1)
+        values += shift * (sizes / sizes.sum(axis=1, keepdims=True))
+    return found
 
 
 def _prepared(subject: Subject, table: Table) -> Any:

@@ -13,7 +13,7 @@ from stayfit.model.predictors.trees import Link, Trees, to_scores
 from stayfit.threads import cores
 
 THREADED_CELLS = 1_000_000  # below this, more threads cost more CPU time than they save waiting
-PATIENCE = 20  # rounds without a gain on the validation rows before boosting stops
+PATIENCE = 12  # rounds without a gain on the validation rows before boosting stops
 _OBJECTIVES = {"squared": "regression", "absolute": "regression_l1", "poisson": "poisson"}
 
 

@@ -61,6 +61,13 @@ class Labelled:
             )
         return names, codes
 
+    def like(self, table: Table) -> "Labelled":
+        """Another table's labelled rows, under these roles. It need not have the time."""
+        timed = self.roles.time is not None and table.find(self.roles.time)
+        ignore = tuple(filter(table.find, self.roles.ignore))
+        roles = replace(self.roles, time=self.roles.time if timed else None, ignore=ignore)
+        return relabel(table, table.resolve(roles), self.outcome, self.monotone)
+
     def encode(self, schema: Schema, rows: np.ndarray | None = None) -> Rows:
         """All the rows, or some, as arrays."""
         chosen = slice(None) if rows is None else rows
@@ -134,6 +141,11 @@ def label(
     What ``options`` leaves open is inherited from the first of ``models``.
     """
     inherited = _inheritance(table, options, models)
+    if not training:  # a table of test rows need not carry the columns that only split a history
+        optional = ("time", "domain")
+        inherited = {
+            k: v for k, v in inherited.items() if k not in optional or (v and table.find(v))
+        }
     roles, problem = pick(Roles, inherited, options), pick(Problem, inherited, options)
     if roles.target is None:
         raise InputError("No target was given. Name the column to predict with target.")

@@ -14,6 +14,7 @@ from stayfit.table import hashing
 from stayfit.table.times import write_moment
 
 GATE_SHARE, VALIDATION_SHARE = 0.15, 0.10
+ONLY_SHARE = 0.2  # where one part is held out, not two
 MAX_HELD_OUT = 50_000  # more rows than this sharpen neither a search nor the gate
 MIN_ROWS = 30
 FEW_DISTINCT = 0.5  # with so many copies, holding out by value would hold out whole kinds of row
@@ -40,15 +41,25 @@ class Lottery:
 
 
 def hold_lottery(
-    rows: Labelled, features: Sequence[str], baseline: Scorer | None, seed: int
+    rows: Labelled,
+    features: Sequence[str],
+    baseline: Scorer | None,
+    seed: int,
+    *,
+    gates: bool = True,
 ) -> Lottery:
-    """Draw as the baseline did where that is possible, so that the same rows stay held out."""
+    """Draw as the baseline did where that is possible, so that the same rows stay held out.
+
+    Copies of a row share a draw only where the draw ``gates``. A search should meet them as often
+    as new rows will.
+    """
     stored: Mapping[str, Any] = (baseline and baseline.own and baseline.own.info.get("split")) or {}
     keys = list(features) if rows.roles.group is None else [rows.roles.group]
     same_group = bool(baseline) and baseline.inherited.get("group") == rows.roles.group
     if stored and same_group and all(map(rows.table.find, stored["columns"])):
         return Lottery(rows, dict(stored), inherited=True)
     settings = {"version": hashing.VERSION, "columns": keys, "seed": seed, "gate": GATE_SHARE}
+    settings |= {} if gates or rows.roles.group else {"numbered": True}
     return Lottery(rows, settings | {"validation": GATE_SHARE + VALIDATION_SHARE}, inherited=False)
 
 
@@ -68,7 +79,7 @@ def fresh_rows(rows: Labelled, baseline: Scorer | None, until: Any = None) -> np
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """The rows in time order, and where that order may be cut."""
+    """The rows in time order, or as given without a time, and where that order may be cut."""
 
     rows: Labelled
     lottery: Lottery
@@ -76,7 +87,8 @@ class Timeline:
     @cached_property
     def order(self) -> np.ndarray:
         """Rows with equal times follow their draws if a cut may have to pass between them."""
-        times = np.asarray(self.rows.times)
+        if (times := self.rows.times) is None:
+            return np.arange(len(self.rows))
         order = np.argsort(times, kind="stable")
         newest = times[order[-max(len(order) // 2, 1) :]]
         crowd = np.unique(newest, return_counts=True)[1].max()
@@ -96,10 +108,25 @@ class Timeline:
         draws = self.lottery.draws[self.order[sides[0] : sides[1]]]  # a group shares one draw
         return int(sides[0] + np.count_nonzero(draws > draws[wanted - sides[0]]))
 
-    def last_time(self, positions: np.ndarray) -> str | float:
+    def last_time(self, positions: np.ndarray) -> str | float | None:
         """The latest time of some rows, as a model records it."""
-        latest = np.asarray(self.rows.times)[positions].max()
+        if self.rows.times is None:
+            return None
+        latest = self.rows.times[positions].max()
         return write_moment(latest, self.rows.table, str(self.rows.roles.time))
+
+
+def hold_out(timeline: Timeline, share: float = ONLY_SHARE) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of training rows and of held-out ones: the newest, or else by their draws."""
+    rows, order = timeline.rows, timeline.order
+    size = min(share * len(rows), MAX_HELD_OUT)
+    if rows.times is None:
+        held = timeline.lottery.draws < size / len(rows)
+        train, rest = order[~held], order[held]
+    else:
+        train, rest = np.split(order, [timeline.cut(len(rows), size)])
+    require_rows(rows, train, rest)
+    return train, rest
 
 
 def require_rows(rows: Labelled, *parts: np.ndarray) -> None:

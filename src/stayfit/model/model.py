@@ -66,6 +66,11 @@ class Model:
     def feature_names_in_(self) -> np.ndarray:
         return np.array(self.predictor.columns(self.schema), object)
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a model that descends from this one records as its parent."""
+        return {key: self.info.get(key) for key in ("method", "data_hash", "trained_until")}
+
     def predict(self, table: Any, *, links: Links = None) -> np.ndarray:
         """The class or value of each row of a table, a dict, or a list of dicts."""
         return self.answers(self.scores(table, links=links))

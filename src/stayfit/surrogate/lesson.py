@@ -82,7 +82,8 @@ class Lesson:
     def shape(self) -> dict[str, Any]:
         """LightGBM's parameters for a student, with "rounds": the teacher's, where it has them."""
         own, learner = self.teacher.own, self.subject.stages.learner
-        trees = getattr(own.predictor, "pooled", own.predictor) if own else None
+        untied = getattr(own.predictor, "main", own.predictor) if own else None
+        trees = getattr(untied, "pooled", untied)
         if own and isinstance(trees, Trees):
             stated, text = own.info.get("params") or {}, trees.text
         elif library_of(learner) == "lightgbm":

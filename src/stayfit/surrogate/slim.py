@@ -170,8 +170,9 @@ def _record(search: Search, best: Trial, ranking: Ranking) -> Surrogate:
     verified = best.verified and len(held.rows) >= MIN_ROWS
     info = lesson.train.rows.info(
         "slim",
-        parent=own.info.get("data_hash") if own else None,
+        parent=own and own.identity,
         surrogate=figures | {"method": ranking.choices.method, "verified": verified},
+        trained_until=own and own.info.get("trained_until"),
         **_student_params(lesson, best),
     )
     monotone = info["options"]["monotone"]

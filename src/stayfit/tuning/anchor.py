@@ -20,9 +20,9 @@ from stayfit.tuning.trainer import Clock
 
 MAX_SIZE = 1.7  # the anchor's leaves, over the new model's, beyond which its own anchor is cut off
 MAX_DEPTH = 3
-PUPIL = {"learning_rate": 0.15, "num_leaves": 48, "min_data_in_leaf": 5, "max_delta_step": 0}
-PUPIL_ROUNDS = 200
-PUPIL_CELLS, PUPIL_ROWS = 6_000_000, 100_000  # bound the stand-in's cost
+PUPIL = {"learning_rate": 0.22, "num_leaves": 40, "min_data_in_leaf": 5, "max_delta_step": 0}
+PUPIL_ROUNDS = 150
+PUPIL_CELLS, PUPIL_ROWS = 3_000_000, 70_000  # bound the stand-in's cost
 INVENTED, SWAPPED = 4, 0.2  # invented rows for each real one, and the share of their cells swapped
 
 
@@ -86,7 +86,7 @@ def imitate(
     booster = Booster(lessons, taught, schema.categorical, rows.directions(schema), seed=seed)
     params = PUPIL | {"lambda_l2": 0.1, "min_data_per_group": 10, "cat_l2": 1, "cat_smooth": 1}
     trees = booster.fit(params, rounds=PUPIL_ROUNDS // min(outcome.outputs, 2), callbacks=[clock])
-    return Anchor(trees, np.arange(len(schema.features)))
+    return Anchor(trees, np.arange(len(schema.features)), imitated=True)
 
 
 def _invent(table: Table, names: list[str], count: int, rng: np.random.Generator) -> Table:

@@ -23,6 +23,9 @@ class Recalibration:
     outcome: Outcome
     note: str
 
+    def apply(self, baseline: Scorer | None) -> Scorer | None:
+        return baseline and replace(baseline, recalibration=self.line)
+
 
 def recalibrate(
     baseline: Scorer,

@@ -33,7 +33,7 @@ from stayfit.tuning.trainer import SEARCH_RATE, SEARCH_ROUNDS, Clock, Trainer, f
 from stayfit.tuning.trials import Attempt, Bench, hire
 
 SEARCH_ROWS = 100_000  # trials on a sample this large rank settings as all the rows would
-SLOWER = 2.4  # the delivered model learns this much more slowly than a trial, for as much longer
+SLOWER = 3.5  # the delivered model learns this much more slowly than a trial, for as much longer
 PROBE = {"rounds": 50, "learning_rate": 0.2, "num_leaves": 15, "feature_fraction_bynode": 0.5}
 PROBE_ROWS = 20_000
 PREPARATION = 0.15  # of the time limit, for each of the anchor and the unstable rows
@@ -146,8 +146,11 @@ def find_recipe(task: Task, progress: bool) -> Recipe:
     if anchored is None or answers is None:
         best = max(finalists, key=lambda number: searcher.records[number].get("objective", 0))
         return Recipe(task, searcher, best, None, plain)
+    exact = anchor is not None and not anchor.imitated
     choices = {
-        number: choose_tie(objective, scores, anchored, answers, plain, unseen=task.unseen)
+        number: choose_tie(
+            objective, scores, anchored, answers, plain, unseen=task.unseen, exact=exact
+        )
         for number, scores in finalists.items()
     }
     link = link_of(task.rows.outcome)

@@ -166,13 +166,12 @@ def deliver(
     if task.rows.unlabelled:
         notes.append(f"{task.rows.unlabelled:,} rows have no target and are left out.")
     own = task.baseline.own if task.baseline else None
-    parent = (
-        {key: own.info.get(key) for key in ("method", "data_hash", "trained_until")}
-        if own
-        else None
-    )
     usual = task.search.learner is None and task.search.space is None
-    facts = {"params": recipe.params if usual else {}, "seed": task.seed, "parent": parent}
+    facts = {
+        "params": recipe.params if usual else {},
+        "seed": task.seed,
+        "parent": own and own.identity,
+    }
     return Tuning(
         model=Model(
             task.schema, task.rows.outcome, predictor, task.rows.info("tune", **facts, **info)

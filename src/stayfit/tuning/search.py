@@ -15,12 +15,12 @@ from stayfit.tuning.space import Space
 from stayfit.tuning.trainer import Clock
 from stayfit.tuning.trials import Attempt, Crew
 
-PATIENCE, MIN_GAIN = 8, 0.003  # trials in a row that lower the loss by less than this share
-MAX_TRIALS = 40
+PATIENCE, MIN_GAIN = 8, 0.005  # trials in a row that lower the loss by less than this share
+MAX_TRIALS = 24
 MAX_FAILURES = 12  # if the first this many trials all fail, so would the rest
 RANDOM_TRIALS = 4  # before the sampler models the results; starting points count
 FINALISTS, CLOSE = 3, 0.005  # the objective chooses among so many trials, this near the best loss
-CLOSING_FITS = 3  # time that is kept for the last fit, in fits of the best trial
+CLOSING_FITS = 5  # time that is kept for the last fit, in fits of the best trial
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,8 +16,10 @@ from stayfit.model.predictors.held import Tie
 from stayfit.model.scorer import Predictions
 from stayfit.tuning.objective import Objective
 
-GAIN_KEPT = 0.84  # of the untied model's gain. Without a floor, a high penalty copies the baseline
-NEGLIGIBLE = 3e-4  # a gain in accuracy, or in relative error, that may always be given up
+# The floor on the share of the gain that is kept, without which a high penalty would copy the
+# baseline. A stand-in for the baseline has to hold more rows in order to save as many.
+GAIN_KEPT, GAIN_KEPT_IMITATED = 0.93, 0.84
+NEGLIGIBLE = 1e-4  # a gain in accuracy, or in relative error, that may always be given up
 MAX_EXTRA_LOSS = 0.01
 BLENDS = (0.0, 0.1, 0.2, 0.35, 0.5)
 REACHES = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.36, 0.43, 0.5, 0.6, 0.8, 1.1)
@@ -91,10 +93,12 @@ def choose_tie(
     plain: Tie,
     *,
     unseen: bool,
+    exact: bool,
 ) -> Choice:
     """The tie with the best objective, among those that keep most of the gain.
 
-    ``plain`` has no blend and no reach. ``unseen`` says that the baseline never saw these rows.
+    ``plain`` has no blend and no reach. ``unseen`` says that the baseline never saw these rows,
+    and ``exact`` that the anchor is the baseline itself.
     """
     measure, link = objective.baseline, link_of(objective.outcome)
     assert measure is not None
@@ -108,7 +112,8 @@ def choose_tie(
     ties = [replace(plain, blend=b, reach=scale * r) for b, r in product(blends, REACHES)]
     choices = [forecast.of(tie, tie.apply(scores, anchor, link)) for tie in ties]
     untied, most = choices[0], max(choice.gain for choice in choices)
-    floor = min(untied.gain, most - max((1 - GAIN_KEPT) * most, NEGLIGIBLE))
+    kept = GAIN_KEPT if exact else GAIN_KEPT_IMITATED
+    floor = min(untied.gain, kept * most, most - NEGLIGIBLE)
     allowed = [
         c for c in choices if c.gain >= floor and c.loss <= untied.loss * (1 + MAX_EXTRA_LOSS)
     ]

@@ -14,7 +14,7 @@ from stayfit.model.predictors.domains import PerDomain
 from stayfit.model.predictors.trees import Trees
 from stayfit.tuning.learner import fit_learner
 
-SEARCH_RATE, SEARCH_ROUNDS = 0.12, 400  # trials learn fast; the delivered model takes its time
+SEARCH_RATE, SEARCH_ROUNDS = 0.2, 200  # trials learn fast; the delivered model takes its time
 MAX_STEP = 2.0  # bounds a leaf of a rare class, where Newton's step would overshoot
 DOMAIN_ROWS, DOMAIN_EVENTS = 300, 20  # what a domain needs for a model of its own
 
@@ -72,7 +72,7 @@ class Trainer:
             )
             checks = validation.take(held) if validation and len(held) >= DOMAIN_EVENTS else None
             own = {"rounds": rounds[str(value)]} if str(value) in rounds else {}
-            own = {"rounds": SEARCH_ROUNDS // 4} if validation and not checks else own
+            own = {"rounds": SEARCH_ROUNDS // 3} if validation and not checks else own
             values.append(value)
             parts.append(self._fit_one(train.take(rows), {**params, **own}, checks, clock))
             if checks and give_up(parts[-1], np.asarray(held)):

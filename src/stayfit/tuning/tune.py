@@ -3,17 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from stayfit.learning.labelled import Labelled, label, relabel
-from stayfit.learning.splits import (
-    GATE_SHARE,
-    MAX_HELD_OUT,
-    Timeline,
-    fresh_rows,
-    hold_lottery,
-    require_rows,
-)
+from stayfit.learning.labelled import label
+from stayfit.learning.splits import Timeline, fresh_rows, hold_lottery, hold_out
 from stayfit.model.scorer import as_scorer
 from stayfit.options import Problem, Roles, Search, keywords, pick
 from stayfit.table.schema import fit_schema
@@ -21,8 +12,6 @@ from stayfit.table.table import open_table
 from stayfit.tuning.calibration import recalibrate
 from stayfit.tuning.method import Task, find_recipe, schema_for
 from stayfit.tuning.result import Tuning, deliver
-
-VALIDATION_SHARE = 0.2
 
 
 @keywords(Roles, Problem, Search)
@@ -67,13 +56,17 @@ def tune(
     rows = label(table, options, [old] if old else [])
     old, old_for_held = old.divide(table, other) if old else (None, None)
     schema, left_out = fit_schema(rows.table, rows.roles.reserved)
-    timeline = Timeline(rows, hold_lottery(rows, schema.names, old, seed))
-    everything = np.arange(len(rows)) if rows.times is None else timeline.order
-    train, held = _hold_out(timeline, everything) if other is None else (everything, everything)
-    if old and (fix := recalibrate(old, rows, train, held, keep_threshold="threshold" in options)):
-        old, old_for_held = (m and replace(m, recalibration=fix.line) for m in (old, old_for_held))
+    timeline = Timeline(rows, hold_lottery(rows, schema.names, old, seed, gates=False))
+    everything = timeline.order
+    train, held = hold_out(timeline) if other is None else (everything, everything)
+    if old and (
+        fix := recalibrate(
+            old, rows, train, held, keep_threshold=options.get("threshold") is not None
+        )
+    ):
+        old, old_for_held = fix.apply(old), fix.apply(old_for_held)
         rows, notes = replace(rows, outcome=fix.outcome), [fix.note]
-    checks = rows.take(held) if other is None else _labelled_like(rows, other)
+    checks = rows.take(held) if other is None else rows.like(other)
     fresh = fresh_rows(rows, old)
     task = Task(
         rows=rows,
@@ -87,22 +80,5 @@ def tune(
         unseen=other is not None or (fresh is not None and bool(fresh[held].all())),
     )
     recipe = find_recipe(task, progress)
-    until = None if rows.times is None else timeline.last_time(everything)
+    until = timeline.last_time(everything)
     return deliver(recipe, recipe.fit_in_time(everything), left_out, notes, trained_until=until)
-
-
-def _hold_out(timeline: Timeline, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of the training and the validation rows."""
-    rows = timeline.rows
-    if rows.times is None:
-        held = timeline.lottery.draws < min(VALIDATION_SHARE, MAX_HELD_OUT / len(rows))
-        parts = order[~held], order[held]
-    else:
-        cut = timeline.cut(len(rows), min(GATE_SHARE * len(rows), MAX_HELD_OUT))
-        parts = order[:cut], order[cut:]
-    require_rows(rows, *parts)
-    return parts
-
-
-def _labelled_like(rows: Labelled, table: Any) -> Labelled:
-    return relabel(table, replace(rows.roles, time=None), rows.outcome, rows.monotone)

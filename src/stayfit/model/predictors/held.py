@@ -68,6 +68,7 @@ class Anchor:
     predictor: Predictor
     positions: np.ndarray  # of its features among the new ones
     recodes: tuple[tuple[int, tuple[float, ...]], ...] = ()  # a feature, and each new code's old
+    imitated: bool = False  # whether it is a stand-in
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         own = features[:, self.positions]

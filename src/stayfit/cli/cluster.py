@@ -1,0 +1,24 @@
+"""``--scheduler ADDRESS``: trials on a Dask cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from stayfit.errors import InputError, import_extra
+
+CONNECT_SECONDS = 10
+
+
+@contextmanager
+def executor_at(address: str | None) -> Iterator[Any]:
+    """A client of the scheduler at this address, or None without one."""
+    if address is None:
+        yield None
+        return
+    distributed = import_extra("distributed", "dask")
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address}. Check the address.") from error
+    with client:
+        yield client

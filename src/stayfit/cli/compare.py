@@ -1,0 +1,57 @@
+"""``stayfit compare``."""
+
+from pathlib import Path
+from typing import Any
+
+import stayfit
+from stayfit.cli.flags import flags
+from stayfit.cli.run import EXIT_CODES, Output, Run, model_or_column
+from stayfit.errors import InputError
+from stayfit.options import Gate, Problem, Reading, Roles
+
+
+@flags(Roles, Problem, Gate, Reading, Output)
+def command(
+    data: Path,
+    /,
+    *,
+    baseline: Path | None = None,
+    baseline_column: str | None = None,
+    candidate: Path | None = None,
+    candidate_column: str | None = None,
+    labels_until: str | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> int:
+    """Gate a candidate against the baseline, on labelled rows that neither has seen.
+
+    Exits with 0 on a pass, 3 on a fail and 4 if the gate is inconclusive.
+
+    Parameters
+    ----------
+    data
+        The labelled rows.
+    baseline
+        The model in production: a .stayfit, LightGBM text or ONNX file.
+    baseline_column
+        A column that holds the baseline's predictions instead.
+    candidate
+        The new model.
+    candidate_column
+        A column that holds the candidate's predictions instead.
+    labels_until
+        The last time whose labels are complete.
+    seed
+        Taken as by every command. A comparison makes no random choice.
+    """
+    run = Run(options, data, baseline, candidate)
+    models = {
+        "baseline": model_or_column(baseline, baseline_column, "baseline"),
+        "candidate": model_or_column(candidate, candidate_column, "candidate"),
+    }
+    for role in (role for role, model in models.items() if model is None):
+        raise InputError(f"No {role} was given. Add --{role} FILE or --{role}-column NAME.")
+    comparison = stayfit.compare(
+        run.table(data), **models, labels_until=labels_until, seed=seed, **run.options
+    )
+    return run.finish(comparison, EXIT_CODES[comparison.verdict])

@@ -1,0 +1,94 @@
+"""Reading the inputs of a refresh, and deciding which rows serve which step."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stayfit.errors import InputError
+from stayfit.learning.labelled import Labelled, label, labelled_until
+from stayfit.learning.splits import Timeline, fresh_rows, hold_lottery
+from stayfit.model.scorer import Scorer, as_scorer
+from stayfit.pipeline.gating import can_stand_in
+from stayfit.pipeline.layout import Layout, by_hash, by_time, with_test
+from stayfit.table.schema import Schema, fit_schema
+from stayfit.table.table import Table, open_table
+from stayfit.tuning.calibration import recalibrate
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The tables and the baseline, read and checked against each other."""
+
+    rows: Labelled
+    schema: Schema
+    left_out: dict[str, str]
+    batch: Table | None
+    test: Labelled | None
+    baseline: Scorer | None  # for the history; bare predictions may cover only the test rows
+    gate_baseline: Scorer | None
+    fresh: np.ndarray | None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def baseline_columns(self) -> list[str]:
+        old = self.baseline
+        return old.columns(self.rows.table, self.rows.roles.reserved) if old else []
+
+    def lay_out(self, seed: int, *, folds: bool) -> tuple[Timeline, Layout]:
+        """Split the history. ``folds`` allows several gate slices where one would be too small."""
+        rows, fresh = self.rows, self.fresh
+        timeline = Timeline(rows, hold_lottery(rows, self.schema.names, self.baseline, seed))
+        if self.test is not None:
+            return timeline, with_test(timeline, fresh)
+        if rows.times is None:
+            return timeline, by_hash(timeline, fresh, folded=folds)
+        stand_in = folds and can_stand_in(self.baseline, rows, fresh)
+        return timeline, by_time(timeline, fresh, backtest=folds, stand_in=stand_in)
+
+    def recalibrated(self, layout: Layout, *, keep_threshold: bool) -> "Inputs":
+        """The inputs with a class-weighted baseline put on the scale of probabilities."""
+        old, parts = self.baseline, (self.rows, layout.train, layout.validation)
+        fix = old and recalibrate(old, *parts, keep_threshold=keep_threshold)
+        if not fix:
+            return self
+        return replace(
+            self,
+            rows=replace(self.rows, outcome=fix.outcome),
+            test=self.test and replace(self.test, outcome=fix.outcome),
+            baseline=fix.apply(self.baseline),
+            gate_baseline=fix.apply(self.gate_baseline),
+            notes=(fix.note, *self.notes),
+        )
+
+
+def read_inputs(
+    history: Any,
+    batch: Any,
+    baseline: Any,
+    test: Any,
+    baseline_until: Any,
+    labels_until: Any,
+    options: Mapping[str, Any],
+) -> Inputs:
+    """Open everything, so that bad input is refused before any work is done."""
+    for_positive = options.get("positive") is not None
+    old = None if baseline is None else as_scorer(baseline, "baseline", for_positive=for_positive)
+    table = open_table(history, "the history", kinds=old.kinds if old else None)
+    batch, test = (
+        None if given is None else open_table(given, name, kinds=table.text_kinds)
+        for given, name in ((batch, "the batch"), (test, "the test table"))
+    )
+    rows = labelled_until(label(table, options, [old] if old else []), labels_until)
+    for_history, for_gate = old.divide(table, test) if old else (None, None)
+    if old and not for_gate:
+        raise InputError(
+            "The baseline's predictions cover the history but not the test rows. Give those for "
+            "the test rows, after those for the history."
+        )
+    schema, left_out = fit_schema(rows.table, rows.roles.reserved)
+    fresh = fresh_rows(rows, old, baseline_until)
+    return Inputs(
+        rows, schema, left_out, batch, test and rows.like(test), for_history, for_gate, fresh
+    )
