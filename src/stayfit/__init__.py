@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from stayfit.drift.selector import DriftSelector as DriftSelector
     from stayfit.explanation.explain import explain as explain
     from stayfit.explanation.result import Explanation as Explanation
+    from stayfit.federation.result import Federation as Federation
+    from stayfit.federation.simulation import federate as federate
     from stayfit.model.model import Model as Model
     from stayfit.model.model import load as load
     from stayfit.model.predictors.linked import Link as Link
@@ -41,6 +43,7 @@ _HOMES = {
     "Drift": "drift.result",
     "DriftSelector": "drift.selector",
     "Explanation": "explanation.result",
+    "Federation": "federation.result",
     "Link": "model.predictors.linked",
     "Model": "model.model",
     "Refresh": "pipeline.result",
@@ -52,6 +55,7 @@ _HOMES = {
     "check_drift": "drift.check",
     "compare": "comparison.compare",
     "explain": "explanation.explain",
+    "federate": "federation.simulation",
     "flights": "table.flights",
     "load": "model.model",
     "read_table": "table.reading",

@@ -17,6 +17,7 @@ KINDS = {
     "rules": "rules.WeightedRules",
     "linear": "projection.Linear",
     "linked": "linked.Linked",
+    "network": "network.Network",
     "projected": "projection.Projected",
 }
 

@@ -1,0 +1,1 @@
+"""Training across sites that keep their rows, with digests standing in for absent sites."""

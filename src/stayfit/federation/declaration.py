@@ -1,0 +1,186 @@
+"""The schema that a federation declares: its columns, their scaling, and its classes."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ConfigDict, FiniteFloat, TypeAdapter, ValidationError
+
+from stayfit.errors import InputError
+from stayfit.federation.messages import fingerprint
+from stayfit.model.model import Model
+from stayfit.model.outcome import MAX_CLASSES, Outcome
+from stayfit.model.predictors.network import FARTHEST, MAX_WIDTH, Inputs, Network, layout
+from stayfit.table.cells import Kind, Matcher
+from stayfit.table.schema import DATE_PARTS, Column, Schema
+
+Label = bool | int | float | str
+# The middle of each part of a date, and about its spread. No rows are needed to know them.
+_CALENDAR = {"month": (6.5, 3.5), "day": (16, 9), "weekday": (4, 2), "hour": (12, 7)}
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A column. ``centre`` and ``scale`` are those of a number, or of a date's year."""
+
+    __pydantic_config__ = ConfigDict(extra="forbid")
+    name: str
+    kind: Kind
+    centre: FiniteFloat = 0.0
+    scale: FiniteFloat = 1.0
+    blanks: bool = False  # whether the network is told that a cell is missing
+    levels: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.scale <= 0:
+            raise ValueError(f'the scale of "{self.name}" must be above 0')
+        if bool(self.parts) != (self.kind == "date") or not set(self.parts) <= set(DATE_PARTS):
+            raise ValueError(f'"{self.name}": a date, and only a date, has parts of {DATE_PARTS}')
+
+    def features(self) -> list[tuple[float, float, bool, int]]:
+        """The centre, scale, flag and number of codes of each of the column's features."""
+        if self.kind == "text":
+            return [(0.0, 1.0, False, len(self.levels) + 1)]
+        own = (self.centre, self.scale)
+        return [(*_CALENDAR.get(part, own), self.blanks, 0) for part in self.parts or [""]]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What every site must agree on. A target has ``classes``, or else the edges of ``ranges``."""
+
+    __pydantic_config__ = ConfigDict(extra="forbid")
+    target: str
+    columns: tuple[Declared, ...]
+    classes: tuple[Label, ...] = ()
+    positive: Label | None = None
+    ranges: tuple[FiniteFloat, ...] = ()
+
+    def __post_init__(self) -> None:
+        names = [self.target, *(column.name for column in self.columns)]
+        if len(names) < 2 or len(set(names)) < len(names):
+            raise ValueError("it needs columns, each named once and none as the target")
+        if bool(self.classes) == bool(self.ranges) or not 2 <= len(self.classes or self.ranges):
+            raise ValueError("it needs at least two classes, or else two edges in ranges")
+        if len({isinstance(label, str) for label in self.classes}) > 1:
+            raise ValueError("the classes must be all text or all numbers")
+        if any(low >= high for low, high in pairwise(self.classes or self.ranges)):  # ty: ignore[unsupported-operator]
+            raise ValueError("classes and ranges must be sorted, without repeats")
+        if self.positive is not None and Matcher(self.classes).find(self.positive) is None:
+            raise ValueError("positive must be one of the classes")
+        if self.inputs.width > MAX_WIDTH or self.groups > MAX_CLASSES:
+            raise InputError(
+                f"The schema has {self.inputs.width:,} inputs and {self.groups:,} classes; the "
+                f"limits are {MAX_WIDTH:,} and {MAX_CLASSES:,}. Ignore some columns or levels."
+            )
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema(tuple(Column(c.name, c.kind, c.levels, c.parts) for c in self.columns))
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        features = [feature for column in self.columns for feature in column.features()]
+        return Inputs(*map(np.array, zip(*features, strict=True)))
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        if self.ranges:
+            return Outcome("regression", "squared", floor=0.0 if self.ranges[0] >= 0 else None)
+        positive = 1 if self.positive is None else Matcher(self.classes).find(self.positive) or 0
+        if len(self.classes) > 2:
+            return Outcome("multiclass", "log_loss", self.classes)
+        return Outcome("binary", "log_loss", self.classes, positive)
+
+    @cached_property
+    def hash(self) -> str:
+        return fingerprint(asdict(self))
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) or 1
+
+    @property
+    def size(self) -> int:
+        """How many weights the network has."""
+        return layout(self.inputs.width, self.outputs)[-1][0].stop
+
+    @property
+    def groups(self) -> int:
+        """How many classes, or ranges of the target, rows are mixed within."""
+        return len(self.classes) or len(self.ranges) - 1
+
+    @cached_property
+    def target_scaling(self) -> tuple[float, float]:
+        """The mean and spread of a target that falls evenly into the ranges."""
+        edges = np.array(self.ranges or (-1, 1), float)
+        middles = (edges[1:] + edges[:-1]) / 2
+        spread = np.sqrt(middles.var() + np.mean(np.diff(edges) ** 2) / 12)
+        return float(middles.mean()), float(spread)
+
+    def group_name(self, group: int) -> str:
+        if self.classes:
+            return str(self.classes[group])
+        return f"{self.ranges[group]:g} to {self.ranges[group + 1]:g}"
+
+    def labels(self, y: np.ndarray) -> np.ndarray:
+        """Targets as the network is trained on them: one-hot classes, or a scaled number."""
+        if self.classes:
+            return np.eye(self.outputs, dtype=np.float32)[y]
+        centre, scale = self.target_scaling
+        return ((y - centre) / scale).clip(-FARTHEST, FARTHEST)[:, None].astype(np.float32)
+
+    def network(self, weights: np.ndarray) -> Network:
+        return Network(self.inputs, weights, self.outputs, *self.target_scaling)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The schema in JSON terms, without the fields that say nothing."""
+        plain = asdict(Declared("", "number")) | {"name": None, "kind": None}
+        columns = [{k: v for k, v in asdict(c).items() if v != plain[k]} for c in self.columns]
+        head = {k: v for k, v in asdict(self).items() if k != "columns" and v not in ((), None)}
+        return json.loads(json.dumps(head | {"columns": columns}))
+
+    def to_json(self) -> str:
+        """The file for review, with a column on each line."""
+        head = self.to_dict()
+        columns = ",\n    ".join(json.dumps(c, ensure_ascii=False) for c in head.pop("columns"))
+        lines = [f'  "{k}": {json.dumps(v, ensure_ascii=False)},\n' for k, v in head.items()]
+        return f'{{\n{"".join(lines)}  "columns": [\n    {columns}\n  ]\n}}\n'
+
+
+def read_declaration(source: Any) -> Declaration:
+    """A declared schema from the path of its JSON file, or from the same content as a dict."""
+    if isinstance(source, Declaration):
+        return source
+    if not isinstance(source, str | os.PathLike | Mapping):
+        raise InputError(
+            f"Cannot use a {type(source).__name__} as the schema. Pass the path of the "
+            "schema.json that `stayfit federate init` writes, or its content as a dict."
+        )
+    name = "The schema" if isinstance(source, Mapping) else f"The schema {source}"
+    adapter = TypeAdapter(Declaration)
+    try:
+        if isinstance(source, Mapping):
+            return adapter.validate_python(source)
+        return adapter.validate_json(Path(source).read_text(encoding="utf-8-sig"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"{part}: " for part in first["loc"])
+        raise InputError(f"{name} is not usable ({place}{first['msg']}). Correct it.") from error
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{name} cannot be read: {cause}. Check the path.") from error
+
+
+def declaration_of(model: Model | None) -> Declaration | None:
+    """The schema with which a model was federated, if it was."""
+    if model and isinstance(model.predictor, Network) and "schema" in model.info:
+        return read_declaration(model.info["schema"])
+    return None

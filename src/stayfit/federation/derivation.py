@@ -1,0 +1,97 @@
+"""A schema derived from rows. It reveals their statistics, so people review it before use."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from stayfit.errors import InputError
+from stayfit.federation.declaration import Declaration, Declared
+from stayfit.model.outcome import fit_outcome
+from stayfit.options import Problem
+from stayfit.table.cells import fold, kind_of, to_values
+from stayfit.table.schema import Column, calendar, fit_column
+from stayfit.table.table import Table
+
+MAX_LEVELS = 100  # each level is an input, and adds a coordinate of noise to a private digest
+TARGET_RANGES = 8
+TAIL = 0.005  # this share at each end is cut off, so that no extreme row shows in the schema
+DIGITS = 2  # of a scale, and to the same place for its centre
+
+
+def derive(
+    tables: Sequence[Table], target: str, ignore: Sequence[str], problem: Problem
+) -> tuple[Declaration, dict[str, str]]:
+    """Declare the columns that most tables have. Also say which were left out, and why."""
+    for name in (target, *ignore):
+        if not any(table.find(name) for table in tables):
+            tables[0].require([name], "given as " + ("target" if name == target else "ignore"))
+    names = {fold(name): name for table in tables for name in table.names}
+    skipped = {fold(name) for name in (target, *ignore)}
+    columns, left_out = [], {}
+    for name in (name for key, name in names.items() if key not in skipped):
+        if 2 * sum(bool(table.find(name)) for table in tables) <= len(tables):
+            left_out[name] = "not at most of the sites"
+            continue
+        series = _pooled(tables, name)
+        column, flaw = fit_column(series)
+        if flaw:
+            left_out[name] = flaw
+        else:
+            columns.append(_declare(column, series))
+    if not columns:
+        raise InputError("The sites have no column in common to learn from. Check their names.")
+    pooled = _pooled(tables, names[fold(target)])
+    outcome = fit_outcome(Table(pooled.to_frame(), "the sites' rows"), pooled.name, problem)
+    if outcome.classes:
+        positive = outcome.classes[outcome.positive] if outcome.task == "binary" else None
+        return Declaration(pooled.name, tuple(columns), outcome.classes, positive), left_out
+    return Declaration(pooled.name, tuple(columns), ranges=_ranges(pooled)), left_out
+
+
+def _pooled(tables: Sequence[Table], name: str) -> pl.Series:
+    """A column's cells at the sites that agree with the majority on its kind."""
+    parts = [table.column(name).alias(name) for table in tables if table.find(name)]
+    filled = [(kind_of(p), p) for p in parts if p.null_count() < len(p) and not p.dtype.is_nested()]
+    if not filled:
+        return parts[0]
+    usual = Counter(kind for kind, _ in filled).most_common(1)[0][0]
+    agreed = [part for kind, part in filled if kind == usual]
+    if len({part.dtype for part in agreed}) > 1 and usual != "number":
+        agreed = [part.cast(pl.String) for part in agreed]
+    pooled = pl.concat([part.to_frame() for part in agreed], how="vertical_relaxed").to_series()
+    return pooled.extend_constant(None, sum(len(p) for p in parts if p.null_count() == len(p)))
+
+
+def _declare(column: Column, series: pl.Series) -> Declared:
+    declared = Declared(column.name, column.kind, parts=column.parts)
+    if column.kind == "text":
+        codes = np.nan_to_num(column.codes(series)).astype(int)
+        counts = np.bincount(codes, minlength=len(column.levels) + 1)[1:]
+        common = np.sort(np.argsort(-counts, kind="stable")[:MAX_LEVELS])
+        return replace(declared, levels=tuple(column.levels[level] for level in common))
+    values, _ = to_values(series, column.kind)
+    values = calendar(values, ["year"])[0] if column.kind == "date" else values
+    present = values[~np.isnan(values)]
+    trimmed = present.clip(*np.quantile(present, [TAIL, 1 - TAIL], method="nearest"))
+    scale = float(np.ptp(trimmed) and trimmed.std()) or float(np.ptp(present)) or 1.0
+    centre, scale = _rounded([trimmed.mean(), scale], scale)
+    return replace(declared, centre=centre, scale=scale, blanks=len(present) < len(values))
+
+
+def _ranges(series: pl.Series) -> tuple[float, ...]:
+    """The edges of ranges that hold about equally many rows."""
+    values, _ = to_values(series, "number")
+    edges = np.nanquantile(values, np.linspace(TAIL, 1 - TAIL, TARGET_RANGES + 1))
+    if edges[0] == edges[-1]:
+        edges = np.array([np.nanmin(values), np.nanmax(values)])
+    if edges[0] == edges[-1]:
+        raise InputError(f'The target "{series.name}" is constant. A model needs it to vary.')
+    return tuple(sorted(set(_rounded(edges.tolist(), np.ptp(edges) / TARGET_RANGES))))
+
+
+def _rounded(values: Sequence[float], scale: float) -> list[float]:
+    places = DIGITS - 1 - int(np.floor(np.log10(scale)))
+    return [round(float(value), places) + 0.0 for value in values]

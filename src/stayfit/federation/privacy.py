@@ -1,0 +1,60 @@
+"""The accounting of private digests: the analytic Gaussian mechanism (Balle and Wang, 2018).
+
+A release with sensitivity Δ and Gaussian noise σ has strength μ = Δ/σ. Releases compose by adding
+their μ², even where one depends on another's output, and μ fixes δ for every ε.
+"""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr, ndtri
+
+DELTA = 1e-5
+HISTOGRAM_SHARE = 0.15  # of μ²; the sums get the rest
+
+
+def delta_at(epsilon: float, mu: float) -> float:
+    """δ = Φ(μ/2 − ε/μ) − exp(ε) Φ(−μ/2 − ε/μ)."""
+    return float(ndtr(mu / 2 - epsilon / mu) - math.exp(epsilon + log_ndtr(-mu / 2 - epsilon / mu)))
+
+
+@cache
+def strength(epsilon: float) -> float:
+    """The largest μ that is (ε, DELTA)-private."""
+    low, high = 1e-9, 1e3
+    for _ in range(100):
+        middle = (low + high) / 2
+        low, high = (middle, high) if delta_at(epsilon, middle) <= DELTA else (low, middle)
+    return low
+
+
+def noise_scales(epsilon: float, radius: float) -> tuple[float, float]:
+    """The σ of the class histogram, and of the bucket sums of rows no longer than ``radius``.
+
+    Replacing a row moves two counts of the histogram by 1: Δ = √2. A row adds (x, radius) to its
+    bucket. Its replacement changes one bucket by at most 2 × radius, or two buckets by
+    √2 × radius each: Δ = 2 × radius either way.
+    """
+    mu = strength(epsilon)
+    return (
+        math.sqrt(2) / (mu * math.sqrt(HISTOGRAM_SHARE)),
+        2 * radius / (mu * math.sqrt(1 - HISTOGRAM_SHARE)),
+    )
+
+
+@dataclass(frozen=True)
+class Chance:
+    """Random numbers from a source of bytes: by default, the operating system."""
+
+    source: Callable[[int], bytes] = os.urandom
+
+    def uniform(self, count: int) -> np.ndarray:
+        """Numbers strictly between 0 and 1."""
+        return ((np.frombuffer(self.source(8 * count), "<u8") >> 12) + 0.5) / 2**52
+
+    def normal(self, *shape: int) -> np.ndarray:
+        return ndtri(self.uniform(math.prod(shape))).reshape(shape)

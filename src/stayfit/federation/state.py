@@ -1,0 +1,68 @@
+"""All that the moderator knows between rounds, and its checkpoint."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from stayfit.atomic import write_whole
+from stayfit.errors import InputError, quoted
+from stayfit.federation.declaration import Declaration
+from stayfit.federation.digests import Digests, checked_digests
+from stayfit.federation.messages import Message, from_bytes, to_bytes
+from stayfit.federation.site import NO_DIGESTS
+
+
+@dataclass(eq=False)
+class Member:
+    """What the moderator keeps of one site."""
+
+    rows: int = 0  # 0 until the site has sent an update
+    rounds_present: int = 0
+    update: np.ndarray | None = None  # its last, which is replayed if it has no digests
+    offer: str = NO_DIGESTS
+    digests: Digests | None = None
+    epsilon: float | None = 0.0
+    refused: str | None = None  # the last reason
+
+
+@dataclass(eq=False)
+class State:
+    """``run`` holds what must be equal for a checkpoint to be resumed."""
+
+    run: Message
+    weights: np.ndarray
+    guidance: np.ndarray
+    members: dict[str, Member]
+    history: list[Message] = field(default_factory=list)
+
+    def save(self, path: Path) -> None:
+        members = [
+            vars(member) | {"digests": None if member.digests is None else vars(member.digests)}
+            for member in self.members.values()
+        ]
+        write_whole(path, to_bytes(vars(self) | {"members": members}), mode=0o600)
+
+    def resumed(self, path: Path, declaration: Declaration) -> "State":
+        """The state in a checkpoint of this run, or this state if there is no file."""
+        if not path.exists():
+            return self
+        try:
+            stored = from_bytes(path.read_bytes())
+            changed = [key for key, value in self.run.items() if stored["run"][key] != value]
+            if not changed:
+                members = [_member(fields, declaration) for fields in stored.pop("members")]
+                return State(**stored, members=dict(zip(self.members, members, strict=True)))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{path} is damaged or no checkpoint. Name another file, or delete it to start again."
+            ) from error
+        raise InputError(
+            f"The checkpoint {path} is from a run that differs in {quoted(changed)}. "
+            "Give the same again to resume it, or delete it to start afresh."
+        )
+
+
+def _member(fields: Message, declaration: Declaration) -> Member:
+    digests = fields["digests"] and checked_digests(fields["digests"], declaration)
+    return Member(**fields | {"digests": digests})
