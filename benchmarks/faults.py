@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 from harness import public_table
 
-from stayfit.learning.labelled import label, relabel
+from stayfit.learning.labelled import label
 from stayfit.learning.metrics import auc
 from stayfit.table.schema import fit_schema
 from stayfit.table.table import open_table
@@ -72,16 +72,18 @@ class Plain:
         gains = np.bincount(schema.owners, fitted.booster_.feature_importance("gain"))
         return [schema.names[position] for position in np.argsort(-gains)]
 
-    def points(self, batch, dropped=()):
+    def scores(self, batch, dropped=()):
         schema, fitted = self.model(dropped)
         if not fitted:
-            return self.points_of(batch, np.full(len(batch), self.rows.y.mean()))
-        features = schema.encode(open_table(batch))
-        return self.points_of(batch, fitted.booster_.predict(features, num_threads=1))
+            return np.full(len(batch), self.rows.y.mean())
+        return fitted.booster_.predict(schema.encode(open_table(batch)), num_threads=1)
+
+    def points(self, batch, dropped=()):
+        return self.points_of(batch, self.scores(batch, dropped))
 
     def points_of(self, batch, scores):
         """A score in points: 0.01 AUC, or 1% of RMSE. Higher is better."""
-        y = relabel(open_table(batch), self.rows.roles, self.rows.outcome).y
+        y = self.rows.like(open_table(batch)).y
         if self.rows.outcome.classes:
             return 100 * auc(y, scores)
         return -50 * np.log(np.mean((y - scores) ** 2))

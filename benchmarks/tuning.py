@@ -3,7 +3,8 @@
     uv run --group bench python benchmarks/tuning.py [TABLE ...]
 
 The baseline is trained on the first 40% of a table and every candidate on the first 80%. The last
-20% is the test. Defaults were chosen on adult, magic and wine_quality, which are not reported.
+20% is the test. Defaults were chosen on other tables: adult, magic, wine_quality, electricity
+and bike_hourly.
 """
 
 import os

@@ -1,12 +1,12 @@
 """Progress bars, on standard error and on a terminal only."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 
 
 @contextmanager
-def progress_bar(label: str, total: int | None, show: bool) -> Iterator[Callable[..., None]]:
+def progress_bar(label: str, total: int | None, show: bool) -> Generator[Callable[..., None]]:
     """Yield ``advance(steps=1)``, which moves a bar that vanishes at the end.
 
     With ``total=None`` the bar only shows that work goes on.

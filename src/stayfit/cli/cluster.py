@@ -1,6 +1,6 @@
 """``--scheduler ADDRESS``: trials on a Dask cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ CONNECT_SECONDS = 10
 
 
 @contextmanager
-def executor_at(address: str | None) -> Iterator[Any]:
+def executor_at(address: str | None) -> Generator[Any]:
     """A client of the scheduler at this address, or None without one."""
     if address is None:
         yield None

@@ -28,7 +28,7 @@ def with_config(app: App, tokens: list[str]) -> list[str]:
         raise InputError(f"Cannot read the config file {path}: {cause}.") from error
     command = next(takewhile(lambda token: token in app, tokens), "")
     shared = {k: v for k, v in settings.items() if not (k in app and isinstance(v, dict))}
-    own = settings.get(command) if isinstance(settings.get(command), dict) else {}
+    own = settings[command] if isinstance(settings.get(command), dict) else {}
     options = {key.replace("_", "-"): _plain(value) for key, value in (shared | own).items()}
     app.config = Dict(options, use_commands_as_keys=False, source=str(path))
     return spaced

@@ -42,7 +42,6 @@ def command(*, seed: int = 0, **options: Any) -> int:
     roles = " ".join(f"--{role} {name}" for role, name in ROLES.items()) + f" --seed {seed}" * bool(
         seed
     )
-    tell(
-        f"To repeat the run:\nstayfit refresh {history} --batch {batch} --baseline {baseline} {roles}"
-    )
+    repeat = f"stayfit refresh {history} --batch {batch} --baseline {baseline} {roles}"
+    tell(f"To repeat the run:\n{repeat}")
     return code

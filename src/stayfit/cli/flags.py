@@ -57,9 +57,9 @@ def _flag(parameter: inspect.Parameter, group: Group) -> inspect.Parameter:
     if parameter.default not in (None, (), False):
         description += f" [default: {parameter.default}]"
     flag = Parameter(help=description, group=group, show_default=False, **settings)
-    return parameter.replace(
-        annotation=Annotated[kind if kind is Any else kind | None, flag], default=None
-    )  # ty: ignore[invalid-type-form]
+    optional = kind if kind is Any else kind | None
+    annotation = Annotated[optional, flag]  # ty: ignore[invalid-type-form]
+    return parameter.replace(annotation=annotation, default=None)
 
 
 def _pairs(_: Any, tokens: Any) -> Any:
@@ -69,5 +69,5 @@ def _pairs(_: Any, tokens: Any) -> Any:
         numbers = {name: float(number) for name, _, number in pairs}
     except ValueError as error:
         raise InputError(f"expected NAME=NUMBER ({error})") from error
-    whole = {name: int(n) if n.is_integer() else n for name, n in numbers.items()}
+    whole = {name: int(n) if n % 1 == 0 else n for name, n in numbers.items()}
     return numbers[""] if list(numbers) == [""] else whole

@@ -49,7 +49,7 @@ class Run:
         self.output, self.reading = pick(Output, given), pick(Reading, given)
         own = {field.name for group in (Output, Reading) for field in fields(group)}
         self.options = {k: v for k, v in given.items() if k not in own and v is not None}
-        self.owned = (*also_writes, *OWNED)
+        self.owned: tuple[str, ...] = (*also_writes, *OWNED)
         self.folder = self.output.out
         if self.folder is None and makes_model:
             self.folder = Path("stayfit-runs", f"{datetime.now():%Y-%m-%d-%H%M%S}-{token_hex(2)}")

@@ -47,7 +47,8 @@ def compare(
     --------
     >>> import stayfit
     >>> data = {"y": [0, 1] * 50}
-    >>> result = stayfit.compare(data, target="y", baseline=[0.4, 0.6] * 50, candidate=[0.1, 0.9] * 50)
+    >>> old, new = [0.4, 0.6] * 50, [0.1, 0.9] * 50
+    >>> result = stayfit.compare(data, target="y", baseline=old, candidate=new)
     >>> result.verdict, result.regressed
     ('pass', 0.0)
     """
@@ -79,7 +80,7 @@ def judge(contest: Contest, gate: Gate, *, loss_only: bool = False) -> Compariso
         old, new = counted.decide(contest.old.scores), counted.decide(contest.new.scores)
         notes.append(
             f"The positive class is rare, and almost no row reaches the threshold of 0.5. Changed "
-            f"rows are counted at {counted.threshold:.3g}, which flags as many as there are positives."
+            f"rows count at {counted.threshold:.3g}, where as many are flagged as are positive."
         )
     measure = yardstick(rows.y, counted, old)
     improved, regressed = measure.changes(new)

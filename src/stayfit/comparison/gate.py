@@ -245,8 +245,7 @@ def _worse_recall(contest: Contest) -> Iterator[str]:
     for k in np.flatnonzero(tested & (old - new > allowed)):
         # A baseline that calls nearly everything one class recalls that class for free.
         overcalled = np.count_nonzero(contest.old.decided == k) > counts[k]
-        wanted = outcome.task == "binary" and k == outcome.positive
-        if overcalled and not wanted and np.nanmean(new) > np.nanmean(old):
+        if overcalled and np.nanmean(new) > np.nanmean(old):
             continue
         rows = np.flatnonzero(y == k)
         lost = (contest.old.decided[rows] == k).astype(float) - (contest.new.decided[rows] == k)

@@ -27,8 +27,9 @@ def late_labels(rows: Labelled, newest: int | None = None) -> str:
         lowest = min(period.mean() for period in np.array_split(events[:start], periods))
         rate = events[start:].mean()
         if rate < FAR_BELOW * lowest and bdtr(events[start:].sum(), span, lowest) < IMPROBABLE:
+            positive = outcome.classes[outcome.positive]
             return (
-                f'Only {rate:.1%} of the newest {span:,} rows are "{outcome.classes[outcome.positive]}", '
+                f'Only {rate:.1%} of the newest {span:,} rows are "{positive}", '
                 f"against at least {lowest:.1%} in every earlier period. Their labels may be late, "
                 "which favours a model that underpredicts. Give labels_until, the last time for "
                 "which the labels are complete."

@@ -46,7 +46,8 @@ Leads = Mapping[int, Sequence[Lead]]  # by column, strongest first
 def measure_leads(profile: Profile, scans: Mapping[int, Scan], rows: int) -> Leads:
     """Every stored relation between two scanned columns, as the batch shows it."""
     leads: dict[int, list[Lead]] = {column: [] for column in scans}
-    relations = profile.relations.take(np.isin(profile.relations.pairs, [*scans]).all(axis=1))
+    scanned = np.isin(profile.relations.pairs, [*scans]).all(axis=1)
+    relations = profile.relations.take(np.flatnonzero(scanned))
     if not len(relations.pairs):
         return leads
     codes = np.array([scans[column].codes for column in sorted(scans)])
@@ -168,7 +169,8 @@ def outside_range(
         if lead and not lead.low <= lead.observed <= lead.high:
             reason = (
                 f'its correlation with "{profile.columns[lead.partner].column.name}" is '
-                f"{lead.observed:.2f}, outside the training range of {lead.low:.2f} to {lead.high:.2f}"
+                f"{lead.observed:.2f}, outside the training range of "
+                f"{lead.low:.2f} to {lead.high:.2f}"
             )
             lost = float(np.clip(1 - lead.observed / max(lead.low, 1e-9), 0, 1))
             found[column] = Finding("relation", reason, lost), [lead]

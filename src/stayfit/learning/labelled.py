@@ -9,6 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from stayfit.errors import InputError
 from stayfit.learning.boosting import Rows
@@ -16,7 +17,7 @@ from stayfit.model.outcome import Outcome, fit_outcome
 from stayfit.model.scorer import Predictions, Scorer
 from stayfit.options import Problem, Roles, pick
 from stayfit.report.result import jsonable
-from stayfit.table.cells import partition
+from stayfit.table.cells import BOOLEAN_PAIRS, fold, partition, spell
 from stayfit.table.schema import Schema
 from stayfit.table.table import Table
 from stayfit.table.times import read_moment, times_of
@@ -111,7 +112,11 @@ class Labelled:
     def info(self, method: str, **extra: Any) -> dict[str, Any]:
         """The ``info`` of a model that ``method`` trained on these rows."""
         outcome = self.outcome
-        problem = {"task": outcome.task, "metric": outcome.metric, "monotone": self.monotone}
+        problem: dict[str, Any] = {
+            "task": outcome.task,
+            "metric": outcome.metric,
+            "monotone": self.monotone,
+        }
         if outcome.task == "binary":
             problem |= {"positive": outcome.classes[outcome.positive]}
             problem |= {"threshold": outcome.threshold}
@@ -153,6 +158,8 @@ def label(
     roles = table.resolve(replace(roles, ignore=roles.ignore + predicted))
     target = str(roles.target)
     known = next((model.classes for model in models if model.classes), [])
+    if not (known or training):
+        known = _implied_classes(table.column(target), models)
     numeric = any(model.foreign and model.foreign.is_regressor for model in models)
     problem = replace(problem, task="regression") if numeric and not problem.task else problem
     outcome = fit_outcome(table, target, problem, known)
@@ -191,6 +198,20 @@ def labelled_until(rows: Labelled, until: Any) -> Labelled:
     return rows.take(complete)
 
 
+def _implied_classes(target: pl.Series, models: Sequence[Scorer]) -> list[Any]:
+    """Classes that test rows may lack: those in predicted labels, or the partner of a lone one."""
+    given = [m.given for m in models if isinstance(m.given, np.ndarray) and m.given.ndim == 1]
+    labels = {spell(cell) for cells in given if cells.dtype.kind in "OU" for cell in set(cells)}
+    if len(labels - {None}) > 1:
+        return sorted(filter(None, labels))
+    cells = target.drop_nulls()
+    if cells.is_empty() or (cells != cells[0]).any():
+        return []
+    pairs = [(False, True) if cells.dtype == pl.Boolean else (0, 1), *BOOLEAN_PAIRS]
+    matching = (pair for pair in pairs if fold(cells[0]) in map(fold, pair))
+    return list(next(matching, [] if cells.dtype.is_float() else [str(cells[0]), "~ any other"]))
+
+
 def _inheritance(
     table: Table, options: Mapping[str, Any], models: Sequence[Scorer]
 ) -> dict[str, Any]:
@@ -201,6 +222,8 @@ def _inheritance(
     inherited["monotone"] = {name: sign for name, sign in monotone.items() if table.find(name)}
     if options.get("task") not in (None, inherited.get("task")):
         inherited.pop("metric", None)
+    if inherited.get("task") == "binary":
+        inherited["task"] = "multiclass"  # any classes: a new one gets the error that names it
     return inherited
 
 

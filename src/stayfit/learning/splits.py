@@ -1,6 +1,6 @@
 """Holding rows out: the newest by time, or the same ones at every refresh by a hash."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -53,9 +53,10 @@ def hold_lottery(
     Copies of a row share a draw only where the draw ``gates``. A search should meet them as often
     as new rows will.
     """
-    stored: Mapping[str, Any] = (baseline and baseline.own and baseline.own.info.get("split")) or {}
+    info = baseline.own.info if baseline and baseline.own else {}
+    stored = info.get("split")
     keys = list(features) if rows.roles.group is None else [rows.roles.group]
-    same_group = bool(baseline) and baseline.inherited.get("group") == rows.roles.group
+    same_group = info.get("options", {}).get("group") == rows.roles.group
     if stored and same_group and all(map(rows.table.find, stored["columns"])):
         return Lottery(rows, dict(stored), inherited=True)
     settings = {"version": hashing.VERSION, "columns": keys, "seed": seed, "gate": GATE_SHARE}

@@ -70,15 +70,15 @@ class Foreign:
 
     def output(self, table: Table, columns: Sequence[str]) -> np.ndarray:
         """Probabilities if the model has them, and otherwise its predictions."""
-        frame = table.native(columns)
+        frame: Any = table.native(columns)
         library = type(self.model).__module__.partition(".")[0]
-        if self.names is None and self.width is not None:
-            frame = np.asarray(frame)
-        elif self.names is not None and list(columns) != self.names:
+        if self.names is not None and list(columns) != self.names:
             frame = _renamed(frame, self.names)
         if library == "xgboost" and table.source is None and hasattr(frame, "iloc"):
             text = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
             frame = frame.astype(dict.fromkeys(text, "category"))
+        if self.names is None and self.width is not None:
+            frame = np.asarray(frame)
         if library == "xgboost" and hasattr(self.model, "inplace_predict"):
             return np.asarray(self.model.inplace_predict(frame))
         probable = self.classes and hasattr(self.model, "predict_proba")

@@ -226,8 +226,8 @@ def as_scorer(model: Any, role: str = "model", *, for_positive: bool = False) ->
         path = Path(model)
         foreign = path.is_file() and path.suffix.lower() != ".stayfit" and not _is_zip(path)
         model = wrap(path) if foreign else load(path)
-    if isinstance(getattr(model, "model_", None), Model):
-        model = model.model_
+    if isinstance(fitted := getattr(model, "model_", None), Model):
+        model = fitted
     if isinstance(model, Model):
         return Scorer(role, own=model)
     if isinstance(model, Foreign) or hasattr(model, "predict") or hasattr(model, "get_inputs"):

@@ -5,6 +5,7 @@ This one checks every index first, and walks many rows in step without branching
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -70,7 +71,7 @@ def lay_out(forest: Forest) -> Traversal:
     if not np.isfinite(forest.value).all():
         raise ValueError("a leaf has no value")
     place = np.where(inner, np.cumsum(inner), len(own) + np.cumsum(~inner)) - 1
-    nodes = np.zeros(len(inner), _NODE)
+    nodes: Any = np.zeros(len(inner), _NODE)
     nodes["threshold"][place] = np.where(inner, forest.threshold, forest.value[:, 0])
     nodes["feature"][place] = forest.feature
     nodes["left"][place], nodes["right"][place] = place[forest.left], place[forest.right]

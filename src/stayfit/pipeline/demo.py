@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ from stayfit.model.model import Model
 from stayfit.pipeline.refresh import refresh
 from stayfit.table.flights import flights
 
-ROLES = {"target": "late", "time": "date", "domain": "origin"}
+ROLES: dict[str, Any] = {"target": "late", "time": "date", "domain": "origin"}
 OLD_UNTIL, HISTORY_UNTIL, BATCH_UNTIL = date(2013, 3, 31), date(2013, 6, 30), date(2013, 7, 31)
 FAULTS = '"hour" now comes in seconds, and "humid" was joined to the wrong rows'
 

@@ -50,7 +50,7 @@ class Inputs:
     def recalibrated(self, layout: Layout, *, keep_threshold: bool) -> "Inputs":
         """The inputs with a class-weighted baseline put on the scale of probabilities."""
         old, parts = self.baseline, (self.rows, layout.train, layout.validation)
-        fix = old and recalibrate(old, *parts, keep_threshold=keep_threshold)
+        fix = recalibrate(old, *parts, keep_threshold=keep_threshold) if old else None
         if not fix:
             return self
         return replace(
@@ -90,5 +90,12 @@ def read_inputs(
     schema, left_out = fit_schema(rows.table, rows.roles.reserved)
     fresh = fresh_rows(rows, old, baseline_until)
     return Inputs(
-        rows, schema, left_out, batch, test and rows.like(test), for_history, for_gate, fresh
+        rows,
+        schema,
+        left_out,
+        batch,
+        rows.like(test) if test else None,
+        for_history,
+        for_gate,
+        fresh,
     )

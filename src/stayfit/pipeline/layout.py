@@ -30,7 +30,7 @@ class Fold:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Positions in the history, oldest first. The last fold's model is the one that is delivered."""
+    """Positions in the history, oldest first. The last fold's model is delivered."""
 
     train: np.ndarray
     validation: np.ndarray

@@ -35,7 +35,7 @@ def refit_checked(
     if usual and moved > FAR_MORE * usual and moved > 0.1 * np.std(before):
         return gated, (
             f"Refitting on all rows moved the predictions {moved / usual:.0f} times further than "
-            "retraining usually does, so the gated model is delivered instead. Check the newest rows."
+            "retraining usually does, so the gated model is delivered. Check the newest rows."
         )
     return refitted, ""
 

@@ -25,6 +25,7 @@ from stayfit.options import (
 from stayfit.pipeline.gating import Gated, Round, doubt_baseline, gate_rounds, play
 from stayfit.pipeline.inputs import Inputs, read_inputs
 from stayfit.pipeline.layout import Layout
+from stayfit.pipeline.leaks import leak_notes
 from stayfit.pipeline.refit import refit_checked
 from stayfit.pipeline.replay import Replay
 from stayfit.pipeline.result import Refresh
@@ -116,7 +117,8 @@ def refresh(
         gated = _gate(
             given, layout, recipe, model, gate, replay, checked, doubt_labels=labels_until is None
         )
-    notes = [*given.notes, *checked.notes, *tuning.notes, *gated.comparison.notes]
+    notes = [*given.notes, *checked.notes, *leak_notes(given.rows, tuning.model.schema)]
+    notes += [*tuning.notes, *gated.comparison.notes]
     if surrogate and not surrogate.verified:
         notes.append(f"The model was not slimmed. {surrogate.reason}")
     with progress_bar("Refitting and describing", None, progress):
@@ -155,9 +157,10 @@ def refresh(
 def _stopped(checked: Screening) -> Refresh:
     check = checked.batch if checked.batch and checked.batch.dropped else checked.history
     name, finding = next(iter(check.findings.items() if check else ()))
+    broken = quoted(checked.dropped)
     return Refresh(
         verdict="fail",
-        reason=f'Broken: {quoted(checked.dropped)}, so no model was trained. In "{name}", {finding.reason}',
+        reason=f'No model was trained, since {broken} broke. In "{name}", {finding.reason}',
         advice="Repair the feed, and run again.",
         dropped=checked.dropped,
         notes=checked.notes,
@@ -183,7 +186,7 @@ def _task(
         search=search,
         seed=seed,
         baseline=given.baseline,
-        answers=given.baseline and replay.predictions(validation, given.baseline)[0],
+        answers=replay.predictions(validation, given.baseline)[0] if given.baseline else None,
         unseen=layout.unseen,
         batch=given.batch if usable else None,
     )

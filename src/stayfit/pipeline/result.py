@@ -144,12 +144,9 @@ class Refresh(Result):
             Heading("What the model does"),
             Bars("Its main columns", names, sizes, caption=caption),
         ]
-        for step in (
-            self.surrogate and self.surrogate.summary(),
-            self.rules and self.rules.blocks(),
-        ):
-            blocks += [
-                Text(f"{b.headline.rstrip('.')}. {b.detail}") if isinstance(b, Verdict) else b
-                for b in step or ()
-            ]
+        steps = self.surrogate.summary() if self.surrogate else []
+        for block in steps + (self.rules.blocks() if self.rules else []):
+            if isinstance(block, Verdict):  # a page has one verdict
+                block = Text(f"{block.headline.rstrip('.')}. {block.detail}")
+            blocks.append(block)
         return blocks

@@ -152,4 +152,4 @@ def show(value: Any, *, percent: bool = False) -> str:
         return f"{value:.2%}" if 0 < abs(value) < 0.01 else f"{value:.1%}"
     if isinstance(value, int) or 1000 <= abs(value) < 1e12:
         return f"{value:,.0f}"
-    return f"{value:.4g}" if abs(value) >= 0.1 else f"{value:.3g}"
+    return f"{value:.4f}" if 0.01 <= abs(value) < 1 and round(value, 2) != value else f"{value:.4g}"

@@ -49,9 +49,10 @@ def recalibrate(
     carried = float(outcome.chance(to_scores(slope * cut + offset, "logit")))
     claimed = mean(outcome.chance(found[1].scores), held.weight)
     rate = mean(held.y == outcome.positive, held.weight)
+    positive = outcome.classes[outcome.positive]
     note = (
-        f"The baseline's scores are not probabilities: they average {claimed:.1%} where {rate:.1%} of "
-        f'the rows are "{outcome.classes[outcome.positive]}", as after training with class weights. '
+        f"The baseline's scores are not probabilities: they average {claimed:.1%} where "
+        f'{rate:.1%} of the rows are "{positive}", as after training with class weights. '
         f"It was recalibrated, and its threshold of {outcome.threshold:g} is {carried:.3g} on the "
         "candidate's scale. Move any cut-off that you apply to the scores likewise."
     )

@@ -186,8 +186,8 @@ def _plan(task: Task) -> Plan:
         (space, choices), starts = read_space(search.space or {}), []
     if search.learner is not None:
         check_learner(search.learner, space, task.rows.outcome)
-    journal = search.journal and Journal(Path(search.journal), _fingerprint(task, space))
-    return Plan(space, starts, choices, search.trials, journal or None, task.seed)
+    journal = Journal(Path(search.journal), _fingerprint(task, space)) if search.journal else None
+    return Plan(space, starts, choices, search.trials, journal, task.seed)
 
 
 def _fingerprint(task: Task, space: Mapping[str, Any]) -> str:

@@ -111,7 +111,7 @@ class Tuning(Result):
         return story
 
     def _facts(self) -> Facts:
-        figures = {"Task": self.model.outcome.task, "Trials": len(self.trials)}
+        figures: dict[str, Any] = {"Task": self.model.outcome.task, "Trials": len(self.trials)}
         figures["Validation loss"] = self.validation["loss"]
         if "regressed" in self.validation:
             figures["Baseline's loss"] = self.validation["baseline_loss"]

@@ -101,10 +101,10 @@ class Searcher:
         limit = self.plan.trials or (MAX_TRIALS if self.plan.space else 1)
         if not self.attempts:
             limit = min(limit, MAX_FAILURES)
-        elif count % width == 0 and self.plan.trials is None and self.converged:
-            return 0
-        elif self.clock.left < (1 + CLOSING_FITS) * self.finalists[0]["seconds"]:
-            return 0
+        else:
+            settled = count % width == 0 and self.plan.trials is None and self.converged
+            late = self.clock.left < (1 + CLOSING_FITS) * self.finalists[0]["seconds"]
+            limit = count if settled or late else limit
         return max(min(width - count % width, limit - count), 0)
 
     def _propose(self, study: optuna.Study, number: int) -> dict[str, Any]:
@@ -120,7 +120,7 @@ class Searcher:
     def _record(self, study: optuna.Study, params: dict[str, Any], attempt: Attempt) -> None:
         number = len(self.records)
         state = "failed" if attempt.error else "pruned" if attempt.scores is None else "complete"
-        record = {"trial": number, "state": state, "params": params, "loss": None}
+        record: dict[str, Any] = {"trial": number, "state": state, "params": params, "loss": None}
         record |= {} if attempt.scores is None else self.objective.measure(attempt.scores)
         record |= {"seconds": attempt.seconds, "error": attempt.error}
         self._learn(study, record)

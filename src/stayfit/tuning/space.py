@@ -21,7 +21,7 @@ Space = dict[str, BaseDistribution]
 
 def lightgbm_space(rows: int, *, timed: bool) -> Space:
     """LightGBM's parameters. ``recency`` is how fast the weight of older rows decays."""
-    space = {
+    space: Space = {
         "num_leaves": IntDistribution(4, max(min(rows // 40, 255), 8), log=True),
         "min_data_in_leaf": IntDistribution(2, max(min(rows // 25, 400), 4), log=True),
         "feature_fraction_bynode": FloatDistribution(0.05, 1),
@@ -30,7 +30,9 @@ def lightgbm_space(rows: int, *, timed: bool) -> Space:
         "cat_smooth": FloatDistribution(5, 500, log=True),
         "extra_trees": CategoricalDistribution([False, True]),
     }
-    return space | ({"recency": FloatDistribution(0, 6)} if timed else {})
+    if timed:
+        space["recency"] = FloatDistribution(0, 6)
+    return space
 
 
 def starting_points(

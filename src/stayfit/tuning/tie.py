@@ -16,13 +16,15 @@ from stayfit.model.predictors.held import Tie
 from stayfit.model.scorer import Predictions
 from stayfit.tuning.objective import Objective
 
-# The floor on the share of the gain that is kept, without which a high penalty would copy the
-# baseline. A stand-in for the baseline has to hold more rows in order to save as many.
-GAIN_KEPT, GAIN_KEPT_IMITATED = 0.93, 0.84
+# Floors on the share of the gain that is kept, without which a high penalty would copy the
+# baseline: until the regressed rows are halved, and beyond. A stand-in for the baseline has to
+# hold more rows in order to save as many.
+GAIN_KEPT, GAIN_KEPT_IMITATED = (0.86, 0.94), (0.82, 0.9)
+HALVED = 0.45
 NEGLIGIBLE = 1e-4  # a gain in accuracy, or in relative error, that may always be given up
 MAX_EXTRA_LOSS = 0.01
-BLENDS = (0.0, 0.1, 0.2, 0.35, 0.5)
-REACHES = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.36, 0.43, 0.5, 0.6, 0.8, 1.1)
+BLENDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
+REACHES = (0.0, 0.04, 0.08, 0.12, 0.16, 0.2, 0.25, 0.3, 0.36, 0.43, 0.5, 0.6, 0.8, 1.1)
 FREE = 0.9  # of the tolerance, which is measured on other rows than it will be applied to
 SEEN_BLEND = 0.1  # the most that an anchor is believed where it may have seen the rows
 WORTHWHILE = 0.97  # a tie must cut the regressed rows to this share, to be worth its size
@@ -108,14 +110,17 @@ def choose_tie(
     forecast = Forecast(objective, measure, baseline.decided, min(mixes, key=objective.loss))
     scale = 1.0 if measure.outcome.classes else 4 * measure.tolerance
     plain = replace(plain, free=FREE * measure.tolerance)
-    blends = blends if scores.size <= MAX_CELLS else blends[::2]
-    ties = [replace(plain, blend=b, reach=scale * r) for b, r in product(blends, REACHES)]
+    blends = [] if baseline.labels_only else BLENDS[1 :: 1 + 2 * (scores.size > MAX_CELLS)]
+    ties = [replace(plain, blend=b, reach=scale * r) for b, r in product([0.0, *blends], REACHES)]
     choices = [forecast.of(tie, tie.apply(scores, anchor, link)) for tie in ties]
     untied, most = choices[0], max(choice.gain for choice in choices)
     kept = GAIN_KEPT if exact else GAIN_KEPT_IMITATED
-    floor = min(untied.gain, kept * most, most - NEGLIGIBLE)
+    floors = [min(untied.gain, share * most, most - NEGLIGIBLE) for share in kept]
     allowed = [
-        c for c in choices if c.gain >= floor and c.loss <= untied.loss * (1 + MAX_EXTRA_LOSS)
+        choice
+        for choice in choices
+        if choice.gain >= floors[choice.regressed < HALVED * untied.regressed]
+        and choice.loss <= untied.loss * (1 + MAX_EXTRA_LOSS)
     ]
     best = max(allowed, key=lambda choice: (choice.objective, -choice.regressed))
     return best if best.regressed < WORTHWHILE * untied.regressed else untied

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -73,7 +73,7 @@ def _run_on_worker(key: str, bench: Bench | None, *arguments: Any) -> Attempt | 
         _WORKER_CACHE.clear()
         _WORKER_CACHE[key] = bench
     bench = bench or _WORKER_CACHE.get(key)
-    return bench and bench.run(*arguments)
+    return None if bench is None else bench.run(*arguments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +122,7 @@ def _outcome(future: Future[Attempt | None]) -> Attempt | None:
 
 
 @contextmanager
-def hire(bench: Bench, executor: Any) -> Iterator[Crew]:
+def hire(bench: Bench, executor: Any) -> Generator[Crew]:
     """A crew of threads, or of the user's executor or Dask client."""
     if hasattr(executor, "get_executor"):
         executor = executor.get_executor(pure=False)

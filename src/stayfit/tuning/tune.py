@@ -76,7 +76,7 @@ def tune(
         search=search,
         seed=seed,
         baseline=old,
-        answers=old_for_held and checks.predictions(old_for_held),
+        answers=checks.predictions(old_for_held) if old_for_held else None,
         unseen=other is not None or (fresh is not None and bool(fresh[held].all())),
     )
     recipe = find_recipe(task, progress)

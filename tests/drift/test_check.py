@@ -1,0 +1,190 @@
+import datetime as dt
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import FEATURES, blank, customers, shuffled, untimed
+from scipy import stats
+
+import stayfit
+from stayfit.drift.statistics import chi_squared_p, ks_statistic, q_values
+from stayfit.table import parquet
+
+OLD, NEW = untimed(6000), untimed(2000, seed=1).drop("y")
+FAULTS = {
+    "missing": ("a", blank(NEW, "a"), "empty in every row"),
+    "half missing": ("a", blank(NEW, "a", 0.6), "empty in"),
+    "constant": ("c", NEW.with_columns(c=pl.lit(0.0)), "a default?"),
+    "units": ("c", NEW.with_columns(pl.col("c") * 100), "times larger: a change of units?"),
+    "pounds": ("a", NEW.with_columns(pl.col("a") * 2.2), "2.2 times larger"),
+    "range": ("a", NEW.with_columns(pl.col("a") * 1.8 + 20), "far outside"),
+    "renamed": ("region", NEW.with_columns(region="r-" + pl.col("region")), "renamed levels?"),
+    "join": ("b", shuffled(NEW, "b"), "no longer moves with"),
+    "half a join": ("b", pl.concat([shuffled(NEW[:1000], "b"), NEW[1000:]]), "a bad join?"),
+    "absent": ("d", NEW.drop("d"), "absent"),
+    "type": ("c", NEW.with_columns(c=pl.format("{} kg", "c")), "kg"),
+    "coded": ("region", NEW.with_columns(pl.col("region").rank("dense")), "held text"),
+}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return stayfit.refresh(OLD, target="y", trials=1, rules=False).model
+
+
+def reason(drift, name):
+    return drift.table.filter(column=name)["reason"].item()
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_is_dropped_with_its_reason_from_a_table_or_a_saved_model(
+    fault, model, tmp_path
+):
+    name, batch, words = FAULTS[fault]
+    model.save(tmp_path / "m.stayfit")
+    for reference in (OLD, tmp_path / "m.stayfit"):
+        drift = stayfit.check_drift(reference, batch, target="y")
+        assert drift.dropped == [name]
+        assert drift.kept == [column for column in FEATURES if column != name]
+        assert words in reason(drift, name)
+        assert name in drift.to_html()
+
+
+def test_columns_that_merely_moved_are_kept():
+    moved = NEW.with_columns(pl.col("a") + 1, pl.col("c") * 1.5)
+    drift = stayfit.check_drift(OLD, moved, target="y")
+    assert (drift.dropped, drift.differential) == ([], ["a", "c"])
+    assert "unverifiable" in reason(drift, "c")
+
+
+def test_a_tiny_change_in_a_large_table_is_no_alarm():
+    old, new = np.random.default_rng(0).normal(size=(2, 200_000, 2))
+    drift = stayfit.check_drift(old, new + 0.05)
+    assert drift.table["p_value"].max() < 1e-6 and drift.differential == []
+
+
+def test_columns_joined_wrongly_together_are_dropped_together():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame(rng.normal(size=(8000, 1)) + rng.normal(size=(8000, 7)), list("abcdefg"))
+    drift = stayfit.check_drift(frame[:6000], shuffled(frame[6000:], "a", "b", "c"))
+    assert drift.dropped == ["a", "b", "c"]
+
+
+def test_with_one_lead_either_column_could_be_the_broken_one():
+    drift = stayfit.check_drift(OLD["a", "b"], shuffled(NEW["a", "b"], "b"))
+    assert drift.dropped == [] and "unverifiable" in reason(drift, "b")
+
+
+def test_swapped_level_names_are_caught():
+    levels, shares = np.array(list("uvwxyz")), [0.4, 0.25, 0.15, 0.1, 0.06, 0.04]
+    codes = np.random.default_rng(0).choice(6, 8000, p=shares)
+    drift = stayfit.check_drift({"k": levels[codes[:6000]]}, {"k": levels[::-1][codes[6000:]]})
+    assert drift.dropped == ["k"]
+
+
+def test_clocks_and_runs_may_leave_their_range():
+    frame = customers(8000).with_columns(
+        rate=(pl.col("day") // 50 % 2 + 30 * (pl.col("day") >= 350) + 40).cast(float),
+        month=pl.format("m{}", pl.col("day") // 50),
+    )
+    assert stayfit.check_drift(frame[:7000], frame[7000:], target="y").dropped == []
+
+
+def test_a_small_batch_only_warns_unless_the_fault_is_beyond_doubt():
+    warned = stayfit.check_drift(OLD, FAULTS["constant"][1][:100], target="y")
+    assert warned.dropped == [] and "too few rows" in reason(warned, "c")
+    assert stayfit.check_drift(OLD, blank(NEW[:1], "a"), target="y").dropped == []
+    assert stayfit.check_drift(OLD, blank(NEW[:20], "a"), target="y").dropped == ["a"]
+    assert stayfit.check_drift(OLD, NEW[:1].drop("a"), target="y").dropped == ["a"]
+
+
+def test_a_protected_column_is_reported_and_kept():
+    drift = stayfit.check_drift(OLD, blank(NEW, "a"), target="y", protect="A")
+    assert drift.dropped == [] and "protected, but empty" in reason(drift, "a")
+
+
+def test_irrelevant_columns_go_only_on_request():
+    a, b, noise = np.random.default_rng(0).integers(2, size=(3, 4000))
+    xor = pl.DataFrame({"a": a, "b": b, "hint": (a ^ b) | noise, "y": a ^ b})
+    assert stayfit.check_drift(xor, xor, target="y").dropped == []
+    assert stayfit.check_drift(xor, xor, target="y", drop_irrelevant=True).kept == ["hint"]
+
+
+def test_strict_drops_a_moved_column_only_if_its_correlation_left_the_range():
+    noisy = NEW.with_columns(pl.col("b") + np.random.default_rng(2).normal(0.3, 1.0, len(NEW)))
+    assert stayfit.check_drift(OLD, noisy, target="y").dropped == []
+    strict = stayfit.check_drift(OLD, noisy, target="y", preset="strict")
+    assert strict.dropped == ["b"] and "outside the training range" in reason(strict, "b")
+
+
+@pytest.mark.parametrize("rows", [1, 2, 700])
+@pytest.mark.parametrize("preset", ["guarded", "strict"])
+def test_awkward_columns_each_get_a_decision_and_a_reason(rows, preset):
+    frame = OLD[:700].with_columns(
+        empty=None,
+        constant=1,
+        key=pl.int_range(700),
+        note=pl.format("n{}", pl.int_range(700)),
+        when=pl.lit(dt.date(2026, 1, 1)) + pl.duration(days=pl.int_range(700)),
+        nested=pl.concat_list("a", "b"),
+        flag=pl.col("a") > 5,
+    )
+    for old, new in ((frame, frame[:rows]), (frame[:rows], frame)):
+        drift = stayfit.check_drift(old, new.with_columns(extra=1), target="y", preset=preset)
+        assert set(drift.table["column"]) == set(frame.columns) - {"y"} | {"extra"}
+        assert all(drift.table["reason"]) and all(drift.table["decision"])
+        assert drift.to_json() and drift.to_html()
+
+
+def test_a_batch_with_no_column_in_common_is_refused():
+    with pytest.raises(stayfit.InputError, match="no column in common"):
+        stayfit.check_drift(OLD, pl.DataFrame({"z": [1]}), target="y")
+
+
+def test_a_large_parquet_file_read_by_column_gives_the_same_table(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "LARGE_CELLS", 0)
+    old, new = customers(3000), FAULTS["join"][1]
+    old.write_parquet(tmp_path / "old.parquet")
+    new.write_parquet(tmp_path / "new.parquet")
+    paths = tmp_path / "old.parquet", tmp_path / "new.parquet"
+    assert len(parquet.open_by_column(paths[0], "").frame) == 0
+    tables = [
+        stayfit.check_drift(*pair, target="y", time="day").table for pair in (paths, (old, new))
+    ]
+    assert tables[0].equals(tables[1])
+
+
+def test_a_saved_profile_holds_no_rare_name_and_no_small_cell(tmp_path):
+    rare = OLD.with_columns(OLD["region"].scatter(range(9), "Ms Secret"))
+    model = stayfit.refresh(rare, target="y", trials=1, rules=False).model
+    assert "Secret" not in repr([model.schema, model.profile, model.info])
+    assert max(model.profile.columns[0].quantiles) < OLD["a"].sort()[-9]
+
+
+samples = st.lists(st.integers(-5, 5) | st.floats(-5, 5), min_size=1, max_size=60)
+
+
+@given(samples, samples)
+def test_the_ks_statistic_is_scipys(first, second):
+    first, second = np.sort(np.array(first, float)), np.sort(np.array(second, float))
+    gaps = [abs(np.mean(first <= v) - np.mean(second <= v)) for v in [*first, *second]]
+    assert ks_statistic(first, second) == pytest.approx(max(gaps), abs=1e-12)
+
+
+def test_the_table_agrees_with_scipy():
+    row = stayfit.check_drift(OLD, NEW, target="y").table.filter(column="c")
+    expected = stats.ks_2samp(OLD["c"], NEW["c"])
+    assert row["statistic"].item() == pytest.approx(expected.statistic, abs=1e-12)
+    assert row["p_value"].item() == pytest.approx(expected.pvalue, rel=0.03)
+    counts, p = np.array([[10, 20, 30], [25, 20, 9]]), np.random.default_rng(0).random(20) ** 3
+    assert chi_squared_p(counts) == pytest.approx(stats.chi2_contingency(counts).pvalue)
+    assert q_values(p) == pytest.approx(stats.false_discovery_control(p))
+
+
+@pytest.mark.parametrize("name", ["bank_marketing", "bike_hourly", "electricity"])
+def test_untouched_splits_by_time_lose_no_column(name, public_table):
+    frame, facts = public_table(name)
+    cut, roles = len(frame) * 7 // 10, {key: facts[key] for key in ("target", "time")}
+    assert stayfit.check_drift(frame[:cut], frame[cut : cut + 3000], **roles).dropped == []

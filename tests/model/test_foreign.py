@@ -1,0 +1,111 @@
+"""Real models of other libraries, as baselines."""
+
+import lightgbm
+import numpy as np
+import pytest
+from samples import FEATURES, blank, untimed
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import stayfit
+
+OLD, DATA, TEST = (
+    untimed(n, seed).to_pandas().astype({"region": "category"})
+    for seed, n in enumerate((700, 4000, 6000))
+)
+CODES = (OLD["y"] == "yes").astype(int)
+
+
+def pipeline():
+    parts = make_column_transformer((StandardScaler(), FEATURES[:4]), (OneHotEncoder(), ["region"]))
+    return make_pipeline(parts, LogisticRegression()).fit(OLD[FEATURES], OLD["y"])
+
+
+def build(kind, folder):
+    """A model as it is passed, and its own library's probabilities of "yes" on the test rows."""
+    x, test = OLD[FEATURES], TEST[FEATURES]
+    if kind == "xgboost":
+        model = (
+            pytest.importorskip("xgboost")
+            .XGBClassifier(n_estimators=20, max_depth=3, enable_categorical=True, n_jobs=1)
+            .fit(x, CODES)
+        )
+    elif kind == "catboost":
+        model = (
+            pytest.importorskip("catboost")
+            .CatBoostClassifier(
+                30, cat_features=["region"], verbose=0, allow_writing_files=False, thread_count=1
+            )
+            .fit(x, OLD["y"])
+        )
+    elif kind in ("pipeline", "onnx"):
+        model = pipeline()
+    else:
+        model = lightgbm.LGBMClassifier(n_estimators=30, verbosity=-1, n_jobs=1).fit(x, OLD["y"])
+    expected = model.predict_proba(test)[:, 1]
+    if kind == "onnx":
+        sample = x[:1].astype(dict.fromkeys(FEATURES[:4], "float32") | {"region": object})
+        exported = pytest.importorskip("skl2onnx").to_onnx(model, sample)
+        (model := folder / "m.onnx").write_bytes(exported.SerializeToString())
+    elif kind == "text":
+        model.booster_.save_model(model := folder / "m.txt")
+    return model.booster_ if kind == "booster" else model, expected
+
+
+@pytest.mark.parametrize(
+    "kind", ["lightgbm", "booster", "text", "xgboost", "catboost", "pipeline", "onnx"]
+)
+def test_a_foreign_baseline_is_scored_as_its_library_does_and_tied_to(kind, tmp_path):
+    old, expected = build(kind, tmp_path)
+    tied, free = (
+        stayfit.tune(DATA, target="y", baseline=old, trials=2, penalty=p).model for p in (1.5, 0)
+    )
+    TEST.to_csv(tmp_path / "test.csv", index=False)
+    for test in (TEST[TEST.columns[::-1]], tmp_path / "test.csv"):
+        result = stayfit.compare(test, target="y", baseline=old, candidate=tied)
+        assert result.metrics["baseline_log_loss"] == pytest.approx(
+            log_loss(TEST["y"], expected), rel=1e-5
+        )
+    assert result.regressed < stayfit.compare(TEST, baseline=old, candidate=free).regressed
+    tied.save(tmp_path / "m.stayfit")
+    batch = blank(untimed(900, 9), "a").to_pandas().astype({"region": "category"})
+    run = stayfit.refresh(DATA, target="y", baseline=old, batch=batch, trials=1, rules=False)
+    assert run.verdict == "pass" and "a" not in run.model.feature_names_in_
+    assert any("cannot score the batch" in note for note in run.notes) == (
+        kind in ("pipeline", "onnx")
+    )
+
+
+@pytest.mark.parametrize("form", ["predict", "predict_proba"])
+def test_bare_predictions_are_tied_to(form):
+    old = pipeline()
+    models = [
+        stayfit.tune(DATA, target="y", baseline=getattr(old, form)(DATA), trials=2, penalty=p).model
+        for p in (1.5, 0)
+    ]
+    tied, free = (stayfit.compare(TEST, baseline=old, candidate=model) for model in models)
+    assert tied.regressed < 0.9 * free.regressed
+
+
+def test_monotone_constraints_are_inherited_from_lightgbm_and_xgboost():
+    xgboost = pytest.importorskip("xgboost")
+    models = (
+        lightgbm.LGBMClassifier(monotone_constraints=[1, -1], verbosity=-1),
+        xgboost.XGBClassifier(monotone_constraints="(1,-1)"),
+    )
+    for model in models:
+        old = model.set_params(n_estimators=5).fit(OLD[["a", "b"]], CODES)
+        tuned = stayfit.tune(DATA, target="y", baseline=old, trials=1).model
+        assert tuned.info["options"]["monotone"] == {"a": 1, "b": -1}
+
+
+def test_a_cut_off_lightgbm_text_is_refused_at_any_length(tmp_path):
+    path, _ = build("text", tmp_path)
+    text = path.read_bytes()
+    for length in np.linspace(0, len(text) - 9, 25).astype(int):
+        path.write_bytes(text[:length])
+        with pytest.raises(stayfit.InputError, match="cut off"):
+            stayfit.compare(TEST, target="y", baseline=path, candidate=path)

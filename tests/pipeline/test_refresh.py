@@ -1,0 +1,213 @@
+import json
+
+import lightgbm
+import numpy as np
+import polars as pl
+import pytest
+from samples import FEATURES, blank, customers, shuffled, untimed
+
+import stayfit
+from stayfit.drift.faults import Finding
+from stayfit.pipeline.inputs import read_inputs
+from stayfit.pipeline.replay import _replay
+
+HISTORY, BATCH = customers(9000), customers(2000, 1, start=450)
+NUMBERS = FEATURES[:4]
+
+
+def refresh(history, **options):
+    return stayfit.refresh(history, **{"target": "y", "trials": 2, "rules": False} | options)
+
+
+def layout_of(history, baseline=None, **options):
+    given = read_inputs(history, None, baseline, None, None, None, {"target": "y"} | options)
+    return given.lay_out(0, folds=True)[1]
+
+
+def lightgbm_on(frame, **params):
+    model = lightgbm.LGBMClassifier(verbosity=-1, n_jobs=1, **params)
+    return model.fit(frame[NUMBERS].to_pandas(), frame["y"].to_numpy())
+
+
+@pytest.fixture(scope="module")
+def old():
+    return refresh(HISTORY[:5000], time="day", domain="region").model
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+@pytest.mark.parametrize("time", [None, "day"])
+def test_a_first_model_and_then_one_without_the_blank_column(task, time):
+    history = customers(8000, task=task) if time else untimed(8000, task=task)
+    first = refresh(history[:4000], time=time)
+    run = refresh(history, baseline=first.model, batch=blank(BATCH, "a"), rules=True)
+    assert (first.verdict, run.verdict, run.dropped) == ("pass", "pass", ["a"])
+    assert run.model.feature_names_in_.tolist() == FEATURES[1:] == sorted(run.importance)
+    assert run.intact_comparison.verdict == "fail" and "depends on replaying" in run.reason
+    assert (
+        json.loads(run.to_json())["model"]["parent"]["data_hash"] == first.model.info["data_hash"]
+    )
+    assert run.split["fitted"] == 8000 if time else run.split["fitted"] == run.split["train"]
+    assert len(run.rules) and "Pass" in run.to_markdown() and "Pass" in run.to_html()
+
+
+def test_a_target_that_is_noise_does_not_pass():
+    assert refresh(shuffled(untimed(3000), "y")).verdict != "pass"
+
+
+def test_on_fault_stop_trains_nothing(old):
+    run = refresh(HISTORY, baseline=old, batch=blank(BATCH, "a"), on_fault="stop")
+    assert (run.verdict, run.model, run.tuning) == ("fail", None, None) and '"a"' in repr(run)
+
+
+def test_a_broken_column_that_is_still_better_than_none_keeps_the_baseline():
+    history = blank(HISTORY, "c", 0.05).with_columns(y=pl.col("c") > 1)
+    history = history.with_columns(pl.col("y").fill_null(HISTORY["c"] > 1))
+    old = refresh(history[:5000], time="day").model
+    run = refresh(history, baseline=old, batch=blank(BATCH, "c", 0.6))
+    assert run.verdict == "fail" and "repair the feed" in run.advice
+
+
+def test_a_fault_cannot_be_replayed_on_bare_predictions(old):
+    run = refresh(HISTORY, time="day", baseline=old.predict_proba(HISTORY), batch=blank(BATCH, "a"))
+    assert run.verdict == "inconclusive" and "cannot be replayed" in run.reason
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        BATCH.drop("a"),
+        BATCH.with_columns(a=pl.lit("high")),
+        BATCH.with_columns(pl.col("a") * 100),
+        BATCH.with_columns(a=0),
+        shuffled(BATCH, "a").with_columns(region="x" + pl.col("region")),
+    ],
+)
+def test_the_gate_sees_each_kind_of_fault(old, batch):
+    run = refresh(HISTORY, baseline=old, batch=batch)
+    assert run.verdict == "pass"
+    if "a" in batch.columns and batch["a"].dtype != pl.String:
+        truth = stayfit.compare(batch, baseline=old, candidate=run.model).metrics["baseline_loss"]
+        assert run.comparison.metrics["baseline_loss"] == pytest.approx(truth, rel=0.15)
+    else:
+        assert "typical value" in " ".join(run.notes)
+
+
+def test_only_the_measured_share_is_blanked():
+    arguments = HISTORY["a"], BATCH["a"], np.random.default_rng(0)
+    replayed = _replay(HISTORY["a"], Finding("missing", "", 0.55), *arguments)
+    assert replayed.null_count() / len(replayed) == pytest.approx(0.55, abs=0.02)
+
+
+def test_last_months_fault_is_found_in_the_history(old):
+    history = pl.concat([HISTORY[:5000], HISTORY[5000:].with_columns(pl.col("c") * 100)])
+    run = refresh(history, baseline=old)
+    assert run.history_drift.dropped == ["c"] and "c" not in run.model.feature_names_in_
+
+
+def test_by_time_the_gate_is_fresh_and_no_day_is_divided(old):
+    layout, days = layout_of(HISTORY, old), HISTORY["day"].to_numpy()
+    (fold,) = layout.folds
+    assert old.info["trained_until"] == 249 < days[fold.test].min() == days[fold.train].max() + 1
+    assert days[layout.train].max() < days[layout.validation].min()
+    assert len(fold.test) == pytest.approx(0.15 * 9000, abs=20)
+
+
+def test_one_fresh_month_is_split_by_hash():
+    history = HISTORY.with_columns(pl.col("day") // 150)
+    first = refresh(history[:6000], time="day").model
+    fold = layout_of(history, first).folds[-1]
+    assert fold.test.min() >= 6000 and len(fold.test) == 1350 and (fold.train >= 6000).sum() == 1650
+
+
+def test_by_hash_the_same_rows_stay_held_out_whatever_is_added():
+    history = untimed(8000)
+    first = refresh(history[:5000]).model
+    before = layout_of(history[:5000])
+    changed = history.with_columns(
+        extra=pl.col("a") * 2, region=pl.col("region").str.to_uppercase()
+    )
+    after = layout_of(changed[::-1].rename({"b": "B"}), first)
+    gate = 7999 - after.folds[-1].test
+    assert sorted(gate[gate < 5000]) == before.folds[-1].test.tolist()
+    assert not np.isin(after.validation, after.folds[-1].train).any()
+
+
+@pytest.mark.parametrize("time", [None, "day"])
+def test_a_group_stays_on_one_side(time):
+    history = HISTORY.with_columns(person=pl.int_range(9000) // 33)
+    fold = layout_of(history, group="person", time=time).folds[-1]
+    assert not set(history["person"][fold.train]) & set(history["person"][fold.test])
+
+
+def test_a_baseline_that_saw_every_old_row_is_gated_on_the_added_ones():
+    history = untimed(8000)
+    tuned = stayfit.tune(history[:5000], target="y", trials=1).model
+    assert layout_of(history, tuned).folds[-1].test.min() >= 5000
+
+
+def test_a_foreign_baseline_that_saw_the_gate_rows_is_suspected():
+    history = untimed(6000)
+    seen = lightgbm_on(history, n_estimators=200)
+    run = refresh(history, baseline=seen)
+    assert run.verdict == "fail" and "baseline_until" in run.reason
+    assert refresh(history, baseline=seen, test=untimed(3000, 4)).verdict == "pass"
+
+
+def test_a_class_weighted_baseline_is_recalibrated_and_its_threshold_carried():
+    history = customers(20000, offset=-5)
+    weighted = lightgbm_on(history[:8000], class_weight="balanced", n_estimators=30, num_leaves=6)
+    run = refresh(history, baseline=weighted, time="day", baseline_until=399)
+    new, rate = customers(20000, 1, offset=-5), (history["y"] == "yes").mean()
+    assert run.verdict == "pass" and "not probabilities" in run.notes[0]
+    assert run.model.predict_proba(new)[:, 1].mean() == pytest.approx(rate, rel=0.2)
+    flagged = np.mean(weighted.predict(new[NUMBERS].to_pandas()) == "yes")
+    assert np.mean(run.model.predict(new) == "yes") == pytest.approx(flagged, rel=0.3)
+
+
+def test_late_labels_are_inconclusive_until_they_are_left_out(old):
+    late = HISTORY.with_columns(
+        y=pl.when(pl.col("day") >= 390, pl.col("d") > -1).then(pl.lit("no")).otherwise("y")
+    )
+    assert "labels_until" in refresh(late, baseline=old).reason
+    run = refresh(late, baseline=old, labels_until=389)
+    assert run.verdict == "pass" and run.model.info["trained_until"] == 389
+
+
+def test_small_tables_and_short_periods_are_gated_on_several_slices(old):
+    small, short = refresh(untimed(400)), refresh(HISTORY[:5200], baseline=old)
+    assert small.verdict == "pass" and small.split["gate"] > 300
+    assert short.verdict == "pass" and short.split["stand_ins"] and short.split["gate"] > 1000
+    for layout in (layout_of(untimed(400)), layout_of(HISTORY[:5200], old)):
+        for fold in layout.folds:
+            used = [fold.train, layout.validation, [] if fold.stale is None else fold.stale]
+            assert not np.isin(fold.test, np.concatenate(used)).any()
+
+
+def test_a_refit_that_strays_is_not_delivered():
+    history = customers(6000, task="regression")
+    wild = pl.when(pl.col("day") >= 280).then(pl.col("y") + 500).otherwise("y")
+    run = refresh(history.with_columns(y=wild), time="day")
+    assert run.split["fitted"] < 6000 and "gated model is delivered" in " ".join(run.notes)
+
+
+def test_slim_delivers_and_gates_the_smaller_model():
+    noise = np.random.default_rng(7).normal(size=(20000, 8))
+    run = refresh(customers(20000).hstack(pl.DataFrame(noise)), time="day", slim=True)
+    assert run.verdict == "pass" and run.surrogate.verified and run.split["fitted"] == 20000
+    assert len(run.model.feature_names_in_) < 9
+
+
+def test_a_column_that_gives_the_target_away_is_reported():
+    leaky = untimed(2000).with_columns(refund=(pl.col("y") == "yes") * pl.col("c"))
+    assert any("refund" in note and "leak" in note for note in refresh(leaky).notes)
+    assert not any("leak" in note for note in refresh(untimed(2000)).notes)
+
+
+def test_models_do_not_grow_from_one_refresh_to_the_next():
+    history, model, sizes = customers(12000), None, []
+    for end in range(4000, 12001, 1000):
+        model = refresh(history[:end], time="day", baseline=model, trials=1).model
+        sizes.append(len(model.to_bytes(profile=False)))
+    assert sizes[-1] <= 3 * len(
+        refresh(history, time="day", trials=1).model.to_bytes(profile=False)
+    )

@@ -1,0 +1,171 @@
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+from samples import FEATURES, untimed
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+
+import stayfit
+from stayfit.comparison.changes import yardstick
+from stayfit.model.outcome import Outcome
+from stayfit.options import Search
+from stayfit.tuning.objective import Objective
+
+
+def tune(data, **options):
+    return stayfit.tune(data, **{"target": "y", "trials": 2} | options)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_the_tie_cuts_regressed_rows_and_keeps_most_of_the_gain(task, tmp_path):
+    data, test = untimed(6000, task=task), untimed(30000, 1, task)
+    old = tune(data[:1500]).model
+    tied, free = (tune(data, baseline=old, penalty=penalty).model for penalty in (1.5, 0))
+    tied, free, saved = (
+        *(stayfit.compare(test, baseline=old, candidate=m) for m in (tied, free)),
+        tied,
+    )
+    assert tied.regressed < 0.8 * free.regressed
+    score = "rmse" if task == "regression" else "accuracy"
+    gains = [c.metrics[f"candidate_{score}"] - c.metrics[f"baseline_{score}"] for c in (tied, free)]
+    assert gains[0] / gains[1] > 0.6
+    saved.save(tmp_path / "m.stayfit")
+    assert (stayfit.load(tmp_path / "m.stayfit").predict(test) == saved.predict(test)).all()
+    explained = stayfit.explain(saved, test[:300])
+    if task == "regression":
+        assert explained.values.sum(axis=1) + explained.base == pytest.approx(
+            saved.predict(test[:300])
+        )
+
+
+def test_the_same_seed_gives_the_same_model():
+    first, second = (tune(untimed(1500), trials=8) for _ in range(2))
+    assert first.model.to_bytes() == second.model.to_bytes() and first.trials.equals(second.trials)
+
+
+def test_the_search_stops_at_convergence():
+    tuning = tune(untimed(800), trials=None)
+    assert tuning.converged and 9 <= len(tuning.trials) <= 24
+
+
+@pytest.mark.parametrize(("options", "expected"), [
+    ({}, 0.5 * (0.25 - 1.5 * 0.25) + 0.5 * 0.5),
+    ({"acceptable_regression": 0.3}, 0.5 * 0.25 + 0.5 * 0.5),
+    ({"acceptable_regression": {"A": 0.2}}, 0.5 * (0.25 - 1.5 * 0.25) + 0.5 * 0.5),
+    ({"acceptable_regression": 0.2, "hinge": True}, 0.5 * (0.25 - 1.5 * 0.05) + 0.5 * 0.5),
+    ({"domain_weights": {"a": 3, "b": 1}, "penalty": 2}, 0.75 * (0.25 - 0.5) + 0.25 * 0.5),
+])  # fmt: skip
+def test_the_objective_is_the_formula_without_the_unstable_row(options, expected):
+    outcome, y = Outcome("binary", "log_loss", (0, 1)), np.ones(8, int)
+    old, new = np.array([[0, 1, 1, 1, 0, 0, 1, 1], [1, 0, 1, 1, 1, 1, 0, 1]])
+    stable, codes = np.arange(8) != 6, np.arange(8) // 4
+    measure = yardstick(y, outcome, old)
+    objective = Objective(
+        y, outcome, np.ones(8), ["a", "b"], codes, Search(**options), measure, stable
+    )
+    assert objective.measure(new * 0.8 + 0.1)["objective"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("ignore", [(), "region"])
+def test_each_domain_gets_a_model_and_an_unseen_one_the_pooled(ignore, tmp_path):
+    data = untimed(4000, task="regression")
+    data = data.with_columns(pl.when(region="south").then(-pl.col("y")).otherwise("y").alias("y"))
+    tuning = tune(data, domain="region", per_domain=True, ignore=ignore, trials=6)
+    tuning.model.save(tmp_path / "m.stayfit")
+    model = stayfit.load(tmp_path / "m.stayfit")
+    assert (
+        len(model.predictor.parts) == 3 and np.corrcoef(model.predict(data), data["y"])[0, 1] > 0.7
+    )
+    unseen = data[:50].with_columns(region=pl.lit("moon"))
+    pooled = model.predictor.pooled.predict(model.schema.encode(model.open(unseen)))
+    assert model.predict(unseen) == pytest.approx(pooled)
+
+
+@pytest.mark.parametrize("options", [
+    {"positive": "yes"}, {"positive": "no"},
+    {"metric": "absolute"}, {"metric": "poisson"}, {"metric": "squared"},
+    {"positive": "yes", "learner": HistGradientBoostingClassifier(max_iter=20)},
+])  # fmt: skip
+def test_monotone_holds_through_the_tie_to_a_baseline_that_lacks_it(options):
+    data = untimed(3000, task="binary" if "positive" in options else "regression")
+    data = data.with_columns(pl.col("y").abs()) if options.get("metric") == "poisson" else data
+    old = tune(data[:800], **options).model
+    model = tune(data, baseline=old, monotone={"a": 1}, **options).model
+    curves = [model.scores(data[:300].with_columns(a=a)) for a in np.linspace(1, 9, 40)]
+    steps = np.diff(curves, axis=0) * (-1 if options.get("positive") == "no" else 1)
+    assert steps.min() > -1e-12
+    assert tune(data, baseline=model).model.info["options"]["monotone"] == {"a": 1}
+
+
+def test_weights_and_the_threshold_reach_the_model():
+    data = untimed(3000).with_columns(w=pl.when(y="yes").then(9.0).otherwise(1.0))
+    plain, weighted = tune(data, ignore="w", threshold=0.2).model, tune(data, weight="w").model
+    assert weighted.predict_proba(data)[:, 1].mean() > plain.predict_proba(data)[:, 1].mean() + 0.15
+    assert ((plain.predict(data) == "yes") == (plain.predict_proba(data)[:, 1] >= 0.2)).all()
+    assert weighted.feature_names_in_.tolist() == FEATURES
+
+
+def test_another_learner_is_tuned_and_pickled_but_not_saved(tmp_path):
+    data, space = untimed(2000), {"C": (1e-5, 10.0), "fit_intercept": [True, False]}
+    tuning = tune(data, learner=LogisticRegression(max_iter=500), space=space, trials=8)
+    assert tuning.params["C"] > 1e-3 and tuning.params["fit_intercept"] in (True, False)
+    assert (
+        np.mean(pickle.loads(pickle.dumps(tuning.model)).predict(data) == data["y"].to_numpy())
+        > 0.7
+    )
+    with pytest.raises(stayfit.StayfitError, match="pickle"):
+        tuning.model.save(tmp_path / "m.stayfit")
+    assert not list(tmp_path.iterdir())
+
+
+class Fragile(RegressorMixin, BaseEstimator):
+    def __init__(self, trouble=None):
+        self.trouble = trouble
+
+    def fit(self, x, y):
+        if self.trouble:
+            raise ArithmeticError(self.trouble)
+        self.mean_ = y.mean()
+        return self
+
+    def predict(self, x):
+        return np.full(len(x), self.mean_)
+
+
+def test_a_failed_trial_does_not_end_the_search():
+    data = untimed(300, task="regression")
+    tuning = tune(data, learner=Fragile(), space={"trouble": [None, "boom"]}, trials=8)
+    assert set(tuning.trials["state"]) == {"complete", "failed"} and tuning.params == {
+        "trouble": None
+    }
+    with pytest.raises(stayfit.StayfitError, match=r"Every trial failed.*boom"):
+        tune(data, learner=Fragile("boom"))
+
+
+def test_it_says_when_the_baseline_is_best():
+    old = tune(untimed(20000, 5)).model
+    tuning = tune(untimed(150), baseline=old, validation=untimed(5000, 1))
+    assert tuning.keep_baseline and "keep the baseline" in repr(tuning)
+
+
+@pytest.mark.parametrize(("options", "words"), [
+    ({"baseline": [0.5] * 7}, "7 predictions"),
+    ({"weight": "b"}, "negative"),
+    ({"per_domain": True}, "need a domain"),
+    ({"domain": "region", "domain_weights": {"nort": 1}}, 'Did you mean "north"'),
+    ({"monotone": {"region": 1}}, "needs numbers"),
+    ({"positive": "yess"}, 'Did you mean "yes"'),
+    ({"learner": LogisticRegression(), "space": {"c": (1, 2)}}, 'Did you mean "C"'),
+    ({"metric": "poisson"}, "numbers are expected"),
+])  # fmt: skip
+def test_bad_input_names_its_cause(options, words):
+    with pytest.raises(stayfit.InputError, match=words):
+        tune(untimed(300), **options)
+
+
+def test_a_baseline_with_other_classes_is_refused():
+    with pytest.raises(stayfit.InputError, match="same classes"):
+        tune(untimed(600, task="multiclass"), baseline=tune(untimed(600)).model)
