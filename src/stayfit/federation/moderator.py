@@ -47,21 +47,27 @@ class Moderator:
             np.zeros((2, width), np.float32),
             {name: Member() for name in transport.sites},
         )
-        self._refused: dict[str, str] = {}
+        self._checkpoint: Path | None = None
+        self._refused: dict[str, str] = {}  # in this round
         self._usable: dict[str, Digests] | None = None
 
-    def run(
-        self, checkpoint: Path | None = None, announce: Callable[[Message], Any] | None = None
-    ) -> dict[str, Message]:
-        """Play the rounds that the checkpoint lacks, and return each site's closing report."""
-        if checkpoint is not None:
-            self.state = self.state.resumed(checkpoint, self.declaration)
+    def resume(self, checkpoint: Path) -> None:
+        """Continue from a checkpoint if there is one, and write it after every round."""
+        self.state, self._checkpoint = self.state.resumed(checkpoint, self.declaration), checkpoint
+        if len(self.state.history) > self.training.rounds:
+            raise InputError(
+                f"The checkpoint {checkpoint} is at round {len(self.state.history)} already. "
+                "Give at least as many rounds, or delete it to start afresh."
+            )
+
+    def run(self, announce: Callable[[Message], Any] | None = None) -> dict[str, Message]:
+        """Play the remaining rounds, and return each site's closing report."""
         with threadpool_limits(1):  # threads only slow down matrices this small
             while len(self.state.history) < self.training.rounds:
                 self.transport.begin(self._round)
                 self.state.history.append(self.play_round())
-                if checkpoint is not None:
-                    self.state.save(checkpoint)
+                if self._checkpoint is not None:
+                    self.state.save(self._checkpoint)
                 if announce:
                     announce(self.state.history[-1])
             ending = {"weights": self.state.weights, "baseline": self.baseline}

@@ -122,8 +122,11 @@ def federate(
     moderator = Moderator(InProcess(members, schedule), declaration, training, start)
     hashes = {name: site.rows_hash for name, site in members.items() if isinstance(site, Site)}
     moderator.state.run["rows"] = fingerprint(hashes)
+    if checkpoint is not None:
+        moderator.resume(Path(checkpoint))
     with progress_bar("Training", training.rounds, progress) as advance:
-        reports = moderator.run(Path(checkpoint) if checkpoint else None, lambda _: advance())
+        advance(len(moderator.state.history))
+        reports = moderator.run(lambda _: advance())
     return conclude(moderator, reports, simulated=True, baseline=own, left_out=left_out)
 
 

@@ -66,6 +66,12 @@ class Site:
     def rows_hash(self) -> str:
         return hashlib.sha256(self.rows.tobytes() + self.y.tobytes()).hexdigest()
 
+    @property
+    def has_released_its_rows(self) -> bool:
+        """Whether the ledger holds digests of these very rows, under this schema."""
+        now = (self.declaration.hash, self.rows_hash)
+        return any((release.schema, release.rows_hash) == now for release in self.ledger.releases)
+
     def answer(self, request: Message) -> Message:
         """The reply to a request, or the reason for refusing it."""
         tasks = {

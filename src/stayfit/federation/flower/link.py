@@ -1,0 +1,207 @@
+"""The moderator's end: Flower's SuperLink, in this process, with only the sites' routes open.
+
+Flower's control and runtime routes have no authentication, and they start runs that ship code.
+The moderator needs neither, since it shares the link's state, so nothing can reach them.
+"""
+
+import base64
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable, Collection, Generator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import uvicorn
+from flwr.app import Metadata
+from flwr.app.message import make_message
+from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID
+from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, NOOP_FEDERATION_ID, TaskType
+from flwr.supercore.heartbeat import HeartbeatSender
+from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
+from flwr.supercore.object_store import NoObjectInStoreError
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.superlink.main import create_app
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse
+
+from stayfit.errors import InputError, quoted
+from stayfit.federation.flower.envelope import FINISH, HEARTBEAT, enclose, put_together, take_apart
+from stayfit.federation.flower.folder import Folder
+from stayfit.federation.messages import Message
+
+SITE_ROUTES = frozenset(
+    f"/v1/fleet/{route}"
+    for route in (
+        *("activate-node", "deactivate-node", "send-node-heartbeat", "confirm-message-received"),
+        *("pull-messages", "push-messages", "pull-object", "push-object"),
+    )
+)
+MAX_REQUEST = 1 << 28  # bytes
+POLL = 0.02
+CLOCK_SKEW = 600.0  # added to a message's life, which a site measures on its own clock
+FAREWELL = 10.0  # seconds for the sites to hear that the run is over
+
+
+class Link:
+    """The transport to real sites.
+
+    A round starts ``pause`` seconds after the last, and each of its requests waits ``deadline``
+    seconds for replies. The first round waits up to ``wait`` seconds for every site to join.
+    """
+
+    def __init__(
+        self, folder: Folder, say: Callable[[str], Any], deadline: float, wait: float, pause: float
+    ) -> None:
+        self.say, self.deadline, self.wait, self.pause = say, deadline, wait, pause
+        keys = {name: public_key_to_bytes(key) for name, key in folder.public_keys().items()}
+        self.folder, self.sites = folder, list(keys)
+        self._admitted = {base64.b64encode(key).decode() for key in keys.values()}
+        self._app = create_app()
+        self._app.state.enable_supernode_auth = True
+        self._state = state = self._app.state.linkstate_factory.state()
+        self._nodes = {
+            name: state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, HEARTBEAT, name=name)
+            for name, key in keys.items()
+        }
+        # A run without an app bundle: there is no code to ship.
+        run = (None, None, None, {}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP)
+        self._run = state.create_run(*run)
+        self._task = state.get_run_info(run_ids=[self._run])[0].primary_task_id
+        state.claim_task(self._task)
+        state.activate_task(self._task)
+        self._silent: set[str] = set()  # missed a deadline, so not asked again in this round
+        self._begun = self._warned = False
+
+    @contextmanager
+    def listening(self, host: str, port: int) -> Generator[int]:
+        """Serve the sites over TLS, and yield the port."""
+        config = uvicorn.Config(
+            self._guard,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_level="critical",
+            ssl_certfile=self.folder.certificate,
+            ssl_keyfile=self.folder.moderator_key,
+            timeout_graceful_shutdown=1,
+        )
+        try:
+            config.load()
+        except (OSError, ssl.SSLError) as error:
+            raise InputError(
+                f"Cannot use {self.folder.certificate} with {self.folder.moderator_key}: "
+                f"{error.strerror}. Copy both from the folder that init wrote."
+            ) from error
+        server, listener = uvicorn.Server(config), _listen(host, port)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        alive = HeartbeatSender(lambda: self._state.acknowledge_task_heartbeat(self._task))
+        thread.start()
+        alive.start()
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            alive.stop()
+            server.should_exit = True
+            thread.join()
+
+    async def _guard(self, scope: Any, receive: Any, send: Any) -> None:
+        """Pass a known site's request to Flower, which then checks its signature."""
+        headers, handler = Request(scope).headers, self._app
+        length = headers.get("content-length", "")
+        if scope["path"] not in SITE_ROUTES:
+            handler = PlainTextResponse("This port serves sites only.", 404)
+        elif headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER) not in self._admitted:
+            handler = PlainTextResponse("The moderator does not know this key.", 403)
+            if not self._warned:
+                self._warned = True
+                self.say("Refused a site with an unknown key.")
+        elif not length.isdigit() or int(length) > MAX_REQUEST or "transfer-encoding" in headers:
+            handler = PlainTextResponse("The request is too large.", 413)
+        await handler(scope, receive, send)
+
+    def begin(self, round_number: int) -> None:
+        if self._begun:
+            time.sleep(self.pause)
+            _until(self._online, self.deadline)
+        else:
+            self.say(f"Round {round_number} starts when {quoted(self.sites)} have joined.")
+            _until(lambda: len(self._online()) == len(self.sites), self.wait)
+        self._begun, self._warned, self._silent = True, False, set()
+
+    def ask(self, request: Message, sites: Collection[str]) -> dict[str, Message]:
+        if not self._begun:  # resumed after the last round
+            self.begin(request["round"])
+        return self._exchange(request, set(sites) - self._silent, self.deadline)
+
+    def finish(self) -> None:
+        """Tell the sites that they may stop."""
+        self._exchange({"task": FINISH}, self.sites, FAREWELL)
+
+    def _online(self) -> set[str]:
+        nodes = self._state.get_nodes(self._run)
+        return {name for name, node in self._nodes.items() if node in nodes}
+
+    def _exchange(
+        self, request: Message, sites: Collection[str], seconds: float
+    ) -> dict[str, Message]:
+        content, store = enclose(request), self._state.object_store
+        sent = {self._push(content, name): name for name in self._online() & set(sites)}
+        heads: dict[str, Any] = {}
+        replies: dict[str, Message] = {}
+
+        def settled() -> bool:
+            for head in self._state.get_message_res(set(sent) - set(heads), run_id=self._run):
+                heads[head.metadata.reply_to_message_id] = head
+            waiting = set(sent.values()) & self._online()
+            for asked, head in heads.items():
+                if head.has_error():
+                    waiting.discard(sent[asked])
+                elif sent[asked] not in replies and (reply := self._read(head)) is not None:
+                    replies[sent[asked]] = reply
+            return waiting <= set(replies)
+
+        _until(settled, seconds)
+        self._silent |= set(sent.values()) - set(replies)
+        self._state.delete_messages(set(sent))
+        for message_id in [*sent, *(head.metadata.message_id for head in heads.values())]:
+            store.delete(message_id)
+        return replies
+
+    def _push(self, content: Any, site: str) -> str:
+        route = (self._run, "", SUPERLINK_NODE_ID, self._nodes[site], "", "")
+        metadata = Metadata(*route, time.time(), self.deadline + CLOCK_SKEW, "query")
+        head, tree, objects = take_apart(make_message(metadata, content))
+        for name in self._state.object_store.preregister(self._run, tree):
+            self._state.object_store.put(name, objects[name])
+        self._state.store_message_ins(head)
+        return tree.object_id
+
+    def _read(self, head: Any) -> Message | None:
+        """A reply, once all of it has arrived."""
+        store, message_id = self._state.object_store, head.metadata.message_id
+        with suppress(NoObjectInStoreError):
+            parts = iterate_object_tree(store.get_object_tree(message_id))
+            objects = {part.object_id: store.get(part.object_id) for part in parts}
+            if all(objects.values()):
+                return put_together(message_id, objects)
+        return None
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --host or --port."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _until(condition: Callable[[], Any], seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while not condition() and time.monotonic() < end:
+        time.sleep(POLL)
