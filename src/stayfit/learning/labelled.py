@@ -222,8 +222,6 @@ def _inheritance(
     inherited["monotone"] = {name: sign for name, sign in monotone.items() if table.find(name)}
     if options.get("task") not in (None, inherited.get("task")):
         inherited.pop("metric", None)
-    if inherited.get("task") == "binary":
-        inherited["task"] = "multiclass"  # any classes: a new one gets the error that names it
     return inherited
 
 

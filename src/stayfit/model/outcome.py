@@ -150,6 +150,12 @@ def _count_classes(table: Table, series: pl.Series, known: Sequence[Any]) -> dic
             counts[label] = counts.get(label, 0) + int(rows[position])
     matcher = Matcher(known)
     matched = {matcher.find(label): label for label in counts}
+    if None in matched and len(known) and list(known) != list(range(len(counts))):
+        raise InputError(
+            f'The target "{series.name}" in {table.name} holds "{matched[None]}", but the model\'s '
+            f"classes are {quoted(known)}. They must have the same classes: correct the labels, "
+            "or train a first model without a baseline."
+        )
     if len(known) > len(counts) and None not in matched:
         # The rows lack some of the model's classes, so take the model's spelling of them all.
         return {label: counts.get(matched.get(i), 0) for i, label in enumerate(known)}
