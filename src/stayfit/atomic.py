@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import sys
+import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from stayfit.errors import InputError, StayfitError, quoted
 
 STAGE = ".stayfit-partial-"  # starts the name of anything that is still being written
+ABANDONED = 86_400  # seconds after which such a thing can only be left from a killed run
 
 
 def write_whole(path: str | os.PathLike[str], content: bytes, *, mode: int = 0o666) -> None:
@@ -116,6 +118,11 @@ def _rename_all(moves: list[tuple[Path, Path]]) -> None:
 
 
 def _stage_in(folder: Path) -> Path:
+    """A new scratch path, in a folder that is first cleared of abandoned ones."""
+    with suppress(OSError):
+        for left in folder.glob(f"{STAGE}*"):
+            if time.time() - left.lstat().st_mtime > ABANDONED:
+                (shutil.rmtree if left.is_dir() else os.unlink)(left)
     return folder / f"{STAGE}{secrets.token_hex(6)}"
 
 

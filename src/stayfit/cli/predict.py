@@ -14,7 +14,7 @@ from stayfit.cli import REJECTED
 from stayfit.cli.flags import flags
 from stayfit.cli.run import say
 from stayfit.cli.slim import Several, read_links
-from stayfit.errors import quoted
+from stayfit.errors import StayfitError, quoted
 from stayfit.model.model import Links, Model, load
 from stayfit.options import Reading, pick
 from stayfit.report.result import SCHEMA_VERSION, jsonable
@@ -28,13 +28,9 @@ from stayfit.table.writing import as_text, check_suffix, write_table
 class Output:
     """Where the scored rows go."""
 
-    out: Annotated[Path | None, "A .csv, .tsv or .parquet file. By default, standard output."] = (
-        None
-    )
+    out: Annotated[Path | None, "A .csv, .tsv or .parquet file, in place of printing."] = None
     overwrite: Annotated[bool, "Replace an earlier file of that name."] = False
-    json: Annotated[bool, "Print only the result as JSON, with the rows if there is no --out."] = (
-        False
-    )
+    json: Annotated[bool, "Print only JSON, which holds the rows if there is no --out."] = False
     exit_zero: Annotated[bool, "Exit with 0 in place of 3."] = False
     config: Annotated[Path | None, "A TOML file that gives any of these options."] = None
 
@@ -63,8 +59,8 @@ def command(
         inputs = [model, data, *linked.values()]
         refuse_existing([output.out], overwrite=output.overwrite, inputs=inputs)
     fitted = load(model)
-    frame, written = read_with_cells(data, reading, fitted.schema.kinds)
-    table = Table(frame, str(data))
+    written, frame, lines = read_with_cells(data, reading, fitted.schema.kinds)
+    table = Table(frame, str(data), lines=lines)
     added = _score(fitted, table, {name: File(path, reading) for name, path in linked.items()})
     if not no_check and (broken := _broken(fitted, table)):
         return _refuse(table, broken, output)
@@ -80,7 +76,7 @@ def _score(model: Model, table: Table, links: Links) -> list[pl.Series]:
     if not classes:
         return [pl.Series("prediction", scores)]
     labels = pl.Series("prediction", classes, strict=False)
-    chances = zip(labels.cast(pl.String), model.outcome.probabilities(scores).T, strict=True)
+    chances = zip(classes, model.outcome.probabilities(scores).T, strict=True)
     return [
         labels.gather(model.outcome.decide(scores).astype(int)),
         *(pl.Series(f"probability_{label}", chance) for label, chance in chances),
@@ -127,9 +123,19 @@ def _deliver(scored: pl.DataFrame, added: list[str], output: Output) -> None:
     elif output.out is not None:
         say(printable(f"Scored {len(scored):,} row{'s' * (len(scored) != 1)}: {output.out}"))
     else:
+        _print_rows(scored)
+
+
+def _print_rows(scored: pl.DataFrame) -> None:
+    """CSV in UTF-8, whatever the locale."""
+    try:
         for text in as_text(scored, terminal=sys.stdout.isatty()):
             sys.stdout.buffer.write(text.encode())
         sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise StayfitError(f"Cannot write to standard output: {error.strerror}.") from error
 
 
 def _say_json(**result: Any) -> None:

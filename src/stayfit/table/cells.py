@@ -1,6 +1,7 @@
 """A column's cells as numbers, moments in time or text levels, whatever type they came in."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -12,15 +13,23 @@ Kind = Literal["number", "boolean", "text", "date"]
 BOOLEAN_PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))
 TRUTH = {word: float(value) for pair in BOOLEAN_PAIRS for value, word in enumerate(pair)}
 MISSING_MARKS = ("", "na", "n/a", "nan", "null", "none", "#n/a")
+# What else stands for no value in a file's column of numbers or dates.
+NO_VALUE = (
+    *MISSING_MARKS,
+    *("n.a.", "<na>", "nat", "nil", "missing", "\\n", "?", ".", "..", "-", "--", "–", "—"),
+    *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+    *("*" * stars for stars in range(1, 9)),
+)
+PADDING = " \t\r\n\0\xa0\u202f\u3000"
 ISO_FORMATS = (
     "%Y-%m-%d",
     "%Y-%m-%d %H:%M:%S%.f",
     "%Y-%m-%d %H:%M",
-    "%Y-%m-%d %H:%M:%S%.f%#z",
     "%Y/%m/%d",
     "%Y-%m",
 )
 _ISO_START = re.compile(r"\s*\d{4}[-/]\d\d?($|[-/]\d)")
+_ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 
 
@@ -76,6 +85,8 @@ def spell(value: Any) -> str | None:
         return text.lower()
     if not isinstance(value, str) and text in ("nan", "<NA>", "NaT"):
         return None
+    if not text.isascii():  # macOS stores an accent apart from its letter
+        return unicodedata.normalize("NFC", text)
     whole = text.endswith("0") and _WHOLE.fullmatch(text)
     return whole[1] if whole else text or None
 
@@ -134,16 +145,17 @@ def _naturally(key: str) -> tuple[bool, int, str]:
 
 def _loosely(value: Any) -> str:
     """Spreadsheets drop leading zeros, and programs respell yes and no."""
-    key = fold(value)
+    key = unicodedata.normalize("NFKC", fold(value))
     if key.isdigit():
         return key.lstrip("0")
-    return {"false": "", "no": "", "true": "1", "yes": "1"}.get(key, key)
+    return {"false": "", "no": "", "true": "1", "yes": "1"}.get(key, key.rstrip(".") or key)
 
 
 def _parse(text: pl.Series, kind: Kind) -> tuple[np.ndarray, np.ndarray]:
     text = text.str.strip_chars()
     if kind == "date":
-        plain, parsed = text.str.replace("T", " "), pl.repeat(None, len(text), eager=True)
+        plain = text.str.replace("T", " ").str.replace(_ZONE, "${1}")
+        parsed = pl.repeat(None, len(text), eager=True)
         for form in ISO_FORMATS:
             read = _seconds(plain.str.to_datetime(form, strict=False))
             parsed = read if parsed.dtype == pl.Null else parsed.fill_null(read)

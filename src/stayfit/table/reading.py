@@ -1,14 +1,21 @@
 """Reading CSV, TSV, Parquet and xlsx files."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError
-from stayfit.options import Reading
-from stayfit.table.cells import Kind
+from stayfit.options import Reading, check_choice
+from stayfit.table.cells import TRUTH, Kind, fold, kind_of
+from stayfit.table.inference import assign_types
+from stayfit.table.layout import Page, check_width
+
+PARQUET, WORKBOOK = (".parquet", ".pq"), (".xlsx", ".xlsm")
+OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".gz", ".zip", ".stayfit")
 
 
 def read_table(
@@ -20,7 +27,37 @@ def read_table(
     date_format: str | None = None,
     encoding: str | None = None,
 ) -> pl.DataFrame:
-    """Read a CSV, TSV, Parquet or xlsx file."""
+    """Read a CSV, TSV, Parquet or xlsx file, as a spreadsheet or a program saved it.
+
+    Titles, notes and empty rows are left out. A column gets a type only if every cell agrees, and
+    codes with leading zeros stay text. The options are needed only where an error asks for one.
+
+    Parameters
+    ----------
+    sheet
+        The sheet of a workbook that has several.
+    separator
+        The character between cells.
+    decimal
+        The decimal mark, "." or ",".
+    date_format
+        How dates are written, such as "%d/%m/%Y".
+    encoding
+        The text encoding, if it is not UTF-8, UTF-16 or Windows-1252.
+
+    Raises
+    ------
+    InputError
+        If the file is damaged, holds more than one table, or can be read in two ways.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, stayfit
+    >>> path = pathlib.Path(tempfile.mkdtemp(), "sales.csv")
+    >>> _ = path.write_text("Sales in July\\n\\nshop;sum;open\\n007;1.250,5;yes\\n012;80;no\\n")
+    >>> stayfit.read_table(path).rows()
+    [('007', 1250.5, True), ('012', 80.0, False)]
+    """
     reading = Reading(
         sheet=sheet,
         separator=separator,
@@ -28,35 +65,90 @@ def read_table(
         date_format=date_format,
         encoding=encoding,
     )
-    return read_file(Path(path), reading, {})
+    frame, lines = read_page(Path(path), reading, {})
+    if lines is None:
+        return frame
+    words = (s for s in frame if s.dtype == pl.String and kind_of(s) == "boolean")
+    truth = {word: bool(value) for word, value in TRUTH.items()}
+    return frame.with_columns(s.str.to_lowercase().replace_strict(truth) for s in words)
 
 
 def read_file(path: Path, reading: Reading, kinds: Mapping[str, Kind]) -> pl.DataFrame:
-    """Read a file. ``kinds`` gives the types that a model expects of its columns."""
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the path.")
-    suffix = path.suffix.lower()
-    try:
-        if suffix == ".parquet":
-            return pl.read_parquet(path, glob=False)
-        if suffix == ".xlsx":
-            return pl.read_excel(path, sheet_name=reading.sheet, infer_schema_length=None)
-        return pl.read_csv(
-            path,
-            separator=reading.separator or ("\t" if suffix == ".tsv" else ","),
-            decimal_comma=reading.decimal == ",",
-            encoding=reading.encoding or "utf8",
-            infer_schema_length=None,
-            schema_overrides={name: pl.String for name, kind in kinds.items() if kind == "text"},
-            glob=False,
-        )
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
+    """Read a file. ``kinds`` gives the types that a model expects of its columns.
+
+    Yes and no stay text, so that labels come back as the user wrote them. So does a column with
+    a cell that does not fit its kind, so that the caller can name the cell.
+    """
+    return read_page(path, reading, kinds)[0]
+
+
+def read_page(
+    path: Path, reading: Reading, kinds: Mapping[str, Kind]
+) -> tuple[pl.DataFrame, np.ndarray | None]:
+    """What ``read_file`` gives, and the line of each row in a file that has lines."""
+    kind_for = _lookup(kinds)
+    with _opening(path):
+        if path.suffix.lower() in PARQUET:
+            return _read_parquet(path), None
+        page = _read_cells(path, reading, kind_for)
+    return assign_types(page, reading, kind_for, str(path), needed=lambda _: True), page.lines
 
 
 def read_with_cells(
     path: Path, reading: Reading, kinds: Mapping[str, Kind]
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """What ``read_file`` gives, and the same rows as they are written."""
-    frame = read_file(path, reading, kinds)
-    return frame, read_file(path, reading, dict.fromkeys(frame.columns, "text"))
+) -> tuple[pl.DataFrame, pl.DataFrame, np.ndarray | None]:
+    """The rows as they are written, then what ``read_page`` gives.
+
+    A column that is not in ``kinds`` is only passed on, so it may be ambiguous.
+    """
+    kind_for = _lookup(kinds)
+    with _opening(path):
+        if path.suffix.lower() in PARQUET:
+            frame = _read_parquet(path)
+            return frame, frame, None
+        page = _read_cells(path, reading, lambda _: "text")
+    frame = assign_types(page, reading, kind_for, str(path), needed=lambda n: bool(kind_for(n)))
+    return page.frame, frame, page.lines
+
+
+def _lookup(kinds: Mapping[str, Kind]) -> Callable[[str], Kind | None]:
+    if not kinds:
+        return lambda _: None
+    loose = {fold(name): kind for name, kind in kinds.items()}
+    return lambda name: kinds.get(name) or loose.get(fold(name))
+
+
+def _read_cells(path: Path, reading: Reading, kind_for: Callable[[str], Kind | None]) -> Page:
+    check_choice("decimal", reading.decimal, (None, ".", ","))
+    if path.suffix.lower() in WORKBOOK:
+        from stayfit.table.workbook import read_workbook
+
+        return read_workbook(path, reading.sheet)
+    if path.suffix.lower() in OTHER_FORMATS:
+        raise InputError(f"Cannot read {path} as a table. Save it as CSV, TSV, Parquet or xlsx.")
+    from stayfit.table.delimited import read_delimited
+
+    return read_delimited(path, reading, kind_for)
+
+
+def _read_parquet(path: Path) -> pl.DataFrame:
+    scan = pl.scan_parquet(path.resolve(), glob=False)
+    check_width(len(scan.collect_schema()), path)
+    return scan.collect()
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[None]:
+    try:
+        if not (path.is_file() or path.is_fifo()):
+            raise InputError(f"There is no file {path}. Check the path.")
+        yield
+    except BaseException as error:
+        # Each library that is written in Rust has a PanicException of its own.
+        panic = type(error).__name__ == "PanicException"
+        if not (panic or isinstance(error, OSError | pl.exceptions.PolarsError)):
+            raise
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
+        raise InputError(
+            f"Cannot read {path}: {cause}. Check that it is whole, and that you may open it."
+        ) from error

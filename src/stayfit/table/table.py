@@ -16,9 +16,9 @@ import polars as pl
 from stayfit.errors import InputError, quoted, suggestion
 from stayfit.options import Reading, Roles
 from stayfit.table.cells import Kind, fold, to_values
-from stayfit.table.reading import read_file
+from stayfit.table.layout import check_width
+from stayfit.table.reading import read_page
 
-MAX_COLUMNS = 20_000
 _EXPECTED = {"number": "numbers", "date": "dates such as 2026-07-31"}
 
 
@@ -39,6 +39,7 @@ class Table:
     source: Any = None
     positions: np.ndarray | None = None  # of these rows in the source; None for all, in order
     changed: tuple[str, ...] = ()  # columns that no longer equal the source's
+    lines: np.ndarray | None = None  # of the source's rows in its file
 
     def __len__(self) -> int:
         return self.frame.height
@@ -99,11 +100,16 @@ class Table:
         if unread.size and kind in _EXPECTED:
             row = int(unread[0])
             raise InputError(
-                f'Column "{series.name}" in {self.name} holds "{series[row]}" in row '
-                f"{self.position(row) + 1:,}, where {_EXPECTED[kind]} are expected. "
-                "Correct the cell or leave it empty."
+                f'Column "{series.name}" in {self.name} holds "{series[row]}" {self.place(row)}, '
+                f"where {_EXPECTED[kind]} are expected. Correct the cell or leave it empty."
             )
         return values
+
+    def place(self, row: int) -> str:
+        """Where the user finds a row, for a message."""
+        row = self.position(row)
+        line = "" if self.lines is None else f" (line {self.lines[row]:,})"
+        return f"in row {row + 1:,}{line}"
 
     def position(self, rows: Any) -> Any:
         """Where rows of this table are in the user's."""
@@ -172,15 +178,13 @@ def open_table(
     if isinstance(table, Table):
         opened = table
     elif isinstance(table, File):
-        opened = Table(read_file(table.path, table.reading, kinds or {}), str(table.path))
+        frame, lines = read_page(table.path, table.reading, kinds or {})
+        opened = Table(frame, str(table.path), lines=lines)
     else:
         opened = Table(_to_polars(table, name), name, table)
     if not len(opened) and not allow_empty:
         raise InputError(f"{opened.subject} is empty: it has no rows.")
-    if len(opened.names) > MAX_COLUMNS:
-        raise InputError(
-            f"{opened.subject} has {len(opened.names):,} columns; the limit is {MAX_COLUMNS:,}."
-        )
+    check_width(len(opened.names), opened.subject)
     return opened
 
 

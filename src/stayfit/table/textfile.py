@@ -1,0 +1,143 @@
+"""A text file as UTF-8, with its separator, and its rows one at a time."""
+
+import csv
+import io
+import mmap
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from charset_normalizer import from_bytes
+
+from stayfit.errors import InputError
+from stayfit.options import Reading
+from stayfit.table.layout import SAMPLE_ROWS, Record
+
+MAX_LINE = 1 << 24  # characters
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # among more, short texts are misjudged
+SEPARATORS = ("\t", ";", ",", "|")  # a tie goes to the one that is rarer inside cells
+BLOCK = 1 << 18  # bytes at a time, which stay in the cache
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """UTF-8 text. A large file is mapped, not copied, and ``source`` is then its path."""
+
+    name: str
+    source: Path | bytes
+    content: mmap.mmap | bytes
+    separator: str = ","
+
+    def blocks(self, start: int = 0, overlap: int = 0) -> Iterator[np.ndarray]:
+        """The bytes, a block at a time."""
+        codes = np.frombuffer(self.content, np.uint8)
+        return (codes[at : at + BLOCK + overlap] for at in range(start, len(codes), BLOCK))
+
+    def count(self, mark: str, start: int) -> int:
+        """How often a character occurs from a position on."""
+        return sum(int(np.count_nonzero(block == ord(mark))) for block in self.blocks(start))
+
+    def records(self) -> Iterator[Record]:
+        """Each row with its line, by Python's reader, which is slow but can place a fault."""
+        dialect: dict[str, Any] = {"delimiter": self.separator, "skipinitialspace": True}
+        line, spanned = 1, []
+        try:
+            for cells in csv.reader(self._lines(spanned), **dialect):
+                if len(spanned) > 1:  # a stray quote would swallow rows in silence
+                    next(csv.reader(spanned, strict=True, **dialect))
+                yield line, cells
+                line += len(spanned)
+                spanned.clear()
+        except UnicodeError:
+            raise _not_text(self.name) from None
+        except csv.Error as error:
+            raise InputError(
+                f"In {self.name}, line {line:,} opens a quote that is not closed, or has too long "
+                f'a cell ({error}). Close the quote, and write a quote inside a cell as "".'
+            ) from None
+
+    def _lines(self, taken: list[str]) -> Iterator[str]:
+        binary = (
+            self.source.open("rb") if isinstance(self.source, Path) else io.BytesIO(self.source)
+        )
+        with io.TextIOWrapper(binary, "utf-8-sig", newline="") as stream:
+            while text := stream.readline(MAX_LINE):
+                if len(text) == MAX_LINE:
+                    raise InputError(
+                        f"{self.name} has a line past the limit of {MAX_LINE:,} characters. "
+                        "Check that it is a table."
+                    )
+                taken.append(text)
+                yield text
+
+
+def open_text(path: Path, reading: Reading) -> TextFile:
+    """A file's text and separator, as given or else as found."""
+    with path.open("rb") as file:
+        if path.stat().st_size > BLOCK:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            text = TextFile(str(path), path.resolve(), mapped)
+        else:
+            text = TextFile(str(path), content := file.read(), content)
+    encoding = reading.encoding or _encoding(text)
+    if encoding != "utf_8":
+        try:
+            content = str(text.content, encoding).encode()
+        except (LookupError, ValueError) as error:
+            raise InputError(
+                f"Cannot read {path} as {encoding}: {error}. Give its --encoding."
+            ) from None
+        text = TextFile(text.name, content, content)
+    return replace(text, separator=_given_separator(reading) or _find_separator(text))
+
+
+def _encoding(text: TextFile) -> str:
+    """The library's verdict on the first block that could tell one encoding from another."""
+    start = BLOCK * next((n for n, block in enumerate(text.blocks()) if block.max() > 127), 0)
+    end = start + BLOCK
+    while end < len(text.content) and 0x80 <= text.content[end] < 0xC0:  # inside a character
+        end += 4
+    sample = text.content[start:end]
+    found = from_bytes(sample, cp_isolation=ENCODINGS, threshold=99, preemptive_behaviour=False)
+    if not found:
+        raise _not_text(text.name)
+    return min(
+        (name for match in found for name in match.could_be_from_charset), key=ENCODINGS.index
+    )
+
+
+def _not_text(name: str) -> InputError:
+    return InputError(
+        f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Give its --encoding, such as "
+        "cp1251, or save it as CSV, Parquet or xlsx."
+    )
+
+
+def _given_separator(reading: Reading) -> str | None:
+    separator = "\t" if reading.separator in ("\\t", "tab") else reading.separator
+    if separator is not None and not re.fullmatch(r'[^"\r\n\x80-\U0010ffff]', str(separator)):
+        raise InputError(f'separator must be one ASCII character or "tab", not {separator!r}.')
+    return separator
+
+
+def _find_separator(text: TextFile) -> str:
+    """The separator that splits the most rows into the same number of cells."""
+    head = text.content[:BLOCK]
+    if head.count(b"\0", 0, 16) > 2:
+        raise _not_text(text.name)
+    scores = {",": (0, 0)}
+    for separator in (mark for mark in SEPARATORS if mark.encode() in head):
+        widths = []
+        with suppress(InputError):  # the right separator meets the fault again, and reports it
+            for _, cells in islice(TextFile("", head, head, separator).records(), SAMPLE_ROWS):
+                widths += [len(cells)] * bool(cells)
+        for width, rows in Counter(width for width in widths if width > 1).most_common(1):
+            if widths[0] == width or (rows > 1 and 3 * rows >= len(widths)):
+                scores[separator] = rows, width
+    return max((mark for mark in SEPARATORS if mark in scores), key=scores.__getitem__)
