@@ -5,7 +5,7 @@ import secrets
 import shutil
 import sys
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Generator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -24,7 +24,7 @@ def write_whole(path: str | os.PathLike[str], content: bytes, *, mode: int = 0o6
 @contextmanager
 def whole_file(
     path: str | os.PathLike[str], *, mode: int = 0o666, overwrite: bool = True
-) -> Iterator[Path]:
+) -> Generator[Path, None, None]:
     """Yield a scratch path beside ``path``, which takes its place if the block succeeds."""
     path = Path(path).resolve()
     stage = _stage_in(path.parent)
@@ -132,7 +132,7 @@ def _flush(path: Path) -> None:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def _writing(path: Path) -> Generator[None, None, None]:
     try:
         yield
     except OSError as error:
@@ -140,7 +140,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Generator[None, None, None]:
     """Hold a lock on a folder, which the system releases if the process is killed."""
     if sys.platform == "win32":
         yield

@@ -69,7 +69,7 @@ VARIANTS = {
     "group names": "Place,,,Figures,,\n" + CLEAN,
     "notes": CLEAN + ",,,,,\nSource: the tills,,,,,\nAll sums in euros\n",
     "note without a gap": CLEAN + "These sums leave out all of the returned goods,,,,,\n",
-    "total": CLEAN + "Total,,,1327.25,1207,\n".replace("Total,,", ",,Total"),
+    "total": CLEAN + ",,Total,1327.25,1207,\n",
     "empty rows": changed("Oslo", "\n  \n,,,,,\nOslo") + ",,,,,\n\n",
     "empty last column": changed("\n", ",\n"),
     "yes and no": changed("true", "Yes", "false", "NO"),
@@ -160,6 +160,11 @@ def test_what_cannot_be_known_is_refused_with_its_cause(file, content, message, 
         ),
         ("a,b\nМосква,1\n".encode("cp1251"), {"encoding": "cp1251"}, ["Москва"]),
         ("a,b\n👩‍🎨 ✅ 94 ℃ \x1b[1m,1\n", {}, ["👩‍🎨 ✅ 94 ℃ \x1b[1m"]),
+        (
+            "a\n2026-07-31 01:02:03.250\n2026-07-31 01:02:03.5\n2026-07-31 01:02:03.123456\n",
+            {},
+            [datetime(2026, 7, 31, 1, 2, 3, micro) for micro in (250_000, 500_000, 123_456)],
+        ),
         ("a\n1\n\n3\n\n", {}, [1, None, 3]),
         ("a,b\n,1\n,2\n", {}, [None, None]),
         ("a,b\n", {}, []),
@@ -238,24 +243,30 @@ def test_a_workbook_of_several_tables_needs_a_sheet(tmp_path):
     assert read_table(path, sheet="two").to_dicts() == [{"b": 2}]
 
 
-def edit_sheet(path, old, new):
+def edit_workbook(path, old, new):
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in members.items():
-            archive.writestr(name, content.replace(old, new) if "sheet1" in name else content)
+            archive.writestr(name, content.replace(old, new))
     return path
 
 
 def test_a_workbook_with_padded_numbers_is_read(tmp_path):
-    path = edit_sheet(write_workbook(tmp_path / "t.xlsx", s=[["a"], [41]]), b">41<", b"> 41<")
+    path = edit_workbook(write_workbook(tmp_path / "t.xlsx", s=[["a"], [41]]), b">41<", b"> 41<")
     assert read_table(path)["a"].to_list() == [41]
+
+
+def test_a_workbook_that_overstates_its_strings_is_refused(tmp_path):
+    path = write_workbook(tmp_path / "t.xlsx", s=[["a"], [41]])
+    with pytest.raises(InputError, match="more strings"):
+        read_table(edit_workbook(path, b'uniqueCount="1"', b'uniqueCount="99999999999999"'))
 
 
 def test_a_workbook_past_a_limit_is_refused_before_it_is_loaded(tmp_path, monkeypatch):
     path = write_workbook(tmp_path / "t.xlsx", s=[["a"], [41]])
     with pytest.raises(InputError, match="1,048,576 rows by 16,384 columns"):
-        read_table(edit_sheet(path, b'"B2"', b'"XFD1048576"'))
+        read_table(edit_workbook(path, b'"B2"', b'"XFD1048576"'))
     monkeypatch.setattr(workbook, "MAX_WORKBOOK", 1000)
     with pytest.raises(InputError, match="unpacks to more than"):
         read_table(path)

@@ -130,7 +130,9 @@ def _print_rows(scored: pl.DataFrame) -> None:
     """CSV in UTF-8, whatever the locale."""
     try:
         for text in as_text(scored, terminal=sys.stdout.isatty()):
-            sys.stdout.buffer.write(text.encode())
+            left = memoryview(text.encode())
+            while left:  # an unbuffered stream may take only a part
+                left = left[sys.stdout.buffer.write(left) :]
         sys.stdout.buffer.flush()
     except BrokenPipeError:
         raise

@@ -44,6 +44,10 @@ def pack(parts: Mapping[str, Any], info: Mapping[str, Any]) -> bytes:
 
 def unpack(path: Path, types: Mapping[str, Any]) -> dict[str, Any]:
     """The parts of a model file, each checked against its checksum and built as its type."""
+    if path.stat().st_size > MAX_UNPACKED:
+        raise InputError(
+            f"{path} is too large for a stayfit model: over {MAX_UNPACKED >> 20:,} MB."
+        )
     with zipfile.ZipFile(path) as archive:
         if excess := _excess({entry.filename: entry.file_size for entry in archive.infolist()}):
             raise InputError(f"{path} is too large for a stayfit model: it {excess}.")

@@ -40,6 +40,12 @@ def read_lightgbm(text: str) -> Forest | None:
         return None
     n_outputs = int(_fields(head)["num_tree_per_iteration"])
     leaves = _numbers(trees, "num_leaves", int)
+    values = _numbers(trees, "leaf_value", float)
+    # These counts size the arrays, so they must be borne out by what the text holds.
+    if (leaves < 1).any() or sum(leaves.tolist()) != len(values) or len(leaves) != len(trees):
+        raise ValueError("a tree does not have the leaves that it counts")
+    if not 0 < n_outputs <= max(len(trees), 1):
+        raise ValueError("the trees are fewer than their outputs")
     # A tree's nodes are its inner nodes and then its leaves.
     sizes = 2 * leaves - 1
     roots = np.cumsum(sizes) - sizes
@@ -57,7 +63,7 @@ def read_lightgbm(text: str) -> Forest | None:
 
     cover, value = per_node("internal_count"), np.zeros((len(inner), 1))
     cover[~inner] = _numbers(trees, "leaf_count", int)
-    value[~inner, 0] = _numbers(trees, "leaf_value", float)
+    value[~inner, 0] = values
     if "\naverage_output" in head:
         value /= len(trees) // n_outputs
     decision, threshold = per_node("decision_type"), per_node("threshold", float)

@@ -15,7 +15,7 @@ from stayfit.model.file import pack, unpack
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors import Predictor
 from stayfit.table.profile import Profile
-from stayfit.table.schema import Schema
+from stayfit.table.schema import DATE_PARTS, Schema
 from stayfit.table.table import Table, open_table
 from stayfit.threads import row_blocks
 
@@ -163,10 +163,21 @@ def _check(model: Model) -> None:
     classes = {"regression": [0], "binary": [2]}.get(outcome.task, range(3, 1 << 30))
     if len(outcome.classes) not in classes or not 0 <= outcome.positive < max(outcome.outputs, 2):
         raise ValueError("the classes do not suit the task")
+    if not 0 < outcome.threshold < 1:
+        raise ValueError("the threshold is no probability")
+    for column in model.schema.columns:
+        if not set(column.parts) <= set(DATE_PARTS) or bool(column.parts) != (
+            column.kind == "date"
+        ):
+            raise ValueError("a column has calendar parts that do not suit it")
+    if not isinstance(model.info.get("options", {}), dict):
+        raise ValueError("the options have no names")
     model.predictor.check(width)
     if not model.predictor.reads_links:
-        scores = model.predictor.predict(np.zeros((1, width)))
-        if scores.shape != ((1, outcome.outputs) if outcome.outputs > 1 else (1,)):
+        # The least code, the greatest and a missing value reach the ends of every lookup table.
+        greatest = np.array([len(c.levels) for c in model.schema.columns])[model.schema.owners]
+        scores = model.predictor.predict(np.outer([0, 1, np.nan], greatest))
+        if scores.shape != ((3, outcome.outputs) if outcome.outputs > 1 else (3,)):
             raise ValueError("the predictor does not suit the task")
     if model.profile is not None:
         model.profile.check()

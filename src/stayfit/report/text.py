@@ -23,7 +23,8 @@ WIDTH = 92
 # Control characters, and those that reverse the direction of text.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 # What Markdown reads as markup, and what makes GitHub link an address or notify a person.
-_MARKUP = re.compile(r"[\\`*_\[\]<>|#~&$!]|^[-+=]|(?<=^\d)[.)](?= )|:(?=//)|(?<=www)\.")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|#~&$!]|^[-+=]|:(?=//)|(?<=www)\.")
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)]( |$))")
 
 
 def printable(text: str) -> str:
@@ -131,4 +132,5 @@ def _wrap(text: str) -> str:
 
 
 def _escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", printable(text).strip()).replace("@", "@\u2060")
+    escaped = _MARKUP.sub(r"\\\g<0>", printable(text).strip())
+    return _LIST_NUMBER.sub(r"\g<0>\\", escaped).replace("@", "@\u2060")

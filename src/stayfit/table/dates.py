@@ -13,7 +13,7 @@ _TIME = (
     r"(?i)(?:T|,? +)(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)?$"
 )
 _TIME_FORMATS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p")
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.\d+)?)?")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.(\d+))?)?")
 # The shape of a date, then its format with the day first, and with the month first.
 _SHAPES = (
     (r"^\d{4}[-/.]\d\d?[-/.]\d\d?$", "%Y %m %d", "%Y %m %d"),
@@ -38,9 +38,10 @@ def read_iso(cells: pl.Series, first: str) -> pl.Series | None:
     if not (match := _ISO.fullmatch(first)):
         return None
     if match[1]:
-        dates = cells.str.to_datetime(
-            f"%Y-%m-%d{match[1]}%H:%M:%S%.f", time_unit="us", strict=False
-        )
+        digits = len(match[2] or "")  # a format of fixed width is seven times as fast
+        fraction = f".%{digits}f" if digits in (3, 6, 9) else "%.f" * bool(digits)
+        form = f"%Y-%m-%d{match[1]}%H:%M:%S{fraction}"
+        dates = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
     else:
         dates = cells.str.to_date("%Y-%m-%d", strict=False)
     whole = dates.null_count() == cells.null_count()

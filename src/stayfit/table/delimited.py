@@ -28,7 +28,6 @@ _PLAIN = [
         ("number", pl.Float64, r"-?(0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d+)?"),
         ("boolean", pl.Boolean, "(?i:true|false)"),
         ("date", pl.Date, r"\d{4}-\d\d-\d\d"),
-        ("date", pl.Datetime("us"), r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?"),
     )
 ]
 
@@ -101,7 +100,7 @@ def _parse_quickly(text: TextFile, first: int, types: list[Any]) -> Page | None:
                 glob=False,
             )
             # polars takes 03-04-24 for a day in the year 3.
-            earliest = frame.select(pl.col(pl.Date, pl.Datetime).min())
+            earliest = frame.select(pl.col(pl.Date).min())
             if not any((series.dt.year() < 100).any() for series in earliest):
                 return _verified(frame, text, first)
     return None

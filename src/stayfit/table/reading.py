@@ -1,7 +1,7 @@
 """Reading CSV, TSV, Parquet and xlsx files."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -138,7 +138,7 @@ def _read_parquet(path: Path) -> pl.DataFrame:
 
 
 @contextmanager
-def _opening(path: Path) -> Iterator[None]:
+def _opening(path: Path) -> Generator[None, None, None]:
     try:
         if not (path.is_file() or path.is_fifo()):
             raise InputError(f"There is no file {path}. Check the path.")

@@ -154,7 +154,7 @@ class Table:
             native = native.copy(deep=False)
             dtype, values = native[labels[name]].dtype, frame.get_column(name).to_numpy()
             if dtype.name == "category":
-                values = np.where(np.isin(values, dtype.categories), values, None)
+                values = np.where(np.isin(values, dtype.categories), values, np.array(None))
             native[labels[name]] = values
             if dtype.kind not in "iub":  # these cannot hold blanks or fractions
                 native[labels[name]] = native[labels[name]].astype(dtype)

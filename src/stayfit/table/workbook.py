@@ -21,6 +21,7 @@ BLOCK = 1 << 22  # bytes that are unpacked at a time
 
 # The address of a cell that is not merely formatted.
 _ADDRESS = re.compile(rb"""[<:]c\s[^<>]{0,99}?r=["']([A-Za-z]+)(\d{1,20})["'][^<>]{0,99}(?<!/)>""")
+_STRINGS = re.compile(rb"""uniqueCount\s*=\s*["']\+?(\d+)""")  # the reader reserves room for these
 
 
 def read_workbook(path: Path, sheet: str | None) -> Page:
@@ -97,6 +98,8 @@ def _survey(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> tuple[int, int,
     rows, columns, padded, tail = 0, 0, False, b""
     with archive.open(entry) as member:
         while block := member.read(BLOCK):
+            if any(int(count) > entry.file_size for count in _STRINGS.findall(tail + block)):
+                raise ValueError("it counts more strings than it holds")
             if found := _ADDRESS.findall(tail + block):
                 letters, numbers = map(set, zip(*found, strict=True))
                 rows = max(rows, *map(int, numbers))

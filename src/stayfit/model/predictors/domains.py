@@ -44,3 +44,6 @@ class PerDomain(Predictor):
             raise ValueError("the domains and their models differ in number")
         for part in (self.pooled, *self.parts):
             part.check(features)
+        rows = np.outer([0, np.nan], np.ones(features))
+        if len({part.predict(rows).shape for part in (self.pooled, *self.parts)}) > 1:
+            raise ValueError("the domains' models give different scores")

@@ -115,6 +115,12 @@ class Linked(Predictor):
         return self.trees.predict(features)
 
     def check(self, features: int) -> None:
+        for aggregate in self.aggregates:
+            hops = range(len(aggregate.path))
+            keyed = all(0 < len(hop.near) == len(hop.far) for hop in aggregate.path)
+            tested = all(condition.hop in hops for condition in aggregate.conditions)
+            if not (len(hops) in (1, 2) and keyed and tested):
+                raise ValueError("an aggregate follows a path that cannot exist")
         self.trees.check(features + len(self.aggregates))
 
 

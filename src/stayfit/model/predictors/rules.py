@@ -60,6 +60,11 @@ class WeightedRules(Predictor):
             raw[block] = self._raw(features[block])
         return to_scores(raw, self.link)
 
+    def check(self, features: int) -> None:
+        for test in self.tests:
+            if len(test.admits) <= test.edges.searchsorted(np.nan):
+                raise ValueError("a rule does not answer for every value")
+
     def _raw(self, features: np.ndarray) -> np.ndarray:
         weights = self.covers(features) * self.weights
         raw = weights @ self.values
