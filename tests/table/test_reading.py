@@ -63,6 +63,7 @@ VARIANTS = {
     "thousands spaces": changed(".", ",", "1250", "1\xa0250", "1200", "1 200", text=SEMICOLONS),
     "currency": changed("1250.5", "£1250.50", "-3.25", "(£3.25)", "80.0", "£80"),
     "percent": changed("1250.5", "125050%", "-3.25", "−325%", "80.0", "8000 %"),
+    "trailing minus": changed("-3.25", "3.25-"),
     "exponents": changed("1250.5", "1.2505E+03"),
     "title": 'Sales\n"by\nshop",,,,,\n\n' + CLEAN,
     "export details": "Exported,2026-08-03\nBy,Ada\n" + CLEAN,

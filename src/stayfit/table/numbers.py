@@ -37,6 +37,7 @@ def read_numbers(cells: pl.Series, mark: str) -> pl.Series:
     """Cells as numbers with this decimal mark, and null where a cell is none."""
     text = cells.str.normalize("NFKC").str.replace("−", "-", literal=True)
     text = text.str.replace(r"^\((.*[.,\p{Sc}].*)\)$", "-${1}")  # an accountant's minus
+    text = text.str.replace(r"^([0-9.,]*[0-9])-$", "-${1}")  # and a ledger's
     if text.str.extract(r"(\p{Sc})").drop_nulls().n_unique() == 1:
         text = text.str.replace(r"^([+-]?)\p{Sc} ?| ?\p{Sc}$", "${1}")
     percent = bool(text.str.ends_with("%").all())
