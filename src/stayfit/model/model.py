@@ -175,8 +175,10 @@ def _check(model: Model) -> None:
     model.predictor.check(width)
     if not model.predictor.reads_links:
         # The least code, the greatest and a missing value reach the ends of every lookup table.
-        greatest = np.array([len(c.levels) for c in model.schema.columns])[model.schema.owners]
-        scores = model.predictor.predict(np.outer([0, 1, np.nan], greatest))
+        greatest = [len(c.levels) if c.kind == "text" else 1e6 for c in model.schema.columns]
+        rows = np.outer([0, 1, np.nan], np.array(greatest)[model.schema.owners])
+        with np.errstate(all="ignore"):
+            scores = model.predictor.predict(rows)
         if scores.shape != ((3, outcome.outputs) if outcome.outputs > 1 else (3,)):
             raise ValueError("the predictor does not suit the task")
     if model.profile is not None:
