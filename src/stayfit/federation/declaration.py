@@ -67,7 +67,7 @@ class Declaration:
         names = [self.target, *(column.name for column in self.columns)]
         if len(names) < 2 or len(set(names)) < len(names):
             raise ValueError("it needs columns, each named once and none as the target")
-        if bool(self.classes) == bool(self.ranges) or not 2 <= len(self.classes or self.ranges):
+        if bool(self.classes) == bool(self.ranges) or not len(self.classes or self.ranges) >= 2:
             raise ValueError("it needs at least two classes, or else two edges in ranges")
         if len({isinstance(label, str) for label in self.classes}) > 1:
             raise ValueError("the classes must be all text or all numbers")

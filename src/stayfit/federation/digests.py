@@ -86,15 +86,18 @@ def private_digests(
 
     histogram = np.bincount(groups, minlength=declaration.groups)
     histogram = histogram + count_noise * chance.normal(declaration.groups)
-    kept = histogram >= max(SIGNIFICANT * count_noise, MIN_MIXED)
+    fewest = max(SIGNIFICANT * max(count_noise, sum_noise / radius), MIN_MIXED)
+    kept = histogram >= fewest
     size = max(size, histogram[kept].sum() // MAX_DIGESTS)
     buckets = np.where(kept, np.maximum(np.round(histogram / size), 1), 0).astype(int)
 
     sums = bucket_sums(values, groups, buckets, radius, chance.uniform(len(y)))
     sums += sum_noise * chance.normal(*sums.shape)
 
-    counts = np.maximum(sums[:, -1] / radius, max(SIGNIFICANT * sum_noise / radius, MIN_MIXED))
     owners = np.repeat(np.arange(declaration.groups), buckets)
+    counts = np.maximum(sums[:, -1] / radius, fewest)
+    counts *= histogram[owners] / np.bincount(owners, counts)[owners]  # the more exact of the two
+    counts = np.maximum(counts, fewest)
     return _assemble(declaration, sums[:, :-1] / counts[:, None], owners, counts, sum_noise)
 
 

@@ -1,6 +1,5 @@
 """The guidance producer, which turns digests into stand-ins for the rows of an absent site."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +8,10 @@ from stayfit.federation.descent import BATCH, Examples, backward
 from stayfit.federation.digests import Digests
 from stayfit.model.predictors.network import FARTHEST, Inputs, layers_of
 
+# A private digest is nearly its class's mean, and a model of means alone learns no borders. So
+# each number is scattered by this much, in units of its scale.
 SPREAD = 0.5
-POOL = 0.1
-LEARNED_RATE = 0.01
+LEARNED_RATE = 0.01  # slow, or stand-ins become so easy that they teach the network nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +32,11 @@ class Guidance:
         if digests.noise:
             numbers = len(self.inputs.numbers)
             encoded[:, :numbers] += SPREAD * random.standard_normal((count, numbers), np.float32)
-        rows = self._invert(encoded)
-        if digests.noise:
-            encoded = self.inputs.encode(rows)
-        return Examples(rows * (1 + self.learned[0]) + self.learned[1], encoded, digests.labels[drawn])
+            encoded = self.inputs.encode(rows := self._invert(encoded))
+        else:
+            rows = self._invert(encoded)
+        gains, shifts = self.learned
+        return Examples(rows * (1 + gains) + shifts, encoded, digests.labels[drawn])
 
     def _invert(self, encoded: np.ndarray) -> np.ndarray:
         """The nearest values that a row, or a blend of rows, can have."""
@@ -50,21 +51,3 @@ class Guidance:
         at_rows = backward(layers, *examples, scratch) @ layers.first.T
         gradient = np.stack([(at_rows * self._invert(examples.encoded)).sum(0), at_rows.sum(0)])
         return Guidance(self.inputs, (self.learned - LEARNED_RATE / BATCH * gradient).clip(-1, 1))
-
-
-def denoised(held: Sequence[Digests], groups: int) -> list[Digests]:
-    """Pull each noisy digest towards its class's mean over all sites, the noisier the further."""
-    if not any(digests.noise for digests in held):
-        return list(held)
-    variances = [(d.noise / d.counts) ** 2 for d in held]
-    sums, trust = np.zeros((groups, held[0].encoded.shape[1])), np.ones(groups)
-    for digests, variance in zip(held, variances, strict=True):
-        np.add.at(sums, digests.groups, digests.encoded / (variance + POOL)[:, None])
-        np.add.at(trust, digests.groups, 1 / (variance + POOL))
-    means = (sums / trust[:, None]).astype(np.float32)
-    pulled = []
-    for d, variance in zip(held, variances, strict=True):
-        pull = (variance / (variance + POOL))[:, None]
-        encoded = d.encoded + pull * (means[d.groups] - d.encoded)
-        pulled.append(Digests(encoded, d.labels, d.groups, d.counts, d.noise))
-    return pulled

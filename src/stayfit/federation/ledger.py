@@ -35,7 +35,9 @@ class Ledger:
             return cls(path)
         try:
             stored = from_bytes(path.read_bytes())
-            return cls(path, [Release(**entry) for entry in stored["releases"]], stored["withdrawn"])
+            return cls(
+                path, [Release(**entry) for entry in stored["releases"]], stored["withdrawn"]
+            )
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"The ledger {path} is damaged ({error}). Restore it from a backup: without it, "
@@ -47,6 +49,11 @@ class Ledger:
         """The sum over all releases, or None once plain digests have left the site."""
         spent = [release.epsilon for release in self.releases]
         return None if None in spent else float(sum(filter(None, spent)))
+
+    def reread(self) -> None:
+        """Take in what another process of this site has released since the file was opened."""
+        if self.path is not None and self.path.exists():
+            vars(self).update(vars(Ledger.open(self.path)))
 
     def latest(self, kind: str, schema: str) -> Release | None:
         return next((r for r in self.releases[::-1] if (r.kind, r.schema) == (kind, schema)), None)

@@ -58,7 +58,10 @@ def checked_array(value: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
 
 
 def _store(array: np.ndarray) -> Message:
-    return {"shape": array.shape, "$floats": base64.b64encode(array.astype("<f4").tobytes()).decode()}
+    return {
+        "shape": array.shape,
+        "$floats": base64.b64encode(array.astype("<f4").tobytes()).decode(),
+    }
 
 
 def _restore(value: Message) -> Any:

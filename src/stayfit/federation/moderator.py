@@ -14,16 +14,16 @@ from stayfit.federation import descent
 from stayfit.federation.declaration import Declaration
 from stayfit.federation.descent import BATCH, Examples
 from stayfit.federation.digests import Digests, checked_digests
-from stayfit.federation.guidance import Guidance, denoised
+from stayfit.federation.guidance import Guidance
 from stayfit.federation.messages import MAX_REASON, Message, Transport, checked_array, fingerprint
+from stayfit.federation.replacement import Replacer
 from stayfit.federation.settings import Training
 from stayfit.federation.site import NO_DIGESTS
 from stayfit.federation.state import Member, State
 from stayfit.options import check_number
 
 Answer = TypeVar("Answer")
-MODERATOR_SHARE = 0.5  # of a site's steps and rate
-MODE = "check"
+MODERATOR_SHARE = 0.5  # of a site's steps and rate, since digests say less than rows
 
 
 class Moderator:
@@ -41,15 +41,16 @@ class Moderator:
         first = descent.first_weights(width, declaration.outputs, training.seed)
         run = {key: value for key, value in asdict(training).items() if key != "rounds"}
         run |= {"schema": declaration.hash, "sites": transport.sites}
+        first = first if baseline is None else baseline
         self.state = State(
             run | {"baseline": fingerprint({"weights": baseline})},
-            first if baseline is None else baseline,
-            np.zeros((2, width), np.float32),
-            {name: Member() for name in transport.sites},
+            weights=first,
+            previous=first,
+            guidance=np.zeros((2, width), np.float32),
+            members={name: Member() for name in transport.sites},
         )
         self._checkpoint: Path | None = None
         self._refused: dict[str, str] = {}  # in this round
-        self._usable: dict[str, Digests] | None = None
 
     def resume(self, checkpoint: Path) -> None:
         """Continue from a checkpoint if there is one, and write it after every round."""
@@ -66,7 +67,7 @@ class Moderator:
             while len(self.state.history) < self.training.rounds:
                 self.transport.begin(self._round)
                 self.state.history.append(self.play_round())
-                if self._checkpoint is not None:
+                if self._checkpoint is not None and self.state.rows:
                     self.state.save(self._checkpoint)
                 if announce:
                     announce(self.state.history[-1])
@@ -77,13 +78,14 @@ class Moderator:
         """One round. Returns its row of the table."""
         state, self._refused = self.state, {}
         random = np.random.default_rng((self.training.seed, self._round))
-        decay = descent.decay_for(sum(member.rows for member in state.members.values()))
+        decay = descent.decay_for(state.rows)
 
         updates = self._collect_updates(decay)
         present = list(updates)
         absent = [name for name in state.members if name not in updates]
         replaced = self._replace(absent, decay, random)
         replayed = self._replay([name for name in absent if name not in replaced])
+        state.previous = state.weights
         state.weights = state.weights + self._aggregate(updates | replaced | replayed)
         moderated = self._moderate(present, decay, random)
 
@@ -137,12 +139,13 @@ class Moderator:
         replies = self._ask("train", members, read, weights=weights, decay=decay)
         changed = [name for name in replies if replies[name].get("offer") != members[name].offer]
         for name in changed:  # a withdrawal holds even if the site answers nothing more
-            members[name].offer, members[name].digests, self._usable = NO_DIGESTS, None, None
+            members[name].offer, members[name].digests = NO_DIGESTS, None
         for name, answer in self._ask("digests", changed, self._read_digests).items():
             members[name].offer, members[name].digests, members[name].epsilon = answer
         updates = {name: r["update"] for name, r in replies.items() if name not in self._refused}
         for name, update in updates.items():
             members[name].rows, members[name].update = replies[name]["rows"], update
+            members[name].absence = None
             members[name].rounds_present += 1
         return updates
 
@@ -154,23 +157,23 @@ class Moderator:
         return str(reply.get("offer"))[:MAX_REASON], digests, epsilon
 
     def _digests(self) -> dict[str, Digests]:
-        """The digests of each site that has any, with as much noise removed as can be."""
-        if self._usable is None:
-            held = {n: m.digests for n, m in self.state.members.items() if m.digests and m.rows}
-            cleaned = denoised(list(held.values()), self.declaration.groups)
-            self._usable = dict(zip(held, cleaned, strict=True))
-        return self._usable
+        """The digests of each site that has any."""
+        return {name: m.digests for name, m in self.state.members.items() if m.digests and m.rows}
 
     def _replace(
         self, absent: list[str], decay: float, random: np.random.Generator
     ) -> dict[str, np.ndarray]:
         """The update of a replacement model for each absent site that has digests."""
-        weights, training, updates = self.state.weights, self.training, {}
-        guidance = Guidance(self.declaration.inputs, self.state.guidance)
-        for name in (name for name in absent if name in self._digests()):
-            examples = guidance.examples(self._digests()[name], training.steps * BATCH, random)
-            trained = descent.descend(weights, examples, training.learning_rate, decay)
-            updates[name] = trained - weights
+        state, held, updates = self.state, self._digests(), {}
+        guidance = Guidance(self.declaration.inputs, state.guidance)
+        replacer = Replacer(guidance, self.training, decay, random)
+        for name in absent:
+            member = state.members[name]
+            if name in held and member.update is not None:
+                if member.absence is None:  # it has just left, so its update was to `previous`
+                    member.absence = replacer.absence(state.previous, member.update, held[name])
+                updates[name] = replacer.update(state.weights, held[name], member.absence)
+                member.absence.rounds += 1
         return updates
 
     def _replay(self, absent: list[str]) -> dict[str, np.ndarray]:
@@ -204,9 +207,11 @@ class Moderator:
         candidate = descent.descend(state.weights, examples, rate, decay)
         if training.guidance == "learned":
             state.guidance = guidance.trained(candidate, examples).learned
-        if MODE == "never": return False
-        if MODE == "check" or (MODE == "mixed" and len(present) == len(state.members)):
-            gains = self._ask("check", present, _read_gain, weights=state.weights, candidate=candidate)
+        # The step is sure to help only where plain digests speak for an absent site.
+        if any(digests.noise for digests in held.values()) or set(held) <= set(present):
+            gains = self._ask(
+                "check", present, _read_gain, weights=state.weights, candidate=candidate
+            )
             if sum(state.members[name].rows * gain for name, gain in gains.items()) <= 0:
                 return False
         state.weights = candidate
@@ -223,7 +228,9 @@ def _read_score(reply: Any) -> Message:
     reply = reply if isinstance(reply, dict) else {"rows": 0}
     check_number("Its count of held-out rows", reply.get("rows"), 0, 1e12, whole=True)
     figures = {name: reply.get(name) for name in ("loss", "score")}
-    known = {k: v if isinstance(v, float) and math.isfinite(v) else None for k, v in figures.items()}
+    known = {
+        k: v if isinstance(v, float) and math.isfinite(v) else None for k, v in figures.items()
+    }
     return {"rows": reply["rows"]} | known
 
 

@@ -14,7 +14,9 @@ import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
 DELTA = 1e-5
-HISTOGRAM_SHARE = 0.15  # of μ²; the sums get the rest
+# Of μ². A membership test reads the sums, so they get the smaller share: at ε = 4, a row at 0.7 of
+# the radius from its class's mean shifts its sum by 0.18 σ, which is an AUC of 0.55 at best.
+HISTOGRAM_SHARE = 0.7
 
 
 def delta_at(epsilon: float, mu: float) -> float:

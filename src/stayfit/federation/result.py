@@ -73,7 +73,14 @@ class Federation(Result):
         }
         pictures = [*self._curve(), *self._bars()]
         tables = [self._site_grid(len(self.sites)), *self._absences()]
-        return [self._verdict(), Facts(facts), *self._warnings(), *pictures, *tables, *self._notes()]
+        return [
+            self._verdict(),
+            Facts(facts),
+            *self._warnings(),
+            *pictures,
+            *tables,
+            *self._notes(),
+        ]
 
     @property
     def _loss_name(self) -> str:
@@ -102,7 +109,9 @@ class Federation(Result):
             lines.append(f"Nobody answered in round{'s' * (len(silent) > 1)} {_in_words(silent)}.")
         unseen = self.sites.filter(pl.col("refused").is_null(), pl.col("rounds_present") == 0)
         if len(unseen):
-            lines.append(f"The model has learnt nothing from {quoted(unseen['site'])}: never present.")
+            lines.append(
+                f"The model has learnt nothing from {quoted(unseen['site'])}: never present."
+            )
         if len(plain := self.sites.filter(pl.col("digests") == "plain")["site"]):
             lines.append(f"The digests of {quoted(plain)} are plain: they can reveal who is there.")
         return [Text(line, "warning") for line in lines]
@@ -126,7 +135,9 @@ class Federation(Result):
         shown = scored.sort("rows", descending=True, maintain_order=True).head(SHOWN_SITES)
         series = {"own rows alone": shown["alone_loss"], "federated": shown["federated_loss"]}
         title = f"{self._loss_name[0].upper()}{self._loss_name[1:]} at each site"
-        caption = "Shorter is better." + " The largest sites are shown." * (len(shown) < len(scored))
+        caption = "Shorter is better." + " The largest sites are shown." * (
+            len(shown) < len(scored)
+        )
         bars = {name: values.to_numpy() for name, values in series.items()}
         return [Bars(title, shown["site"].to_list(), bars, caption=caption)] if len(shown) else []
 
@@ -162,9 +173,13 @@ class Federation(Result):
         return [grid for grid in grids if grid.rows]
 
     def _notes(self) -> list[Block]:
-        notes = [f'Column "{name}" was left out: it is {why}.' for name, why in self.left_out.items()]
+        notes = [
+            f'Column "{name}" was left out: it is {why}.' for name, why in self.left_out.items()
+        ]
         notes = [*notes[:SHOWN_SITES], "ε covers a site's digests, and not its model updates."]
-        notes += ["A simulation draws its noise from a seed, so it has no guarantee."] * self.simulated
+        notes += [
+            "A simulation draws its noise from a seed, so it has no guarantee."
+        ] * self.simulated
         return [Text(" ".join(notes), "footnote")]
 
 
@@ -186,8 +201,10 @@ def conclude(
 ) -> Federation:
     """The result of the rounds that a moderator has played."""
     state, declaration = moderator.state, moderator.declaration
-    if not any(member.rows for member in state.members.values()):
-        reasons = [f' "{n}" was refused. {m.refused}' for n, m in state.members.items() if m.refused]
+    if not state.rows:
+        reasons = [
+            f' "{n}" was refused. {m.refused}' for n, m in state.members.items() if m.refused
+        ]
         remedy = reasons[0] if reasons else " At least one site must be present."
         raise StayfitError(f"Nobody answered in any round, so there is no model.{remedy}")
     outcome = declaration.outcome
@@ -198,7 +215,7 @@ def conclude(
         "options": options | {"positive": declaration.positive},
         "training": asdict(moderator.training),
         "schema": declaration.to_dict(),
-        "rows": sum(member.rows for member in state.members.values()),
+        "rows": state.rows,
         "data_hash": state.run.get("rows"),
         "parent": baseline and (baseline.info.get("data_hash") or state.run["baseline"]),
         "verdict": None,

@@ -26,7 +26,7 @@ MAX_SITES = 10_000
 
 @dataclass(eq=False)
 class InProcess:
-    """The transport of a simulation. A member is a site, or the reason why its table is unusable."""
+    """The transport of a simulation. A member is a site, or why its table is unusable."""
 
     members: Mapping[str, Site | str]
     absent: Mapping[str, Collection[int]]
@@ -106,7 +106,7 @@ def federate(
     scorer = None if baseline is None else as_scorer(baseline, "baseline")
     if scorer and scorer.given is not None:
         raise InputError("The baseline must be a model: predictions fit only one site's rows.")
-    own = scorer and scorer.own
+    own = scorer.own if scorer else None
     declaration = declaration_of(own) if schema is None else read_declaration(schema)
     tables = _open_sites(sites, declaration)
     schedule, left_out = _schedule(absent, list(tables)), {}
@@ -159,7 +159,7 @@ def _open_sites(sites: Any, declaration: Declaration | None) -> dict[str, Table]
     named = {_name(name): table for name, table in sites.items()}
     if len(named) < len(sites):
         raise InputError("Two sites have the same name. Rename one.")
-    kinds = declaration and declaration.schema.kinds
+    kinds = declaration.schema.kinds if declaration else None
     tables = {
         name: open_table(named[name], f'the table of site "{name}"', kinds=kinds, allow_empty=True)
         for name in sorted(named)

@@ -55,7 +55,7 @@ class Site:
         names = table.require([*declaration.schema.names, declaration.target], "which is declared")
         labelled = relabel(table, Roles(target=names[-1]), declaration.outcome)
         rows = declaration.inputs.expand(declaration.schema.encode(labelled.table))
-        held, kept = _split(labelled.table, names)
+        held, kept = split(labelled.table, names)
         self.rows, self.y = rows[kept], labelled.y[kept]
         self.held_rows, self.held_y = rows[held], labelled.y[held]
         self.baseline: Message | None = None
@@ -119,7 +119,9 @@ class Site:
     def _alone(self, training: Training) -> np.ndarray:
         """The same network, trained on this site's rows only."""
         declaration, random = self.declaration, self._random(3)
-        weights = descent.first_weights(declaration.inputs.width, declaration.outputs, training.seed)
+        weights = descent.first_weights(
+            declaration.inputs.width, declaration.outputs, training.seed
+        )
         enough = max(ALONE_EPOCHS * len(self.y) // BATCH, ALONE_STEPS)
         for _ in range(min(training.rounds, -(-enough // training.steps))):
             examples = self.draw(training.steps * BATCH, random)
@@ -146,6 +148,7 @@ class Site:
         return release.name if release else NO_DIGESTS
 
     def _digests(self, _: Message, training: Training) -> Message:
+        self.ledger.reread()
         if self._offer(training) == UNMADE:
             self.ledger.record(self._release(training))
         offer = self._offer(training)
@@ -178,7 +181,10 @@ class Site:
         inputs, rows = self.declaration.inputs, self.held_rows
         layers = layers_of(weights, inputs.width, self.declaration.outputs)
         output = layers.forward(rows, inputs.encode(rows))[-1].astype(float)
-        scores, floor = self.declaration.network(weights).scores(output), self.declaration.outcome.floor
+        scores, floor = (
+            self.declaration.network(weights).scores(output),
+            self.declaration.outcome.floor,
+        )
         return self._measure(scores if floor is None else np.maximum(scores, floor))
 
     def _measure(self, scores: np.ndarray) -> Message:
@@ -193,7 +199,7 @@ class Site:
         return np.random.default_rng(None if self.seed is None else (*self.seed, *purpose))
 
 
-def _split(table: Table, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def split(table: Table, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """The held-out and the training rows.
 
     A row's own cells decide its side, so it stays there next month, and replacing a row moves no

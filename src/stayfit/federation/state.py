@@ -1,6 +1,6 @@
 """All that the moderator knows between rounds, and its checkpoint."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from stayfit.errors import InputError, quoted
 from stayfit.federation.declaration import Declaration
 from stayfit.federation.digests import Digests, checked_digests
 from stayfit.federation.messages import Message, from_bytes, to_bytes
+from stayfit.federation.replacement import Absence
 from stayfit.federation.site import NO_DIGESTS
 
 
@@ -20,6 +21,7 @@ class Member:
     rows: int = 0  # 0 until the site has sent an update
     rounds_present: int = 0
     update: np.ndarray | None = None  # its last, which is replayed if it has no digests
+    absence: Absence | None = None  # while a replacement model stands in for it
     offer: str = NO_DIGESTS
     digests: Digests | None = None
     epsilon: float | None = 0.0
@@ -32,15 +34,18 @@ class State:
 
     run: Message
     weights: np.ndarray
+    previous: np.ndarray  # the weights that the last round began with
     guidance: np.ndarray
     members: dict[str, Member]
     history: list[Message] = field(default_factory=list)
 
+    @property
+    def rows(self) -> int:
+        """The training rows of all sites that have sent an update."""
+        return sum(member.rows for member in self.members.values())
+
     def save(self, path: Path) -> None:
-        members = [
-            vars(member) | {"digests": None if member.digests is None else vars(member.digests)}
-            for member in self.members.values()
-        ]
+        members = [asdict(member) for member in self.members.values()]
         write_whole(path, to_bytes(vars(self) | {"members": members}), mode=0o600)
 
     def resumed(self, path: Path, declaration: Declaration) -> "State":
@@ -55,7 +60,7 @@ class State:
                 return State(**stored, members=dict(zip(self.members, members, strict=True)))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(
-                f"{path} is damaged or no checkpoint. Name another file, or delete it to start again."
+                f"{path} is damaged or no checkpoint. Name another file, or delete it."
             ) from error
         raise InputError(
             f"The checkpoint {path} is from a run that differs in {quoted(changed)}. "
@@ -64,5 +69,6 @@ class State:
 
 
 def _member(fields: Message, declaration: Declaration) -> Member:
-    digests = fields["digests"] and checked_digests(fields["digests"], declaration)
-    return Member(**fields | {"digests": digests})
+    fields["digests"] = fields["digests"] and checked_digests(fields["digests"], declaration)
+    fields["absence"] = fields["absence"] and Absence(**fields["absence"])
+    return Member(**fields)

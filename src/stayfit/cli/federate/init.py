@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from stayfit.cli.federate.serve import PORT
 from stayfit.cli.federate.simulate import Several
 from stayfit.cli.flags import flags
 from stayfit.cli.run import say
@@ -67,13 +68,13 @@ def command(
         declaration, left_out = derive([table], target, ignore or (), problem)
     folder = Folder(out)
     create(folder, declaration, sites, host or (), overwrite=overwrite)
-    address = f" --moderator {host[0]}:9092" if host else ""
+    where, address = quote(str(out)), f" --moderator {host[0]}:{PORT}" if host else ""
     lines = [
         *(f'Left out "{name}": it is {why}.' for name, why in left_out.items()),
         f"1. Review {folder.schema}. Every site will see its levels, centres and scales.",
         "2. Give each site schema.json, ca.crt and its own sites/NAME.key, in the same layout.",
-        f"3. Here:      stayfit federate serve {quote(str(out))}{' --host 0.0.0.0' * bool(host)}",
-        f"4. At a site: stayfit federate join {quote(str(out))} ROWS.csv --site {sites[0]}{address}",
+        f"3. Here:      stayfit federate serve {where}{' --host 0.0.0.0' * bool(host)}",
+        f"4. Each site: stayfit federate join {where} ROWS.csv --site {sites[0]}{address}",
     ]
     say("\n".join(map(printable, lines)))
     return 0

@@ -72,7 +72,10 @@ def command(
     if withdraw and new_release:
         raise InputError("Give --withdraw or --new-release, not both.")
     files = Folder(folder)
-    declaration, connection = read_declaration(files.schema), Connection(files, site, moderator, tell)
+    declaration, connection = (
+        read_declaration(files.schema),
+        Connection(files, site, moderator, tell),
+    )
     ledger = Ledger.open(files.site_file(site, ".ledger.json"))
     if withdraw or new_release:
         ledger.withdraw(withdraw)
@@ -83,7 +86,9 @@ def command(
         tell("The rows or the schema have changed. New digests need your consent: --new-release.")
     with threadpool_limits(1):
         connection.take_part(lambda request: _answer(member, request), patience)
-    spent = "plain digests, with no guarantee" if ledger.epsilon is None else f"ε = {ledger.epsilon:g}"
+    spent = (
+        "plain digests, with no guarantee" if ledger.epsilon is None else f"ε = {ledger.epsilon:g}"
+    )
     say(f"The run is over. In all, this site has released {spent}.")
     return 0
 

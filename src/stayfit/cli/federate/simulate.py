@@ -100,7 +100,7 @@ def _by_column(sources: list[Any], site: str, schema: Path | None) -> dict[str, 
 
     if len(sources) > 1:
         raise InputError("--site splits one file. Leave it out where each file is a site.")
-    table = open_table(sources[0], kinds=schema and read_declaration(schema).schema.kinds)
+    table = open_table(sources[0], kinds=read_declaration(schema).schema.kinds if schema else None)
     names, codes = partition(table.column(table.require([site], "given as site")[0]))
     if len(names) > MAX_SITES:
         raise InputError(f'"{site}" names {len(names):,} sites; the limit is {MAX_SITES:,}.')
@@ -114,6 +114,8 @@ def _schedule(entries: list[str]) -> dict[str, list[int]]:
         for span in map(_ROUNDS.fullmatch, spans.split(",")):
             last = span and int(span[3] or (MAX_ROUNDS if span[2] else span[1]))
             if not (name and span and last and int(span[1]) <= last):
-                raise InputError(f'--absent takes SITE=ROUNDS, such as JFK=11-20,35, not "{entry}".')
+                raise InputError(
+                    f'--absent takes SITE=ROUNDS, such as JFK=11-20,35, not "{entry}".'
+                )
             schedule[name] += range(int(span[1]), last + 1)
     return schedule

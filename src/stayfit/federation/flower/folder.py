@@ -116,7 +116,9 @@ def _read_key(path: Path, load: Callable[[bytes], Any]) -> Any:
         cause = "it is no ECDSA key"
     except (OSError, ValueError, TypeError, UnsupportedAlgorithm) as error:
         cause = getattr(error, "strerror", None) or "it is damaged or has a passphrase"
-    raise InputError(f"Cannot use the key {path}: {cause}. Copy it from the folder that init wrote.")
+    raise InputError(
+        f"Cannot use the key {path}: {cause}. Copy it from the folder that init wrote."
+    )
 
 
 def _certificates(key: ec.EllipticCurvePrivateKey, hosts: Sequence[str]) -> tuple[bytes, bytes]:

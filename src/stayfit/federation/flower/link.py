@@ -26,7 +26,7 @@ from flwr.superlink.main import create_app
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 
-from stayfit.errors import InputError, quoted
+from stayfit.errors import InputError, StayfitError, quoted
 from stayfit.federation.flower.envelope import FINISH, HEARTBEAT, enclose, put_together, take_apart
 from stayfit.federation.flower.folder import Folder
 from stayfit.federation.messages import Message
@@ -128,6 +128,11 @@ class Link:
         else:
             self.say(f"Round {round_number} starts when {quoted(self.sites)} have joined.")
             _until(lambda: len(self._online()) == len(self.sites), self.wait)
+            if not self._online():
+                raise StayfitError(
+                    f"No site joined in {self.wait:g} seconds. Start them with "
+                    "`stayfit federate join`, or give a longer --wait."
+                )
         self._begun, self._warned, self._silent = True, False, set()
 
     def ask(self, request: Message, sites: Collection[str]) -> dict[str, Message]:
@@ -195,7 +200,7 @@ def _listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise InputError(
-            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --host or --port."
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
         ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

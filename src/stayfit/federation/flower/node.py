@@ -96,7 +96,9 @@ class Connection:
     @contextmanager
     def _online(self) -> Generator[Node]:
         """Be listed as online, with a heartbeat that goes on while the site trains."""
-        joining = fleet.ActivateNodeRequest(public_key=self._public_key, heartbeat_interval=HEARTBEAT)
+        joining = fleet.ActivateNodeRequest(
+            public_key=self._public_key, heartbeat_interval=HEARTBEAT
+        )
         node, stop = Node(node_id=self._client.ActivateNode(joining).node_id), threading.Event()
 
         def beat() -> None:
@@ -134,7 +136,9 @@ class Connection:
         """A request, unless its deadline has passed and the moderator has dropped it."""
         objects = {}
         for part in iterate_object_tree(tree):
-            wanted = PullObjectRequest(node=node, run_id=head.metadata.run_id, object_id=part.object_id)
+            wanted = PullObjectRequest(
+                node=node, run_id=head.metadata.run_id, object_id=part.object_id
+            )
             objects[part.object_id] = self._client.PullObject(wanted).object_content
         return put_together(tree.object_id, objects) if all(objects.values()) else None
 

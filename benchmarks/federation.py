@@ -1,0 +1,281 @@
+"""Accuracy lost to absence, membership in digests, and the speed of a simulation.
+
+    python benchmarks/federation.py [recovery] [membership] [speed] [--seeds 5] [--rounds 40]
+
+``speed`` runs Flower's own runtime too, which needs ``pip install "flwr[simulation]"``.
+"""
+
+import argparse
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from harness import print_table, public_table, timed
+
+import stayfit
+from stayfit.federation import descent
+from stayfit.federation.declaration import read_declaration
+from stayfit.federation.digests import plain_digests, private_digests
+from stayfit.federation.ledger import Ledger
+from stayfit.federation.moderator import Moderator
+from stayfit.federation.privacy import Chance
+from stayfit.federation.settings import Training
+from stayfit.federation.simulation import InProcess
+from stayfit.federation.site import Consent, Site
+from stayfit.learning.metrics import auc
+from stayfit.table.table import open_table
+
+TABLES = ("digits", "satellite", "letter")
+PROXIMAL = 0.1  # FedProx's μ
+
+
+def load(name, seed):
+    if name != "digits":
+        frame, facts = public_table(name, seed)
+        return frame, facts["target"]
+    from sklearn.datasets import load_digits
+
+    rows, digits = load_digits(return_X_y=True)
+    frame = pl.DataFrame(rows).with_columns(digit=pl.Series(digits).cast(pl.String))
+    return frame.sample(fraction=1, shuffle=True, seed=seed), "digit"
+
+
+def skewed_sites(frame, target, seed, count=4, concentration=0.1):
+    """Sites, largest first, among which each class is split by a Dirichlet draw."""
+    random, labels = np.random.default_rng(seed), frame[target].to_numpy()
+    owners = np.zeros(len(frame), int)
+    while np.bincount(owners, minlength=count).min() < 20:
+        for label in np.unique(labels):
+            shares = random.dirichlet([concentration] * count)
+            owners[labels == label] = random.choice(count, (labels == label).sum(), p=shares)
+    order = np.argsort(-np.bincount(owners))
+    return {f"site {rank}": frame.filter(owners == owner) for rank, owner in enumerate(order)}
+
+
+def schedules(sites, rounds):
+    """The largest site leaves after round 10; or all leave, after rounds 10, 17, 24 and 31."""
+    leaving = {name: range(11 + 7 * rank, rounds + 1) for rank, name in enumerate(sites)}
+    return {"largest": {"site 0": leaving["site 0"]}, "all": leaving}
+
+
+class ProximalSite(Site):
+    """FedProx: each step is also pulled back towards the general model."""
+
+    def _train(self, request, training):
+        start, random = request["weights"], self._random(1, request["round"])
+        weights, rate = start, training.learning_rate
+        for _ in range(training.steps):
+            pull = rate * PROXIMAL * (weights - start)
+            batch = self.draw(descent.BATCH, random)
+            weights = descent.descend(weights, batch, rate, request["decay"]) - pull
+        return {"update": weights - start, "rows": len(self.y), "offer": "none"}
+
+
+def peer(kind, sites, reference, absent, rounds, seed):
+    """The weights from FedProx, or from MIFA: the fallback where no site gives digests."""
+    declaration = read_declaration(reference.schema)
+    site, digests = (ProximalSite, "off") if kind == "FedProx" else (Site, "private")
+    members = {
+        name: site(open_table(rows), declaration, Consent("off"), Ledger(), seed=(seed, at + 1))
+        for at, (name, rows) in enumerate(sites.items())
+    }
+    training = Training(rounds=rounds, digests=digests, seed=seed)
+    moderator = Moderator(InProcess(members, absent), declaration, training)
+    moderator.run()
+    network = declaration.network(moderator.state.weights)
+    return stayfit.Model(declaration.schema, declaration.outcome, network)
+
+
+METHODS = {
+    "FedAvg": {"digests": "off"},
+    "FedProx": None,
+    "MIFA": None,
+    "plain": {"digests": "plain"},
+    "plain, learned guidance": {"digests": "plain", "guidance": "learned"},
+    "private, ε = 4": {},
+    "private, ε = 1": {"epsilon": 1.0},
+}
+
+
+def accuracies(frame, target, seed, rounds, methods=METHODS):
+    """Each method's accuracy under each schedule, on a fifth of the rows that no site has."""
+    test, sites = frame[: len(frame) // 5], skewed_sites(frame[len(frame) // 5 :], target, seed)
+    common = {"target": target, "rounds": rounds, "seed": seed}
+    reference = stayfit.federate(sites, **common | {"rounds": 1})
+    found = {}
+    for schedule, absent in ({"nobody": {}} | schedules(sites, rounds)).items():
+        for method, options in methods.items():
+            if options is None:
+                model = peer(method, sites, reference, absent, rounds, seed)
+            else:
+                given = common | options | {"schema": reference.schema, "absent": absent}
+                model = stayfit.federate(sites, **given).model
+            found[method, schedule] = np.mean(model.predict(test) == test[target].to_numpy())
+    return found
+
+
+def recovery(seeds, rounds):
+    columns = {}
+    for name in TABLES:
+        runs = [accuracies(*load(name, seed), seed, rounds) for seed in range(seeds)]
+        columns[name] = {key: 100 * np.mean([run[key] for run in runs]) for key in runs[0]}
+
+    def recovered(mean, method, schedule):
+        lost = mean["FedAvg", "nobody"] - mean["FedAvg", schedule]
+        return f"{100 * (mean[method, schedule] - mean['FedAvg', schedule]) / lost:.0f}"
+
+    def table(title, cell, shown):
+        rows = [
+            {"method": method}
+            | {n: " / ".join(cell(mean, method, s) for s in shown) for n, mean in columns.items()}
+            for method in METHODS
+        ]
+        print_table(f"{title}: {' / '.join(shown)} absent", rows)
+
+    table("Accuracy, %", lambda mean, *key: f"{mean[key]:.1f}", ("nobody", "largest", "all"))
+    table("Lost accuracy recovered, %", recovered, ("largest", "all"))
+
+
+def membership_auc(frame, target, seed, make):
+    """The best of three tests that tell a site's 1,000 rows from as many others, by its digests."""
+    declaration = read_declaration(stayfit.federate({"all": frame}, target=target, rounds=1).schema)
+    table, inputs = open_table(frame.head(2000)), declaration.inputs
+    encoded = inputs.encode(inputs.expand(declaration.schema.encode(table)))
+    y, member = (
+        declaration.outcome.encode(table, target).astype(int),
+        np.arange(len(table)) % 2 == 0,
+    )
+    digests = make(
+        declaration, encoded[member], y[member], Chance(np.random.default_rng(seed).bytes)
+    )
+    evidence = np.full((3, len(y)), np.nan)
+    for group in np.unique(digests.groups):
+        # The tester knows each class's mean, and the covariance within classes.
+        rows, centre = y == group, encoded[y == group].mean(axis=0)
+        own, mixed = encoded[rows] - centre, digests.encoded[digests.groups == group] - centre
+        noise = (digests.noise / digests.counts.mean()) ** 2 * digests.counts.mean()
+        precision = np.linalg.inv(np.cov(own.T) + (noise + 0.05) * np.eye(inputs.width))
+        lengths = np.sqrt(np.einsum("ij,jk,ik->i", own, precision, own))
+        evidence[0, rows] = -np.linalg.norm(own[:, None] - mixed, axis=2).min(axis=1)
+        evidence[1, rows] = (own @ mixed.T).max(axis=1) / np.linalg.norm(own, axis=1)
+        evidence[2, rows] = (own @ precision @ mixed.T).max(axis=1) / lengths
+    known = ~np.isnan(evidence[0])
+    return [auc(member[known], test[known]) for test in evidence]
+
+
+def membership(seeds, _):
+    makers = {
+        "plain, 4 rows": lambda d, x, y, chance: plain_digests(d, x, y, 4, chance),
+        "plain, 8 rows": lambda d, x, y, chance: plain_digests(d, x, y, 8, chance),
+        "private, ε = 4": lambda d, x, y, chance: private_digests(d, x, y, 128, 4.0, chance),
+    }
+
+    def best(name, make):
+        areas = [membership_auc(*load(name, seed), seed, make) for seed in range(seeds)]
+        return round(np.mean(areas, axis=0).max(), 3)
+
+    rows = [{"digests": k} | {n: best(n, make) for n in TABLES} for k, make in makers.items()]
+    print_table("AUC of a membership test", rows)
+
+
+def hundred_sites():
+    frame, target = load("letter", 0)
+    return {f"site {at:02}": frame[at::100] for at in range(100)}, target
+
+
+def run_stayfit(rounds, digests):
+    sites, target = hundred_sites()
+    absent = {name: range(11, rounds + 1) for name in list(sites)[:25] if digests != "off"}
+    run = timed(
+        stayfit.federate, sites, target=target, rounds=rounds, digests=digests, absent=absent
+    )
+    return run.wall
+
+
+def run_flower(rounds):
+    """FedAvg with the same network and steps. It scores nothing and makes no digests."""
+    os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    os.environ |= {"FLWR_DISABLE_UPDATE_CHECK": "1", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+    from flwr.clientapp import ClientApp
+    from flwr.serverapp import ServerApp
+    from flwr.serverapp.strategy import FedAvg
+    from flwr.simulation import run_simulation
+
+    sites, target = hundred_sites()
+    declaration = read_declaration(stayfit.federate(sites, target=target, rounds=1).schema)
+    client, server, training = ClientApp(), ServerApp(), asdict(Training())
+    folder, random = Path(tempfile.mkdtemp()), np.random.default_rng(0)
+    for at, rows in enumerate(sites.values()):
+        site = Site(open_table(rows), declaration, Consent("off"), Ledger())
+        np.save(folder / f"{at}.npy", np.hstack(site.draw(len(site.y), random)))
+    width, steps, batch = declaration.inputs.width, training["steps"], descent.BATCH
+
+    @client.train()
+    def train(message, context):
+        stored = np.load(folder / f"{context.node_config['partition-id']}.npy")
+        drawn = stored[np.random.default_rng().integers(len(stored), size=steps * batch)]
+        examples = descent.Examples(
+            *map(np.ascontiguousarray, np.hsplit(drawn, [width, 2 * width]))
+        )
+        weights = message.content["arrays"].to_numpy_ndarrays()[0]
+        trained = descent.descend(weights, examples, training["learning_rate"], 0.0)
+        counted = MetricRecord({"num-examples": len(stored)})
+        reply = RecordDict({"arrays": ArrayRecord([trained]), "metrics": counted})
+        return Message(reply, reply_to=message)
+
+    @server.main()
+    def main(grid, _):
+        first = ArrayRecord([descent.first_weights(width, declaration.outputs, 0)])
+        strategy = FedAvg(fraction_evaluate=0, min_train_nodes=100, min_available_nodes=100)
+        result = strategy.start(grid, first, num_rounds=rounds)
+        assert len(result.train_metrics_clientapp) == rounds
+
+    settings = {"client_resources": {"num_cpus": 1, "num_gpus": 0}}
+    settings["init_args"] = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    start = time.perf_counter()
+    run_simulation(server, client, num_supernodes=100, backend_config=settings)
+    return time.perf_counter() - start
+
+
+RUNNERS = {
+    "stayfit, FedAvg": lambda rounds: run_stayfit(rounds, "off"),
+    "stayfit, private digests, 25 sites absent": lambda rounds: run_stayfit(rounds, "private"),
+    "Flower's runtime, FedAvg": run_flower,
+}
+
+
+def speed(_, rounds):
+    """Each runner in a process of its own, so that its peak memory is its own."""
+    rows = []
+    for name in RUNNERS:
+        command = [sys.executable, __file__, "--rounds", str(rounds), "--runner", name]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            raise SystemExit(f"{name} failed:\n{done.stderr[-2000:]}")
+        seconds, peak = map(float, done.stdout.split()[-2:])
+        rows.append({"runner": name, "seconds": seconds, "main process, MB": round(peak)})
+    rows = [row | {"times faster": rows[-1]["seconds"] / row["seconds"]} for row in rows]
+    print_table(f"100 sites, {rounds} rounds", rows)
+
+
+if __name__ == "__main__":
+    parts = {"recovery": recovery, "membership": membership, "speed": speed}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--runner", choices=RUNNERS, help=argparse.SUPPRESS)
+    asked = parser.parse_args()
+    if asked.runner:
+        seconds = RUNNERS[asked.runner](asked.rounds)
+        print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    for part in [] if asked.runner else asked.parts:
+        parts[part](asked.seeds, asked.rounds)

@@ -1,0 +1,62 @@
+"""The replacement model, which trains on an absent site's digests in its place."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stayfit.federation.descent import BATCH, Examples, descend
+from stayfit.federation.digests import Digests
+from stayfit.federation.guidance import Guidance
+from stayfit.federation.settings import Training
+from stayfit.model.predictors.network import layers_of
+from stayfit.model.predictors.trees import to_scores
+
+# The share that is kept of what digests missed in the site's last real update. All of it would
+# go stale, and none would leave the digests' bias uncorrected.
+CORRECTION = 0.5
+# The share of a private digest's label that comes from the site's last model, which knew the
+# borders between classes that their means do not show.
+TAUGHT = 0.5
+# After this many rounds away, a replacement's update on private digests is halved. Otherwise the
+# general model ends up fitting the classes' means in place of their rows.
+HALVED_AFTER = 100
+
+
+@dataclass(eq=False)
+class Absence:
+    """What a site left behind, from its last update."""
+
+    model: np.ndarray  # the weights that the site itself had trained
+    correction: np.ndarray
+    rounds: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Replacer:
+    """Trains the replacement models of one round."""
+
+    guidance: Guidance
+    training: Training
+    decay: float
+    random: np.random.Generator
+
+    def absence(self, sent: np.ndarray, update: np.ndarray, digests: Digests) -> Absence:
+        """Compare a site's last update with what its digests make of the same general model."""
+        imitations = [self._train(sent, digests, sent + update) for _ in range(2)]
+        return Absence(sent + update, CORRECTION * (update - np.mean(imitations, axis=0)))
+
+    def update(self, weights: np.ndarray, digests: Digests, absence: Absence) -> np.ndarray:
+        """The replacement model's update to the general model."""
+        trust = 1 / (1 + absence.rounds / HALVED_AFTER) if digests.noise else 1.0
+        return trust * (self._train(weights, digests, absence.model) + absence.correction)
+
+    def _train(self, weights: np.ndarray, digests: Digests, teacher: np.ndarray) -> np.ndarray:
+        """Descend on the absent-site loss."""
+        count = self.training.steps * BATCH
+        rows, encoded, labels = self.guidance.examples(digests, count, self.random)
+        if digests.noise:
+            taught = layers_of(teacher, rows.shape[1], labels.shape[1]).forward(rows, encoded)[-1]
+            taught = to_scores(taught, "softmax" if labels.shape[1] > 1 else "identity")
+            labels = labels + TAUGHT * (taught - labels)
+        examples = Examples(rows, encoded, labels)
+        return descend(weights, examples, self.training.learning_rate, self.decay) - weights
