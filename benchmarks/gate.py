@@ -79,8 +79,19 @@ def main():
         data, *models = binary(0)(rng, noise, rows)
         return data | {"domain": np.arange(rows) % 20}, *models
 
-    failures = {f"margin {m}": share("fail", domains, 0.95, 6_000, margin=m) for m in (0.05, 0)}
-    print_table("Failures of a candidate that is slightly better in each of 20 domains", [failures])
+    rng = np.random.default_rng(1)
+    results = [
+        compare(*domains(rng, 0.95, 6_000), margin=m) for m in (0.05, 0) for _ in range(PAIRS)
+    ]
+    failures = [
+        {
+            "Margin": margin,
+            "A domain fails": np.mean([result.table["worse"].any() for result in part]),
+            "Any failure": np.mean([result.verdict == "fail" for result in part]),
+        }
+        for margin, part in ((0.05, results[:PAIRS]), (0, results[PAIRS:]))
+    ]
+    print_table("A candidate that is slightly better in each of 20 domains", failures)
     data, *models = binary(0)(np.random.default_rng(2), 0.9, 10_000_000)
     ours, theirs = (
         timed(compare, data, *models),

@@ -76,6 +76,13 @@ def test_every_form_of_the_same_rows_gives_the_same_scores(tuning):
     assert (singles == model.predict_proba(rows)).all()
 
 
+def test_a_file_that_marks_missing_levels_scores_like_its_frame(tmp_path):
+    data = blank(DATA, "region", 0.3)
+    data.write_csv(path := tmp_path / "r.csv", null_value="NA")
+    model = stayfit.tune(path, target="y", trials=1).model
+    assert (model.predict_proba(path) == model.predict_proba(data)).all()
+
+
 def test_a_missing_column_and_a_bad_cell_are_named(tuning):
     with pytest.raises(stayfit.InputError, match='no column "a"'):
         tuning.model.predict(DATA.drop("a").row(0, named=True))

@@ -18,6 +18,7 @@ from stayfit.table.cells import distinct
 Verdict = Literal["pass", "fail", "inconclusive"]
 
 ALPHA = 0.05
+APPROXIMATE = 0.04  # the level of an approximate test, so that its true level stays under ALPHA
 CLEARLY = 0.01  # the level of each further way to fail, shared among its domains or classes
 WORSE_SHARE = 0.2  # of the margin, by which a candidate may be shown worse and not fail
 MIN_EVENTS = 20  # rows of a class, below which the tests pass worse models
@@ -100,7 +101,7 @@ class Contest:
                 < ALPHA
             )
         behind = self.mean_losses[1] >= ratio * self.mean_losses[0]
-        return not behind and estimate(new - ratio * old, self.design).above(ALPHA) < 0
+        return not behind and estimate(new - ratio * old, self.design).above(APPROXIMATE) < 0
 
     def shown_above(self, ratio: float) -> bool:
         """Whether it is shown to be above."""
@@ -109,7 +110,7 @@ class Contest:
             allowed = math.ceil((ratio - 1) * old.sum())
             return mcnemar_p(int((new < old).sum()) + allowed, (new > old).sum()) < ALPHA
         ahead = self.mean_losses[1] <= ratio * self.mean_losses[0]
-        return not ahead and estimate(new - ratio * old, self.design).below(ALPHA) > 0
+        return not ahead and estimate(new - ratio * old, self.design).below(APPROXIMATE) > 0
 
 
 @dataclass(frozen=True)

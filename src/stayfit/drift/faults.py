@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import bdtrc
 
 from stayfit.drift.scan import MIN_SIZES, Scan
-from stayfit.table.profile import ColumnProfile
+from stayfit.table.profile import LEVEL_BINS, ColumnProfile
 
 Fault = Literal[
     "absent", "type", "missing", "unseen", "constant", "units", "range", "relabelled", "relation"
@@ -16,6 +16,7 @@ Fault = Literal[
 SMALL_BATCH = 500  # a smaller batch may be one customer's or one hour's, so it mostly only warns
 BLANK_JUMP = 0.5  # of the filled or known cells, the share that must have gone
 CONSTANT_JUMP = 0.9
+MANY_RUNS, USUAL = 30, 0.8  # runs that a batch should hold, and the share of a resting value
 IMPROBABLE = 1e-6
 BLANK_RATE_FLOOR = 0.05  # any feed can lose a cell, even if the training rows lost none
 UNITS_FOLD = 8
@@ -95,19 +96,22 @@ def _unseen(old: ColumnProfile, scan: Scan) -> Finding | None:
 
 
 def _constant(old: ColumnProfile, scan: Scan) -> Finding | None:
-    if old.history.runs or scan.seen.mode is None or old.mode is None:
+    if scan.seen.mode is None or old.mode is None or old.column.kind == "date":
         return None
-    value, now = scan.seen.mode
+    (value, now), rows = scan.seen.mode, sum(scan.seen.counts[:-1])
     if old.column.kind == "text":
-        before, shown = old.counts[int(value)] / sum(old.counts[:-1]), old.column.levels[int(value)]
+        before = old.counts[min(int(value), LEVEL_BINS)] / sum(old.counts[:-1])
+        shown = old.column.levels[int(value)]
     else:
         usual = value == old.mode[0]
         before = old.mode[1] if usual else float(np.mean(np.array(old.quantiles) == value))
-        shown = {"number": f"{value:g}", "boolean": str(bool(value))}.get(old.column.kind, "")
-    if (old.history.stalls and value == old.mode[0]) or old.column.kind == "date":
+        shown = f"{value:g}" if old.column.kind == "number" else str(bool(value))
+    # A month or a dry spell can fill a batch. Runs as short as a weekday's cannot.
+    long_runs = rows * old.history.changes < MANY_RUNS or before > USUAL
+    if (old.history.runs and long_runs) or (old.history.stalls and value == old.mode[0]):
         return None
     jump = _jump(before, now)
-    if jump < CONSTANT_JUMP or not _beyond_chance(before, now, sum(scan.seen.counts[:-1])):
+    if jump < CONSTANT_JUMP or not _beyond_chance(before, now, rows):
         return None
     reason = f'{now:.0%} of the values are "{shown}", against {before:.0%} before: a default?'
     return Finding("constant", reason, jump)

@@ -17,7 +17,7 @@ MIN_CORRELATION, CHANCE = 0.15, 6  # a lead needs max(0.15, 6 / √rows)
 BROKEN = 0.5  # of the expected correlation
 # Where a relation never moved and neither column has, a smaller fall is already a fault.
 WEAKENED, STEADY, UNMOVED, SIGMAS = 0.7, 0.6, 0.1, 4
-STRONG, GONE = 0.4, 0.15  # a correlation, and the share of it that is left
+STRONG, GONE = 0.3, 0.15  # a correlation, and the share of it that is left
 RELABELLED_DISTANCE = 0.2
 RELABELLED_LEVELS = 6  # with fewer, natural drift can swap frequencies by chance
 

@@ -55,7 +55,9 @@ class Scan:
     p_value: float
     unread: float = 0.0  # the share of the filled cells that are of another type
     example: str = ""  # one of those cells, or an unseen level
-    renewed: bool = False  # whether its levels are few enough to be new periods, as a month's are
+    renewed: bool = (
+        False  # whether its new levels are few enough to be new periods, as a month's are
+    )
 
 
 def profile_column(
@@ -114,7 +116,7 @@ def _scan_levels(profile: ColumnProfile, series: pl.Series, sample: Sample) -> S
     recoded = not profile.flaw and series.dtype.is_numeric() and words.is_null().all()
     unread = float(recoded and seen.counts[-2] > 0)
     codes = _bins(profile, values[sample.rows])
-    renewed = series.n_unique() <= max(len(profile.column.levels) / 2, 1)
+    renewed = series.filter(values == 0).n_unique() < max(len(profile.column.levels), 2)
     return Scan(seen, codes, distance, distance, p_value, unread, example, renewed)
 
 
@@ -140,8 +142,8 @@ def _bins(profile: ColumnProfile, values: np.ndarray) -> np.ndarray:
 def _describe_levels(column: Column, values: np.ndarray) -> ColumnProfile:
     named = min(len(column.levels), LEVEL_BINS)
     counts = np.bincount(_bins(ColumnProfile(column, ()), values), minlength=named + 3)
-    top = int(counts[:named].argmax()) if counts[:named].any() else None
-    mode = None if top is None else (float(top), float(counts[top] / counts[:-1].sum()))
+    by_level = np.bincount(values[values > 0].astype(int) - 1)
+    mode = (float(by_level.argmax()), by_level.max() / counts[:-1].sum()) if by_level.size else None
     return ColumnProfile(column, tuple(counts.tolist()), mode=mode)
 
 
@@ -186,12 +188,14 @@ def _history(
     runs = changes <= 1 - RUN_SHARE and changes < _changes(now, np.roll(now, len(now) // 3)) / 2
     stalls = any(not _changes(now[p][1:], now[p][:-1]) for p in sample.periods)
     if profile.column.kind == "text":
-        return History(wander, runs=runs, stalls=stalls)
+        return History(wander, None, changes, runs=runs, stalls=stalls)
     sizes = [quartiles[1] for p in sample.periods if (quartiles := _size_quartiles(now[p]))]
     present = codes[~np.isnan(now)].astype(float)
     varies = len(present) > 2 and present.min() < present.max()
     rises = bool(varies and np.corrcoef(present, np.arange(len(present)))[0, 1] >= RISE)
-    return History(wander, (min(sizes), max(sizes)) if sizes else None, runs, stalls, rises)
+    return History(
+        wander, (min(sizes), max(sizes)) if sizes else None, changes, runs, stalls, rises
+    )
 
 
 def _changes(first: np.ndarray, second: np.ndarray) -> float:

@@ -13,6 +13,7 @@ from stayfit.model.predictors.trees import Link, Trees, to_scores
 from stayfit.threads import cores
 
 THREADED_CELLS = 1_000_000  # below this, more threads cost more CPU time than they save waiting
+FINE_ROWS = 40  # rows for each feature; with fewer, scanning fine bins is most of the work
 PATIENCE = 12  # rounds without a gain on the validation rows before boosting stops
 _OBJECTIVES = {"squared": "regression", "absolute": "regression_l1", "poisson": "poisson"}
 
@@ -77,6 +78,7 @@ class Booster:
 
     @cached_property
     def _fixed(self) -> dict[str, Any]:
+        rows, width = self.train.features.shape
         large = self.train.features.size * self.outcome.outputs >= THREADED_CELLS
         return {
             "verbosity": -1,
@@ -84,6 +86,7 @@ class Booster:
             "deterministic": True,
             "force_col_wise": True,
             "feature_pre_filter": False,
+            "max_bin": 255 if rows >= FINE_ROWS * width else 63,
             "num_threads": max(cores() // self.sharing, 1) if large else 1,
         }
 

@@ -12,7 +12,7 @@ from stayfit.table.cells import distinct
 
 # One slice with fewer rows, or fewer of its second class, seldom settles anything. Whether to
 # add folds depends on these alone and never on a first verdict, so the gate is still one test.
-SHORT_ROWS, SHORT_EVENTS = 500, 40
+SHORT_ROWS, SHORT_EVENTS = 1_000, 40
 FOLDS, PERIODS, EARLIER_PERIODS = 4, 3, 6
 VALIDATION_ROWS = 1_500  # validation reaches back into older rows to have this many
 OLDEST_SHARE = 0.4  # of the history, which no period of a backtest reaches into
@@ -67,7 +67,7 @@ def by_time(
     period = count - first_fresh
     for _ in range(EARLIER_PERIODS * (backtest and stand_in and starts[-1] == first_fresh)):
         start = timeline.cut(starts[-1], period)
-        if start - period < OLDEST_SHARE * count or count - starts[-1] >= 3 * SHORT_ROWS:
+        if start - period < OLDEST_SHARE * count or count - starts[-1] >= 2 * SHORT_ROWS:
             break
         folds.append(Fold(order[:start], order[start : starts[-1]], order[: start - period]))
         starts.append(start)

@@ -16,6 +16,7 @@ class History:
 
     wander: float = 0.0  # the furthest that a period's distribution was from the whole
     magnitudes: tuple[float, float] | None = None  # the least and greatest of the periods'
+    changes: float = 1.0  # the share of rows that differ from the row before
     runs: bool = False  # values come in runs, as a month's or an interest rate's do
     stalls: bool = False  # it sat on one value for a whole period
     rises: bool = False  # it rises with time

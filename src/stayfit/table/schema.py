@@ -12,7 +12,17 @@ import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError
-from stayfit.table.cells import TRUTH, Kind, Matcher, distinct, fold, kind_of, spell, to_values
+from stayfit.table.cells import (
+    MISSING_MARKS,
+    TRUTH,
+    Kind,
+    Matcher,
+    distinct,
+    fold,
+    kind_of,
+    spell,
+    to_values,
+)
 from stayfit.table.table import Table
 
 MIN_CELL = 10  # rows that a level or a profile cell needs in order to be stored
@@ -50,7 +60,9 @@ class Column:
         if spell(cell) is None:
             return math.nan
         index = self._matcher.find(cell)
-        return 0.0 if index is None else index + 1.0
+        if index is None:  # a file that is read as text keeps its marks for missing cells
+            return math.nan if fold(cell) in MISSING_MARKS else 0.0
+        return index + 1.0
 
     def codes(self, series: pl.Series) -> np.ndarray:
         """The codes of a column of text."""

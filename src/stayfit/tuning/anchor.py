@@ -1,5 +1,6 @@
 """The anchor: the baseline as something that a saved model can carry."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -21,9 +22,10 @@ from stayfit.tuning.trainer import Clock
 MAX_SIZE = 1.7  # the anchor's leaves, over the new model's, beyond which its own anchor is cut off
 MAX_DEPTH = 3
 PUPIL = {"learning_rate": 0.22, "num_leaves": 40, "min_data_in_leaf": 5, "max_delta_step": 0}
-PUPIL_ROUNDS = 150
+PUPIL_ROUNDS, PUPIL_FEATURES = 150, 80  # the most features that one of its trees sees
 PUPIL_CELLS, PUPIL_ROWS = 3_000_000, 70_000  # bound the stand-in's cost
 INVENTED, SWAPPED = 4, 0.2  # invented rows for each real one, and the share of their cells swapped
+_STATISTICS = re.compile(r"\n(tree_sizes|split_gain|leaf_weight|internal_value|internal_weight)=.*")
 
 
 def carry(baseline: Model, schema: Schema, rows: Labelled) -> Anchor | None:
@@ -85,6 +87,7 @@ def imitate(
     taught = outcome if outcome.classes else Outcome("regression", "squared")
     booster = Booster(lessons, taught, schema.categorical, rows.directions(schema), seed=seed)
     params = PUPIL | {"lambda_l2": 0.1, "min_data_per_group": 10, "cat_l2": 1, "cat_smooth": 1}
+    params["feature_fraction"] = min(PUPIL_FEATURES / len(schema.features), 1)
     trees = booster.fit(params, rounds=PUPIL_ROUNDS // min(outcome.outputs, 2), callbacks=[clock])
     return Anchor(trees, np.arange(len(schema.features)), imitated=True)
 
@@ -97,12 +100,16 @@ def _invent(table: Table, names: list[str], count: int, rng: np.random.Generator
 
 
 def _ancestry(predictor: Predictor, depth: int) -> Predictor:
+    """A predictor with so many generations, less the statistics that only a main model needs."""
+    if isinstance(predictor, Trees):
+        return replace(predictor, text=_STATISTICS.sub("", predictor.text))
     if not isinstance(predictor, Held):
         return predictor
+    main = _ancestry(predictor.main, 1)
     if depth == 1:
-        return predictor.main
+        return main
     older = _ancestry(predictor.anchor.predictor, depth - 1)
-    return replace(predictor, anchor=replace(predictor.anchor, predictor=older))
+    return replace(predictor, main=main, anchor=replace(predictor.anchor, predictor=older))
 
 
 def _leaves(predictor: Predictor) -> int:

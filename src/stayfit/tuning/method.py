@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from stayfit.comparison.changes import Yardstick, telling_threshold, yardstick
+from stayfit.comparison.paired import Design, estimate
 from stayfit.errors import InputError
 from stayfit.learning.boosting import Rows, link_of
 from stayfit.learning.labelled import Labelled
+from stayfit.learning.metrics import row_losses
 from stayfit.model.predictors import Predictor
 from stayfit.model.predictors.held import Anchor, Held, Tie
 from stayfit.model.scorer import Predictions, Scorer
@@ -26,7 +28,7 @@ from stayfit.tuning.anchor import carry, imitate, trimmed
 from stayfit.tuning.journal import Journal
 from stayfit.tuning.learner import check_learner
 from stayfit.tuning.objective import Objective
-from stayfit.tuning.search import CLOSING_FITS, Plan, Searcher
+from stayfit.tuning.search import CLOSE, CLOSING_FITS, Plan, Searcher
 from stayfit.tuning.space import lightgbm_space, read_space, starting_points
 from stayfit.tuning.tie import choose_tie
 from stayfit.tuning.trainer import SEARCH_RATE, SEARCH_ROUNDS, Clock, Trainer, fitted_rounds
@@ -36,6 +38,8 @@ SEARCH_ROWS = 100_000  # trials on a sample this large rank settings as all the 
 SLOWER = 3.5  # the delivered model learns this much more slowly than a trial, for as much longer
 PROBE = {"rounds": 50, "learning_rate": 0.2, "num_leaves": 15, "feature_fraction_bynode": 0.5}
 PROBE_ROWS = 20_000
+LUCK = 0.01  # the level at which a trial must beat the first, on rows in time order
+STEADY_ROUNDS = 0.9, 2.0  # of the baseline's rounds: one odd period can stop boosting far too soon
 PREPARATION = 0.15  # of the time limit, for each of the anchor and the unstable rows
 
 
@@ -53,6 +57,13 @@ class Task:
     answers: Predictions | None = None  # the baseline's, for the validation rows
     unseen: bool = False  # whether the baseline is known never to have seen those
     batch: Table | None = None  # unlabelled rows on which the baseline can be trusted
+
+    @property
+    def inherited(self) -> dict[str, Any]:
+        """The settings of a stayfit baseline, where the search is the usual one."""
+        own = self.baseline.own if self.baseline else None
+        usual = self.search.space is None and self.search.learner is None
+        return own.info.get("params", {}) if own and usual else {}
 
     @cached_property
     def trainer(self) -> Trainer:
@@ -92,6 +103,11 @@ class Recipe:
         params = self.searcher.plan.settings(self.searcher.records[self.chosen]["params"])
         slower = 1 if self.task.search.space else SLOWER
         rounds = fitted_rounds(self.searched, slower)
+        before = self.task.inherited.get("rounds")
+        if before and rounds and self.task.rows.times is not None and not self.chosen:
+            rounds["rounds"] = round(
+                float(np.clip(rounds["rounds"] / before, *STEADY_ROUNDS)) * before
+            )
         return ({"learning_rate": SEARCH_RATE / slower} if rounds else {}) | params | rounds
 
     @property
@@ -140,16 +156,21 @@ def find_recipe(task: Task, progress: bool) -> Recipe:
     ):
         searcher = Searcher(plan, crew, objective, clock)
         searcher.run(advance)
-    finalists = {
-        number: np.asarray(attempt.scores) for number, attempt in searcher.attempts.items()
-    }
+    finalists = _finalists(task, searcher)
     if anchored is None or answers is None:
         best = max(finalists, key=lambda number: searcher.records[number].get("objective", 0))
         return Recipe(task, searcher, best, None, plain)
-    exact = anchor is not None and not anchor.imitated
+    exact, timed = anchor is not None and not anchor.imitated, task.rows.times is not None
     choices = {
         number: choose_tie(
-            objective, scores, anchored, answers, plain, unseen=task.unseen, exact=exact
+            objective,
+            scores,
+            anchored,
+            answers,
+            plain,
+            unseen=task.unseen,
+            exact=exact,
+            timed=timed,
         )
         for number, scores in finalists.items()
     }
@@ -157,6 +178,23 @@ def find_recipe(task: Task, progress: bool) -> Recipe:
     tied = {n: choices[n].tie.apply(scores, anchored, link) for n, scores in finalists.items()}
     best = max(tied, key=lambda number: objective.measure(tied[number])["objective"])
     return Recipe(task, searcher, best, anchor, choices[best].tie)
+
+
+def _finalists(task: Task, searcher: Searcher) -> dict[int, np.ndarray]:
+    """The validation scores of the trials among which the objective chooses.
+
+    One period's winner is often that period's luck. So with a time, the first trial, which has
+    the baseline's settings or the usual ones, stands unless it is shown to be worse.
+    """
+    scores = {number: np.asarray(attempt.scores) for number, attempt in searcher.attempts.items()}
+    held, best = task.validation, next(iter(scores))
+    if held.times is not None and searcher.plan.starts and 0 in scores:
+        losses = [row_losses(held.y, scores[number], held.outcome) for number in (best, 0)]
+        gain = estimate(losses[1] - losses[0], Design(held.weight, times=held.times))
+        if not gain.below(LUCK) > 0:
+            return {0: scores[0]}
+    least = searcher.records[best]["loss"] * (1 + CLOSE)
+    return {n: found for n, found in scores.items() if searcher.records[n]["loss"] <= least}
 
 
 def schema_for(schema: Schema, rows: Labelled, search: Search) -> Schema:
@@ -177,11 +215,9 @@ def schema_for(schema: Schema, rows: Labelled, search: Search) -> Schema:
 def _plan(task: Task) -> Plan:
     search = task.search
     if search.space is None and search.learner is None:
-        space, choices = lightgbm_space(len(task.train), timed=task.rows.times is not None), {}
-        own = task.baseline.own if task.baseline else None
-        starts = starting_points(
-            space, len(task.schema.features), own.info.get("params", {}) if own else {}
-        )
+        shape, timed = (len(task.train), len(task.schema.features)), task.rows.times is not None
+        space, choices = lightgbm_space(*shape, timed=timed), {}
+        starts = starting_points(space, task.inherited)
     else:
         (space, choices), starts = read_space(search.space or {}), []
     if search.learner is not None:

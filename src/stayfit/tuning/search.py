@@ -77,9 +77,10 @@ class Searcher:
 
     @property
     def finalists(self) -> list[dict[str, Any]]:
-        """The best trials by loss, best first."""
+        """The best trials by loss, best first, and then the first trial, which they must beat."""
         ranked = sorted((r for r in self.records if r["loss"] is not None), key=lambda r: r["loss"])
-        return [r for r in ranked[:FINALISTS] if r["loss"] <= ranked[0]["loss"] * (1 + CLOSE)]
+        close = [r for r in ranked[:FINALISTS] if r["loss"] <= ranked[0]["loss"] * (1 + CLOSE)]
+        return close + [r for r in ranked[len(close) :] if r["trial"] == 0]
 
     def _search(self, advance: Callable[..., None]) -> None:
         study, plan = optuna.create_study(), self.plan

@@ -14,12 +14,12 @@ from optuna.distributions import (
 from stayfit.errors import InputError
 
 LOG_SPAN = 20  # a range of positive numbers this wide is searched on a logarithmic scale
-WIDE = 100  # features from which trees gain by each seeing few of them
+WIDE, FEW = 100, 0.15  # the features from which each tree sees only a share, and that share
 
 Space = dict[str, BaseDistribution]
 
 
-def lightgbm_space(rows: int, *, timed: bool) -> Space:
+def lightgbm_space(rows: int, features: int, *, timed: bool) -> Space:
     """LightGBM's parameters. ``recency`` is how fast the weight of older rows decays."""
     space: Space = {
         "num_leaves": IntDistribution(4, max(min(rows // 40, 255), 8), log=True),
@@ -30,24 +30,26 @@ def lightgbm_space(rows: int, *, timed: bool) -> Space:
         "cat_smooth": FloatDistribution(5, 500, log=True),
         "extra_trees": CategoricalDistribution([False, True]),
     }
+    if features >= WIDE:  # a share for each tree saves time, as a share for each node does not
+        del space["feature_fraction_bynode"]
+        space["feature_fraction"] = FloatDistribution(
+            0.03, min(3 * FEW, 150 / features + 0.03), log=True
+        )
     if timed:
-        space["recency"] = FloatDistribution(0, 6)
+        space["recency"] = FloatDistribution(0, 3)
     return space
 
 
-def starting_points(
-    space: Space, features: int, inherited: Mapping[str, Any]
-) -> list[dict[str, Any]]:
+def starting_points(space: Space, inherited: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The baseline's settings, then a middling, a shallow, a deep and a randomised model."""
-    few = 0.5 if features < WIDE else 0.1
-    names = [*lightgbm_space(0, timed=True)]
+    names = [*lightgbm_space(0, 0, timed=True)]
     points = [
-        dict(zip(names, values, strict=True))
+        dict(zip(names, values, strict=True)) | {"feature_fraction": FEW}
         for values in (
-            (31, 20, few, 0.9, 1.0, 30.0, False, 0.0),
-            (8, 30, few, 0.8, 5.0, 100.0, False, 1.0),
-            (127, 8, few, 0.9, 1.0, 30.0, False, 1.5),
-            (63, 4, 1.6 * few, 1.0, 0.3, 30.0, True, 0.5),
+            (31, 20, 0.8, 0.9, 1.0, 30.0, False, 0.0),
+            (8, 30, 0.5, 0.8, 5.0, 100.0, False, 0.0),
+            (127, 8, 0.5, 0.9, 1.0, 30.0, False, 1.0),
+            (63, 4, 0.8, 1.0, 0.3, 30.0, True, 0.5),
         )
     ]
     points = [dict(inherited), *points] if inherited.keys() >= space.keys() else points

@@ -96,21 +96,25 @@ def choose_tie(
     *,
     unseen: bool,
     exact: bool,
+    timed: bool,
 ) -> Choice:
     """The tie with the best objective, among those that keep most of the gain.
 
     ``plain`` has no blend and no reach. ``unseen`` says that the baseline never saw these rows,
-    and ``exact`` that the anchor is the baseline itself.
+    and ``exact`` that the anchor is the baseline itself. Where rows are ``timed``, a blend lags
+    behind a trend, so it goes no further than the validation rows bear out.
     """
     measure, link = objective.baseline, link_of(objective.outcome)
     assert measure is not None
     limit = 0.0 if baseline.labels_only else BLENDS[-1] if unseen else SEEN_BLEND
     blends = [blend for blend in BLENDS if blend <= limit]
-    mixes = (Tie(blend).apply(scores, anchor, link) for blend in blends)
-    forecast = Forecast(objective, measure, baseline.decided, min(mixes, key=objective.loss))
+    borne_out = min(blends, key=lambda b: objective.loss(Tie(b).apply(scores, anchor, link)))
+    truth = Tie(borne_out).apply(scores, anchor, link)
+    forecast = Forecast(objective, measure, baseline.decided, truth)
     scale = 1.0 if measure.outcome.classes else 4 * measure.tolerance
     plain = replace(plain, free=FREE * measure.tolerance)
-    blends = [] if baseline.labels_only else BLENDS[1 :: 1 + 2 * (scores.size > MAX_CELLS)]
+    limit = borne_out * unseen if timed or baseline.labels_only else BLENDS[-1]
+    blends = [blend for blend in BLENDS[1 :: 1 + 2 * (scores.size > MAX_CELLS)] if blend <= limit]
     ties = [replace(plain, blend=b, reach=scale * r) for b, r in product([0.0, *blends], REACHES)]
     choices = [forecast.of(tie, tie.apply(scores, anchor, link)) for tie in ties]
     untied, most = choices[0], max(choice.gain for choice in choices)
