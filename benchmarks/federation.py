@@ -203,6 +203,9 @@ def run_flower(rounds):
     """FedAvg with the same network and steps. It scores nothing and makes no digests."""
     os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     os.environ |= {"FLWR_DISABLE_UPDATE_CHECK": "1", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    # Even with its telemetry off, Ray asks the clouds' metadata services unless it finds this file.
+    os.environ["HOME"] = str(folder := Path(tempfile.mkdtemp()))
+    (folder / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
     from flwr.clientapp import ClientApp
     from flwr.serverapp import ServerApp
@@ -212,7 +215,7 @@ def run_flower(rounds):
     sites, target = hundred_sites()
     declaration = read_declaration(stayfit.federate(sites, target=target, rounds=1).schema)
     client, server, training = ClientApp(), ServerApp(), asdict(Training())
-    folder, random = Path(tempfile.mkdtemp()), np.random.default_rng(0)
+    random = np.random.default_rng(0)
     for at, rows in enumerate(sites.values()):
         site = Site(open_table(rows), declaration, Consent("off"), Ledger())
         np.save(folder / f"{at}.npy", np.hstack(site.draw(len(site.y), random)))
