@@ -258,6 +258,7 @@ RUNNERS = {
 def speed(_, rounds):
     """Each runner in a process of its own, so that its peak memory is its own."""
     rows = []
+    stayfit.federate({"all": load("digits", 0)[0]}, target="digit", rounds=1)  # compiles, once
     for name in RUNNERS:
         command = [sys.executable, __file__, "--rounds", str(rounds), "--runner", name]
         done = subprocess.run(command, capture_output=True, text=True)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from stayfit.federation import descent
 from stayfit.federation.descent import Examples
+from stayfit.federation.kernels import backward
 from stayfit.model.predictors.network import layers_of
 
 
@@ -23,7 +24,7 @@ def test_the_gradient_equals_finite_differences(outputs):
     weights, examples = problem(outputs, count=6)
     gradient = np.empty_like(weights)
     layers = layers_of(weights, 5, outputs)
-    at_first = descent.backward(layers, *examples, layers_of(gradient, 5, outputs))
+    at_first = backward(layers, *examples, layers_of(gradient, 5, outputs))
 
     def slope(values, at):
         values[at] += 1e-6

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stayfit.model.predictors.network import EXTRACTED, Layers, layers_of, layout
+from stayfit.federation.kernels import take_steps
+from stayfit.model.predictors.network import layers_of, layout
 
 BATCH = 32
 MAX_GRADIENT = 5.0  # longer gradients are shortened, so no table can make the steps diverge
@@ -51,41 +52,14 @@ def loss(weights: np.ndarray, examples: Examples) -> float:
     return float(np.mean(np.log(np.exp(output).sum(axis=1)) - (output * labels).sum(axis=1)))
 
 
-def backward(
-    layers: Layers, rows: np.ndarray, encoded: np.ndarray, labels: np.ndarray, gradient: Layers
-) -> np.ndarray:
-    """Write the gradient of the *summed* loss, and return its gradient at the first extractor."""
-    extracted, hidden, error = layers.forward(rows, encoded)
-    if labels.shape[1] > 1:
-        error -= np.maximum.reduce(error, 1, keepdims=True)
-        np.exp(error, out=error)
-        error /= np.add.reduce(error, 1, keepdims=True)
-    error -= labels
-    hidden.T.dot(error, out=gradient.output)
-    np.add.reduce(error, out=gradient.output_bias)
-    error = error.dot(layers.output.T)
-    error *= hidden > 0
-    extracted.T.dot(error, out=gradient.hidden)
-    np.add.reduce(error, out=gradient.hidden_bias)
-    error = error.dot(layers.hidden.T)
-    error *= extracted > 0
-    rows.T.dot(error[:, :EXTRACTED], out=gradient.first)
-    encoded.T.dot(error[:, EXTRACTED:], out=gradient.second)
-    np.add.reduce(error, out=gradient.extracted_bias)
-    return error[:, :EXTRACTED]
-
-
 def descend(weights: np.ndarray, examples: Examples, rate: float, decay: float) -> np.ndarray:
     """The weights after one step on each batch of the examples in turn."""
-    rows, encoded, labels = examples
-    weights, step = weights.copy(), np.empty_like(weights)
-    layers, gradient = (layers_of(v, rows.shape[1], labels.shape[1]) for v in (weights, step))
-    for start in range(0, len(rows), BATCH):
-        batch = slice(start, start + BATCH)
-        backward(layers, rows[batch], encoded[batch], labels[batch], gradient)
-        step *= rate / max(BATCH, math.sqrt(step.dot(step)) / MAX_GRADIENT)
-        weights *= 1 - rate * decay
-        weights -= step
+    weights, gradient = weights.copy(), np.empty_like(weights)
+    rows, encoded, labels = (np.ascontiguousarray(part, weights.dtype) for part in examples)
+    shape = rows.shape[1], labels.shape[1]
+    views = layers_of(weights, *shape), layers_of(gradient, *shape)
+    settings = BATCH, float(rate), float(decay), MAX_GRADIENT
+    take_steps((weights, gradient), views, (rows, encoded, labels), *settings)
     return weights
 
 

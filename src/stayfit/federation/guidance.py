@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stayfit.federation.descent import BATCH, Examples, backward
+from stayfit.federation.descent import BATCH, Examples
 from stayfit.federation.digests import Digests
+from stayfit.federation.kernels import backward
 from stayfit.model.predictors.network import FARTHEST, Inputs, layers_of
 
 # A private digest is nearly its class's mean, and a model of means alone learns no borders. So
@@ -45,7 +46,7 @@ class Guidance:
         return rows
 
     def trained(self, weights: np.ndarray, examples: Examples) -> "Guidance":
-        """The guidance after one step for each batch of the examples, with the network held."""
+        """The guidance after a step on the examples, with the network held."""
         shape = self.inputs.width, examples.labels.shape[1]
         layers, scratch = layers_of(weights, *shape), layers_of(np.empty_like(weights), *shape)
         at_rows = backward(layers, *examples, scratch) @ layers.first.T

@@ -18,11 +18,12 @@ from stayfit.federation.guidance import Guidance
 from stayfit.federation.messages import MAX_REASON, Message, Transport, checked_array, fingerprint
 from stayfit.federation.replacement import Replacer
 from stayfit.federation.settings import Training
-from stayfit.federation.site import NO_DIGESTS
+from stayfit.federation.site import CHECKED_ROWS, NO_DIGESTS
 from stayfit.federation.state import Member, State
 from stayfit.options import check_number
 
 Answer = TypeVar("Answer")
+CHECKED_IN_ALL = 2_048  # rows, over all sites, that are enough to judge the moderator's step
 MODERATOR_SHARE = 0.5  # of a site's steps and rate, since digests say less than rows
 
 
@@ -208,14 +209,18 @@ class Moderator:
         if training.guidance == "learned":
             state.guidance = guidance.trained(candidate, examples).learned
         # The step is sure to help only where plain digests speak for an absent site.
-        if any(digests.noise for digests in held.values()) or set(held) <= set(present):
-            gains = self._ask(
-                "check", present, _read_gain, weights=state.weights, candidate=candidate
-            )
-            if sum(state.members[name].rows * gain for name, gain in gains.items()) <= 0:
-                return False
+        doubtful = any(digests.noise for digests in held.values()) or set(held) <= set(present)
+        if doubtful and self._gain(candidate, present) <= 0:
+            return False
         state.weights = candidate
         return True
+
+    def _gain(self, candidate: np.ndarray, present: list[str]) -> float:
+        """How much a candidate lowers the summed loss on the present sites' rows."""
+        rows = int(np.clip(CHECKED_IN_ALL / max(len(present), 1), BATCH, CHECKED_ROWS))
+        models = {"weights": self.state.weights, "candidate": candidate}
+        gains = self._ask("check", present, _read_gain, rows=rows, **models)
+        return sum(self.state.members[name].rows * gain for name, gain in gains.items())
 
 
 def _read_gain(reply: Message) -> float:

@@ -20,8 +20,10 @@ from stayfit.options import Problem, Task, check_number, keywords, names_of, pic
 from stayfit.progress import progress_bar
 from stayfit.table.cells import fold
 from stayfit.table.table import Table, open_table
+from stayfit.threads import thread_map
 
 MAX_SITES = 10_000
+MOST_THREADS = 4  # more would only queue for the interpreter
 
 
 @dataclass(eq=False)
@@ -42,11 +44,14 @@ class InProcess:
         # decision of the moderator rests on a score.
         if request["task"] not in ("score", "report"):
             sites = [name for name in sites if request["round"] not in self.absent.get(name, ())]
-        asked = {name: self.members[name] for name in sites}
-        return {
-            name: {"refused": site} if isinstance(site, str) else site.answer(request)
-            for name, site in asked.items()
-        }
+
+        def answer(name: str) -> Message:
+            site = self.members[name]
+            return {"refused": site} if isinstance(site, str) else site.answer(request)
+
+        # Only training spends long enough outside the interpreter for threads to pay.
+        threads = MOST_THREADS if request["task"] in ("train", "report") else 1
+        return dict(zip(sites, thread_map(answer, sites, most=threads), strict=True))
 
 
 @keywords(Training)

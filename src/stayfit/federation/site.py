@@ -25,7 +25,7 @@ from stayfit.table.table import Table
 
 HELD_OUT, MAX_HELD_OUT = 0.2, 10_000
 MIN_SPLIT = 10  # a site with fewer rows trains on them all
-CHECKED_ROWS = 512  # training rows on which the moderator's step is judged
+CHECKED_ROWS = 512  # the most training rows on which a site judges the moderator's step
 ALONE_EPOCHS, ALONE_STEPS = 40, 100  # a site's own model stops after the larger of these
 NO_DIGESTS, UNMADE = "none", "unmade"
 
@@ -101,7 +101,9 @@ class Site:
 
     def _check(self, request: Message, _: Training) -> Message:
         """How much a candidate lowers the loss. The held-out rows stay out of every decision."""
-        examples = self.draw(min(CHECKED_ROWS, 2 * len(self.y)), self._random(2, request["round"]))
+        check_number("rows", request["rows"], BATCH, CHECKED_ROWS, whole=True)
+        count = min(request["rows"], 2 * len(self.y))
+        examples = self.draw(count, self._random(2, request["round"]))
         before, after = (self._weights(request[name]) for name in ("weights", "candidate"))
         return {"gain": descent.loss(before, examples) - descent.loss(after, examples)}
 

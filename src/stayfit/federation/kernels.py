@@ -1,0 +1,99 @@
+"""The gradient step, compiled. On matrices this small, NumPy spends half its time between calls.
+
+Every array is contiguous and has the weights' dtype.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+
+from stayfit.model.predictors.network import Layers
+
+_compiled = njit(nogil=True, cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+
+@_compiled
+def backward(
+    layers: Layers, rows: np.ndarray, encoded: np.ndarray, labels: np.ndarray, gradient: Layers
+) -> np.ndarray:
+    """Write the gradient of the *summed* loss, and return its gradient at the first extractor."""
+    half = layers.first.shape[1]
+    first = _activate(np.dot(rows, layers.first), layers.extracted_bias[:half])
+    second = _activate(np.dot(encoded, layers.second), layers.extracted_bias[half:])
+    hidden = np.dot(first, layers.hidden[:half]) + np.dot(second, layers.hidden[half:])
+    hidden = _activate(hidden, layers.hidden_bias)
+
+    error = _errors(np.dot(hidden, layers.output), layers.output_bias, labels, gradient.output_bias)
+    np.dot(hidden.T, error, gradient.output)
+    error = _through(np.dot(error, layers.output.T), hidden, gradient.hidden_bias)
+    np.dot(first.T, error, gradient.hidden[:half])
+    np.dot(second.T, error, gradient.hidden[half:])
+    biases = gradient.extracted_bias
+    at_first = _through(np.dot(error, layers.hidden[:half].T), first, biases[:half])
+    at_second = _through(np.dot(error, layers.hidden[half:].T), second, biases[half:])
+    np.dot(rows.T, at_first, gradient.first)
+    np.dot(encoded.T, at_second, gradient.second)
+    return at_first
+
+
+@_compiled
+def take_steps(
+    vectors: tuple[np.ndarray, np.ndarray],
+    views: tuple[Layers, Layers],
+    examples: tuple[np.ndarray, np.ndarray, np.ndarray],
+    batch: int,
+    rate: float,
+    decay: float,
+    longest: float,
+) -> None:
+    """Descend in place. ``vectors`` are the weights and room for a gradient; ``views``, of those."""
+    (weights, gradient), (rows, encoded, labels) = vectors, examples
+    for start in range(0, len(rows), batch):
+        end = start + batch
+        backward(views[0], rows[start:end], encoded[start:end], labels[start:end], views[1])
+        length = math.sqrt(np.dot(gradient, gradient))
+        kept, size = np.float32(1 - rate * decay), np.float32(rate / max(batch, length / longest))
+        for at in range(len(weights)):
+            weights[at] = kept * weights[at] - size * gradient[at]
+
+
+@_compiled
+def _activate(units: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    for row in range(units.shape[0]):
+        for unit in range(units.shape[1]):
+            value = units[row, unit] + bias[unit]
+            units[row, unit] = value if value > 0 else np.float32(0)
+    return units
+
+
+@_compiled
+def _through(error: np.ndarray, units: np.ndarray, at_bias: np.ndarray) -> np.ndarray:
+    """Pass an error back through ``_activate``."""
+    at_bias[:] = 0
+    for row in range(units.shape[0]):
+        for unit in range(units.shape[1]):
+            error[row, unit] = error[row, unit] if units[row, unit] > 0 else np.float32(0)
+            at_bias[unit] += error[row, unit]
+    return error
+
+
+@_compiled
+def _errors(
+    output: np.ndarray, bias: np.ndarray, labels: np.ndarray, at_bias: np.ndarray
+) -> np.ndarray:
+    """Turn the output into the loss's gradient: probabilities or values, less the labels."""
+    at_bias[:] = 0
+    rows, outputs = output.shape
+    for row in range(rows):
+        top, total = output[row, 0] + bias[0], np.float32(outputs == 1)
+        for at in range(outputs):
+            output[row, at] += bias[at]
+            top = max(top, output[row, at])
+        for at in range(outputs if outputs > 1 else 0):
+            output[row, at] = math.exp(output[row, at] - top)
+            total += output[row, at]
+        for at in range(outputs):
+            output[row, at] = output[row, at] / total - labels[row, at]
+            at_bias[at] += output[row, at]
+    return output
