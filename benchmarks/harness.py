@@ -2,10 +2,12 @@
 
 import json
 import os
+import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 import stayfit
@@ -26,6 +28,42 @@ def public_table(name, seed=0):
     facts = json.loads(catalog.read_text())[name]
     frame = pl.read_parquet(catalog.parent / facts["file"]).drop(facts["leaks"])
     return frame if facts["time"] else frame.sample(fraction=1, shuffle=True, seed=seed), facts
+
+
+def made_up(rows, numbers, text=0, seed=0):
+    """A binary target that depends on some of the correlated numbers and 200-level text columns."""
+    rng = np.random.default_rng(seed)
+    shared, odds, columns = rng.normal(size=(3, rows)), np.zeros(rows), {}
+    for j in range(numbers):
+        columns[f"x{j}"] = x = (0.6 * shared[j % 3] + rng.normal(size=rows)).round(4)
+        odds += (np.sin(2 * x) + x * (-1) ** j) / (1 + j) * (j < 12)
+    for j in range(text):
+        level = (200 * rng.random(rows) ** 2).astype(int)
+        columns[f"t{j}"] = pl.Series([f"level {k}" for k in range(200)])[level]
+        odds += np.sin(level * (j + 1.0)) / (2 + j)
+    return pl.DataFrame(columns).with_columns(y=(odds + rng.logistic(size=rows) > 0).astype(int))
+
+
+@dataclass
+class Finished:
+    output: str
+    cpu: float
+    wall: float
+    peak: float  # MB
+
+
+def in_process(*command, **variables):
+    """Run a program, and measure it alone."""
+    start = time.perf_counter()
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=os.environ | variables
+    ) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) not in (0, 3, 4):
+        raise SystemExit(f"This failed: {command}")
+    cpu = usage.ru_utime + usage.ru_stime
+    return Finished(output, cpu, time.perf_counter() - start, usage.ru_maxrss / 1024)
 
 
 @dataclass

@@ -32,6 +32,38 @@ TABLES = (
 SEEDS = range(int(os.environ.get("SEEDS", "2")))
 
 
+def score(y, answers, classes):
+    return np.mean(y == answers) if classes else -np.sqrt(np.mean((y - answers) ** 2))
+
+
+def fit(x, y, levels, classes, seed, **params):
+    kind = lightgbm.LGBMClassifier if classes else lightgbm.LGBMRegressor
+    model = kind(verbosity=-1, n_jobs=1, random_state=seed, **params)
+    return model.fit(x, y, categorical_feature=levels)
+
+
+def optuna_search(x, y, levels, classes, seed, trials=50):
+    """The usual search: accuracy or RMSE on the last fifth, then a fit on all the rows."""
+    cut = int(0.8 * len(y))
+
+    def objective(trial):
+        params = {
+            "n_estimators": trial.suggest_int("n_estimators", 50, 400, log=True),
+            "learning_rate": trial.suggest_float("learning_rate", 0.02, 0.3, log=True),
+            "num_leaves": trial.suggest_int("num_leaves", 8, 128, log=True),
+            "min_child_samples": trial.suggest_int("min_child_samples", 5, 100, log=True),
+            "colsample_bytree": trial.suggest_float("colsample_bytree", 0.5, 1),
+            "reg_lambda": trial.suggest_float("reg_lambda", 1e-3, 10, log=True),
+        }
+        model = fit(x[:cut], y[:cut], levels, classes, seed, **params)
+        return score(y[cut:], model.predict(x[cut:]), classes)
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
+    study.optimize(objective, n_trials=trials)
+    return fit(x, y, levels, classes, seed, **study.best_params)
+
+
 class Contest:
     """One table and seed: the rows, the baseline, and the score of any candidate."""
 
@@ -45,51 +77,26 @@ class Contest:
         self.outcome, (self.schema, _) = rows.outcome, fit_schema(rows.table, rows.roles.reserved)
         self.x, self.x_test = np.split(self.schema.encode(rows.table), [cut])
         self.y, self.y_test = np.split(rows.y, [cut])
+        self.levels = np.flatnonzero(self.schema.categorical).tolist()
         self.baseline = stayfit.tune(frame[: cut // 2], trials=1, **self.options).model
         self.old = self.answers(self.baseline)
 
     def answers(self, model):
         return model.outcome.decide(model.scores(self.test))
 
-    def score(self, y, answers):
-        return (
-            np.mean(y == answers) if self.outcome.classes else -np.sqrt(np.mean((y - answers) ** 2))
-        )
-
     def judge(self, answers):
         regressed = yardstick(self.y_test, self.outcome, self.old).changes(answers)[1].sum()
-        return regressed, self.score(self.y_test, answers) - self.score(self.y_test, self.old)
-
-    def fit(self, rows=slice(None), **params):
-        kind = lightgbm.LGBMClassifier if self.outcome.classes else lightgbm.LGBMRegressor
-        levels = np.flatnonzero(self.schema.categorical).tolist()
-        model = kind(verbosity=-1, n_jobs=1, random_state=self.seed, **params)
-        return model.fit(self.x[rows], self.y[rows], categorical_feature=levels)
+        new, old = (score(self.y_test, a, self.outcome.classes) for a in (answers, self.old))
+        return regressed, new - old
 
     def plain(self):
-        return self.fit().predict(self.x_test)
+        return fit(self.x, self.y, self.levels, bool(self.outcome.classes), self.seed).predict(
+            self.x_test
+        )
 
     def optuna(self):
-        cut = int(0.8 * len(self.y))
-
-        def objective(trial):
-            model = self.fit(
-                slice(cut),
-                n_estimators=trial.suggest_int("n_estimators", 50, 400, log=True),
-                learning_rate=trial.suggest_float("learning_rate", 0.02, 0.3, log=True),
-                num_leaves=trial.suggest_int("num_leaves", 8, 128, log=True),
-                min_child_samples=trial.suggest_int("min_child_samples", 5, 100, log=True),
-                colsample_bytree=trial.suggest_float("colsample_bytree", 0.5, 1),
-                reg_lambda=trial.suggest_float("reg_lambda", 1e-3, 10, log=True),
-            )
-            return self.score(self.y[cut:], model.predict(self.x[cut:]))
-
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        study = optuna.create_study(
-            direction="maximize", sampler=optuna.samplers.TPESampler(seed=self.seed)
-        )
-        study.optimize(objective, n_trials=50)
-        return self.fit(**study.best_params).predict(self.x_test)
+        model = optuna_search(self.x, self.y, self.levels, bool(self.outcome.classes), self.seed)
+        return model.predict(self.x_test)
 
     def flaml(self, seconds):
         from flaml import AutoML

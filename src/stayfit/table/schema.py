@@ -4,7 +4,9 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -76,6 +78,23 @@ class Column:
         values = table.values(self.name, self.kind)
         return calendar(values, self.parts) if self.kind == "date" else [values]
 
+    def encode_plain(self, cell: Any) -> list[float] | None:
+        """One cell's features, or None if it is not plainly of this column's kind."""
+        if cell is None:
+            return [math.nan] * len(self.features)
+        if self.kind == "text":
+            return [self.code(cell)] if isinstance(cell, str | int | float) else None
+        if self.kind == "date":
+            with suppress(ValueError):
+                when = datetime.fromisoformat(str(cell) if "-" in str(cell)[4:5] else "")
+                parts = when.year, when.month, when.day, when.isoweekday(), when.hour
+                return [parts[DATE_PARTS.index(part)] for part in self.parts]
+            return None
+        if isinstance(cell, int | float):
+            return [cell if abs(cell) < math.inf else math.nan]
+        is_word = self.kind == "boolean" and isinstance(cell, str) and fold(cell) in TRUTH
+        return [TRUTH[fold(cell)]] if is_word else None
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -129,17 +148,9 @@ class Schema:
         cells: list[float] = []
         for row in rows:
             for column in self.columns:
-                cell = row.get(column.name, ())
-                if column.kind == "text" and isinstance(cell, str | int | float | None):
-                    cells.append(column.code(cell))
-                elif column.kind == "date":
+                if (features := column.encode_plain(row.get(column.name, ()))) is None:
                     return None
-                elif cell is None or isinstance(cell, int | float):
-                    cells.append(cell if cell is not None and abs(cell) < math.inf else math.nan)
-                elif column.kind == "boolean" and isinstance(cell, str) and fold(cell) in TRUTH:
-                    cells.append(TRUTH[fold(cell)])
-                else:
-                    return None
+                cells += features
         return np.array(cells, float).reshape(len(rows), len(self.features))
 
 

@@ -17,10 +17,9 @@ def times_of(table: Table, name: str) -> np.ndarray:
     """Each row's time as a number. Every row must have one."""
     times = table.values(name, _kind(table, name))
     if np.isnan(times).any():
-        row = table.position(int(np.isnan(times).argmax())) + 1
+        place = table.place(int(np.isnan(times).argmax()))
         raise InputError(
-            f'The time "{name}" in {table.name} is empty in row {row:,}. '
-            "Fill it in, or remove the row."
+            f'The time "{name}" in {table.name} is empty {place}. Fill it in, or remove the row.'
         )
     return times
 
