@@ -36,7 +36,7 @@ def start():
 
 
 def serve():
-    """A tied model, which holds two sets of trees, beside LightGBM with as many as its newer one."""
+    """A tied model, with two sets of trees, beside LightGBM with as many as its newer set."""
     data = stayfit.flights().drop("date")
     old = stayfit.tune(data[:20_000], target="late", trials=1).model
     model = stayfit.tune(data, baseline=old, trials=1).model

@@ -24,12 +24,12 @@ if TYPE_CHECKING:
     from stayfit.model.predictors.linked import Link as Link
     from stayfit.pipeline.refresh import refresh as refresh
     from stayfit.pipeline.result import Refresh as Refresh
-    from stayfit.surrogate.result import Surrogate as Surrogate
-    from stayfit.surrogate.slim import slim as slim
     from stayfit.rules.constraints import Constraints as Constraints
     from stayfit.rules.estimators import RuleTreeClassifier as RuleTreeClassifier
     from stayfit.rules.estimators import RuleTreeRegressor as RuleTreeRegressor
     from stayfit.rules.result import Rules as Rules
+    from stayfit.surrogate.result import Surrogate as Surrogate
+    from stayfit.surrogate.slim import slim as slim
     from stayfit.table.flights import flights as flights
     from stayfit.table.reading import read_table as read_table
     from stayfit.tuning.result import Tuning as Tuning

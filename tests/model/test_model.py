@@ -109,7 +109,8 @@ def test_a_date_becomes_its_calendar_parts_and_no_prediction_is_negative():
 
 
 @pytest.mark.parametrize(("target", "task"), [
-    ([0, 1] * 50, "binary"), (["a", "b", "c"] * 50, "multiclass"), (list(range(10)) * 50, "multiclass"),
+    ([0, 1] * 50, "binary"), (["a", "b", "c"] * 50, "multiclass"),
+    (list(range(10)) * 50, "multiclass"),
     (np.random.default_rng(0).poisson(3, 2000), "regression"), (np.arange(100) / 7, "regression"),
 ])  # fmt: skip
 def test_the_task_is_inferred(target, task):

@@ -1,0 +1,39 @@
+"""Files that a release has saved open in every later one, and predict the same."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import stayfit
+from stayfit.model.file import FORMAT_VERSION
+from stayfit.model.predictors import KINDS
+
+FOLDER = Path(__file__).parent / "saved"
+SAVED = sorted(FOLDER.glob("v*/*.stayfit"))
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_saved_model_gives_its_saved_predictions(path):
+    model, rows = stayfit.load(path), path.with_name("rows.parquet")
+    links = {"visits": path.with_name("visits.parquet")}
+    for method, expected in json.loads(path.with_suffix(".json").read_text()).items():
+        found = getattr(model, method)(rows, links=links)
+        if found.dtype.kind == "f":
+            np.testing.assert_allclose(found, expected, atol=1e-6)
+        else:
+            assert found.tolist() == expected
+
+
+def test_every_kind_of_predictor_is_saved_in_the_current_format():
+    current = FOLDER.glob(f"v{FORMAT_VERSION}/*.stayfit")
+    assert {stayfit.load(path).predictor.kind for path in current} == set(KINDS)
+
+
+@pytest.mark.parametrize("folder", sorted(FOLDER.glob("v*")), ids=lambda folder: folder.name)
+def test_a_saved_profile_still_finds_a_broken_column(folder):
+    rows, model = pl.read_parquet(folder / "rows.parquet"), folder / "trees-binary.stayfit"
+    assert stayfit.check_drift(model, rows).dropped == []
+    assert stayfit.check_drift(model, rows.with_columns(size=None)).dropped == ["size"]
