@@ -54,9 +54,9 @@ def refuse_existing(
         if path.is_dir():
             raise InputError(f"{path} is a folder, where a file belongs. Choose another --out.")
     if existing and not overwrite:
+        folder, names = existing[0].absolute().parent, quoted(path.name for path in existing)
         raise InputError(
-            f"{existing[0].parent} already holds {quoted(path.name for path in existing)}. "
-            "Choose another --out, or add --overwrite."
+            f"{folder} already holds {names}. Choose another --out, or add --overwrite."
         )
 
 

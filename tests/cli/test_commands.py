@@ -94,7 +94,8 @@ def test_a_config_file_gives_the_same_as_flags_which_override_it(cli, files):
         "[tune]\ntrials = 5\nper_domain = true\nacceptable_regression = 0.01\n"
         "monotone = {a = 1, b = -1}\n[refresh]\nslim = true\n"
     )
-    flags = "--target y --ignore d day --threshold 0.3 --domain region --per-domain --monotone a=1 --monotone b=-1"
+    flags = "--target y --ignore d day --threshold 0.3 --domain region --per-domain "
+    flags += "--monotone a=1 --monotone b=-1"
     runs = [
         cli("tune", "old.csv", "--json", "--trials=1", *rest.split())
         for rest in ("--config c.toml", flags)
@@ -133,3 +134,21 @@ def test_the_demo_finds_its_two_faults_and_its_command_repeats_it(cli):
     first = json.loads(Path("demo/report.json").read_text())
     assert (demo.code, first["dropped"]) == (0, ["hour", "humid"])
     assert json.loads(again.out)["comparison"] == first["comparison"]
+
+
+def test_one_config_file_serves_every_command_and_a_misspelt_key_none(cli, files):
+    Path("c.toml").write_text('target = "y"\ntrials = 1\nmargin = 0.1\nmonotone = {}\n')
+    assert cli("drift", "old.csv", "batch.csv", "--config=c.toml").code == 3
+    assert cli("tune", "old.csv", "--config=c.toml").code == 0
+    assert cli("predict", "june/model.stayfit", "old.csv", "--config=c.toml").code == 0
+    Path("c.toml").write_text("trails = 1\n")
+    assert "trails" in cli("drift", "old.csv", "batch.csv", "--config=c.toml").err
+
+
+def test_a_column_of_predictions_may_be_in_the_test_file_alone(cli):
+    customers(600).write_csv("history.csv")
+    customers(600, 1).with_columns(p=0.5).write_csv("test.csv")
+    command = "refresh", "history.csv", "--target=y", "--baseline-column=p", "--json", *QUICK
+    result = json.loads(cli(*command, "--test=test.csv").out)["comparison"]
+    assert result["metrics"]["baseline_loss"] == pytest.approx(0.6931, abs=1e-4)
+    assert "given as the baseline's predictions" in cli(*command).err

@@ -193,3 +193,18 @@ def test_without_skew_the_bound_is_students(seed, rows):
     values = np.append(half, -half) + 0.3
     expected = stats.ttest_1samp(values, 0, alternative="less").confidence_interval().high
     assert estimate(values, Design()).above(0.05) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("prefix", ["", "probability_"])
+def test_a_frame_of_probabilities_is_read_by_its_column_names(prefix):
+    _, odds, data = truth(500)
+    frame = pl.DataFrame({f"{prefix}1": expit(odds), f"{prefix}0": expit(-odds)})
+    found = compare(data, frame, expit(odds)).metrics["baseline_loss"]
+    assert found == pytest.approx(metrics.log_loss(data["y"], expit(odds)))
+
+
+def test_fractional_predictions_of_a_few_whole_numbers_are_a_regression():
+    counts = np.arange(400) % 4
+    result = compare({"y": counts}, counts + 0.5, counts + 0.25)
+    assert (result.task, result.metrics["baseline_rmse"]) == ("regression", 0.5)
+    assert compare({"y": counts}, counts * 1.0, counts).task == "multiclass"

@@ -188,3 +188,14 @@ def test_untouched_splits_by_time_lose_no_column(name, public_table):
     frame, facts = public_table(name)
     cut, roles = len(frame) * 7 // 10, {key: facts[key] for key in ("target", "time")}
     assert stayfit.check_drift(frame[:cut], frame[cut : cut + 3000], **roles).dropped == []
+
+
+def test_numbers_that_became_booleans_changed_their_type():
+    flags = OLD.with_columns(flag=(pl.col("b") > 0).cast(int))
+    batch = NEW.with_columns(a=pl.col("a") > 5, flag=pl.col("b") > 0)
+    assert stayfit.check_drift(flags, batch, target="y").dropped == ["a"]
+
+
+def test_a_column_without_a_name_is_not_taken_for_absent():
+    old, new = (frame.rename({"a": ""}) for frame in (OLD, NEW))
+    assert stayfit.check_drift(old, new, target="y").dropped == []

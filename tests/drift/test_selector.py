@@ -7,7 +7,7 @@ from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from stayfit import DriftSelector
+from stayfit import DriftSelector, InputError
 
 OLD, BATCH = untimed(2000), blank(untimed(900, seed=1), "b").drop("y")
 
@@ -47,3 +47,10 @@ def test_it_works_under_cross_validation_however_the_batch_is_given():
     grid = {"driftselector__preset": ["guarded", "strict"]}
     search = GridSearchCV(pipeline.set_params(driftselector__batch=batch), grid).fit(x, y)
     assert np.isin(search.predict(batch), ["no", "yes"]).all()
+
+
+def test_it_takes_files_and_refuses_a_target_of_another_length(tmp_path):
+    OLD.drop("y").write_csv(path := tmp_path / "x.csv")
+    assert DriftSelector().fit_transform(path, batch=BATCH).columns == ["a", "c", "d", "region"]
+    with pytest.raises(InputError, match="y has 5 values"):
+        DriftSelector().fit(path, OLD["y"][:5], batch=BATCH)

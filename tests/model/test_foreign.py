@@ -11,6 +11,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import stayfit
+from stayfit.model.outcome import Outcome
+from stayfit.model.scorer import as_scorer
+from stayfit.table.table import open_table
 
 OLD, DATA, TEST = (
     untimed(n, seed).to_pandas().astype({"region": "category"})
@@ -109,3 +112,49 @@ def test_a_cut_off_lightgbm_text_is_refused_at_any_length(tmp_path):
         path.write_bytes(text[:length])
         with pytest.raises(stayfit.InputError, match="cut off"):
             stayfit.compare(TEST, target="y", baseline=path, candidate=path)
+
+
+def booster_on(features, **params):
+    params = {"objective": "binary", "verbosity": -1, "num_threads": 1} | params
+    return lightgbm.train(params, lightgbm.Dataset(features, CODES), 10)
+
+
+@pytest.mark.parametrize("labels", [(0, 1), ("no", "yes"), (False, True), ("good", "bad")])
+def test_a_booster_gives_the_label_1_and_positive_names_it_only_where_that_is_open(labels):
+    booster = booster_on(OLD[FEATURES[:4]])
+    test = TEST.assign(y=np.where(TEST["y"] == "yes", labels[1], labels[0]))
+    result = stayfit.compare(
+        test, target="y", baseline=booster, candidate=booster, positive=min(labels)
+    )
+    truth = log_loss(TEST["y"], booster.predict(TEST[FEATURES[:4]]))
+    assert result.metrics["baseline_loss"] == pytest.approx(truth)
+
+
+def test_a_model_without_names_reads_the_test_table_in_the_order_of_the_history():
+    booster, names = booster_on(OLD[FEATURES[:4]].to_numpy()), [*FEATURES[:4], "y"]
+    run = stayfit.refresh(
+        DATA[names][:500],
+        target="y",
+        baseline=booster,
+        test=TEST[names[::-1]],
+        trials=1,
+        rules=False,
+    )
+    truth = log_loss(TEST["y"], booster.predict(TEST[FEATURES[:4]].to_numpy()))
+    assert run.comparison.metrics["baseline_loss"] == pytest.approx(truth)
+
+
+def test_an_xgboost_boosters_constraints_are_found_and_turned_to_the_last_class():
+    xgboost = pytest.importorskip("xgboost")
+    params = {"objective": "binary:logistic", "monotone_constraints": "(1,-1,0,0)", "nthread": 1}
+    booster = xgboost.train(params, xgboost.DMatrix(OLD[FEATURES[:4]], CODES), 2)
+    scorer, table = as_scorer(booster, for_positive=True), open_table(DATA)
+    for positive, sign in ((1, 1), (0, -1)):
+        outcome = Outcome("binary", "log_loss", ("bad", "good"), positive)
+        assert scorer.monotone(table, ["y"], outcome) == {"a": sign, "b": -sign}
+
+
+@pytest.mark.parametrize("model", [LogisticRegression, [[1], [1, 2]], [["a", "b"]] * 700])
+def test_what_is_neither_a_model_nor_predictions_is_refused(model):
+    with pytest.raises(stayfit.InputError, match="Pass a fitted model"):
+        stayfit.compare(OLD, target="y", baseline=model, candidate=CODES)

@@ -92,9 +92,11 @@ def test_the_gate_sees_each_kind_of_fault(old, batch):
         assert "typical value" in " ".join(run.notes)
 
 
-def test_only_the_measured_share_is_blanked():
-    arguments = HISTORY["a"], BATCH["a"], np.random.default_rng(0)
-    replayed = _replay(HISTORY["a"], Finding("missing", "", 0.55), *arguments)
+@pytest.mark.parametrize("already", [0, 0.55])
+def test_only_the_measured_share_is_blanked(already):
+    cells = blank(HISTORY, "a", already)["a"]
+    arguments = HISTORY["a"], blank(BATCH, "a", 0.55)["a"], np.random.default_rng(0)
+    replayed = _replay(cells, Finding("missing", "", 0.55), *arguments)
     assert replayed.null_count() / len(replayed) == pytest.approx(0.55, abs=0.02)
 
 
@@ -211,3 +213,64 @@ def test_models_do_not_grow_from_one_refresh_to_the_next():
     assert sizes[-1] <= 3 * len(
         refresh(history, time="day", trials=1).model.to_bytes(profile=False)
     )
+
+
+def test_test_rows_that_are_in_the_history_too_do_not_train():
+    history = untimed(2500)
+    apart, shared = (refresh(rows, test=history[1800:]) for rows in (history[:1800], history))
+    assert shared.comparison.metrics == apart.comparison.metrics and "700 rows" in shared.notes[0]
+    with pytest.raises(stayfit.InputError, match="is also in the test table"):
+        refresh(history, test=history)
+
+
+def test_rows_that_recur_by_nature_are_no_copies_of_the_test_rows():
+    rows = untimed(2500).select(pl.col("a", "b").round(1), "y")
+    assert refresh(rows[:1800], test=rows[1800:]).split["fitted"] == 1800
+
+
+def test_a_column_that_is_gone_from_history_and_batch_is_filled_in_for_the_baseline(old):
+    history, test = HISTORY[:6000].drop("a", "region"), BATCH.drop("a", "region")
+    run = refresh(history, baseline=old, batch=test, test=test, domain="")
+    typical = test.with_columns(a=HISTORY["a"][:5000].median(), region=pl.lit("north"))
+    truth = stayfit.compare(typical, baseline=old, candidate=old).metrics["baseline_loss"]
+    assert run.comparison.metrics["baseline_loss"] == pytest.approx(truth, rel=0.02)
+    assert "typical value" in run.notes[0]
+    with pytest.raises(stayfit.InputError, match="gone for good"):
+        refresh(history, baseline=old, batch=BATCH)
+
+
+def test_a_fault_is_replayed_in_a_column_that_only_the_candidate_ignores(old):
+    run = refresh(HISTORY, baseline=old, batch=blank(BATCH, "a"), ignore="a", on_fault="stop")
+    assert (run.verdict, run.intact_comparison.verdict, run.dropped) == ("pass", "fail", [])
+    assert "a" not in [entry.column.name for entry in run.model.profile.columns]
+
+
+def test_a_fault_that_is_over_does_not_unseat_the_baseline(old):
+    history = pl.concat([HISTORY[:5000], blank(HISTORY[5000:], "a")])
+    run = refresh(history, baseline=old, batch=BATCH)
+    assert stayfit.compare(BATCH, baseline=old, candidate=run.model).verdict == "fail"
+    assert run.verdict == "inconclusive" and "works in the batch" in run.reason
+
+
+@pytest.mark.parametrize("rows", [31, 35])
+def test_a_few_rows_on_two_days_get_a_verdict(rows):
+    assert refresh(HISTORY[:rows], time="day").verdict == "inconclusive"
+
+
+def test_one_fresh_row_gets_a_verdict(old):
+    assert refresh(HISTORY[:5001], baseline=old).split["fitted"] == 5001
+
+
+def test_each_note_is_given_once_and_an_absent_protected_column_has_one():
+    run = refresh(blank(untimed(600), "y", 0.1), batch=BATCH.drop("a"), protect="a")
+    assert len(run.notes) == 2 and 'lacks the protected "a"' in run.notes[0]
+
+
+def test_a_column_of_numbers_that_became_lists_is_dropped(old):
+    batch = BATCH.with_columns(pl.concat_list("a"))
+    assert refresh(HISTORY[:6000], baseline=old, batch=batch).dropped == ["a"]
+
+
+def test_a_comparison_on_the_training_period_says_so(old):
+    result = stayfit.compare(HISTORY[4000:6000], baseline=old, candidate=old)
+    assert "50% of the rows are from the period that the candidate" in result.notes[-1]

@@ -1,5 +1,7 @@
 """``--config FILE.toml``: the options of a command, from a file."""
 
+import inspect
+from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -9,11 +11,13 @@ from cyclopts.config import Dict
 
 from stayfit.errors import InputError
 
+SHARING = ("refresh", "drift", "compare", "tune", "predict", "rules", "explain", "slim")
+
 
 def with_config(app: App, tokens: list[str]) -> list[str]:
     """Give the app the options in the file that ``tokens`` name, if any. Flags override them.
 
-    Keys at the top serve whichever command runs; those under ``[refresh]`` only that command.
+    Keys at the top serve each command that takes them; those under ``[refresh]`` only that one.
     """
     spaced = [part for t in tokens for part in (t.split("=", 1) if t[:9] == "--config=" else [t])]
     if "--config" not in spaced[:-1]:
@@ -28,10 +32,23 @@ def with_config(app: App, tokens: list[str]) -> list[str]:
         raise InputError(f"Cannot read the config file {path}: {cause}.") from error
     command = next(takewhile(lambda token: token in app, tokens), "")
     shared = {k: v for k, v in settings.items() if not (k in app and isinstance(v, dict))}
+    shared = {key: value for key, value in shared.items() if not _for_another(key, command)}
     own = settings[command] if isinstance(settings.get(command), dict) else {}
     options = {key.replace("_", "-"): _plain(value) for key, value in (shared | own).items()}
+    options = {key: value for key, value in options.items() if value != []}
     app.config = Dict(options, use_commands_as_keys=False, source=str(path))
     return spaced
+
+
+def _for_another(key: str, command: str) -> bool:
+    """Whether a key is no option of this command, but is one of another and so no misspelling."""
+    return command in SHARING and not _takes(command, key) and any(_takes(c, key) for c in SHARING)
+
+
+def _takes(command: str, key: str) -> bool:
+    parameters = inspect.signature(import_module(f"stayfit.cli.{command}").command).parameters
+    found = parameters.get(key.replace("-", "_"))
+    return found is not None and found.kind == found.KEYWORD_ONLY
 
 
 def _plain(value: Any) -> Any:

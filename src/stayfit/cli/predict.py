@@ -107,7 +107,7 @@ def _named_apart(added: list[pl.Series], table: Table) -> list[pl.Series]:
 
 def _refuse(table: Table, broken: dict[str, str], output: Output) -> int:
     for name, reason in broken.items():
-        _tell(f'column "{name}" in {table.name} is broken: {reason}.')
+        _tell(f'column "{name}" in {table.name} is broken: {reason}{"." * (reason[-1] != "?")}')
     _tell("nothing was written. Repair the table, or add --no-check to score it as it is.")
     if output.json:
         _say_json(rows=0, out=None, added=[], dropped=list(broken), reasons=broken, table=None)

@@ -12,9 +12,9 @@ from stayfit.comparison.hotspots import find_hotspots
 from stayfit.comparison.late import late_labels
 from stayfit.comparison.result import Comparison
 from stayfit.errors import quoted
-from stayfit.learning.labelled import label, labelled_until
+from stayfit.learning.labelled import Labelled, label, labelled_until
 from stayfit.learning.metrics import mean
-from stayfit.model.scorer import Predictions, Scorer, as_scorer
+from stayfit.model.scorer import Predictions, Scorer, as_scorer, with_implied_task
 from stayfit.options import Gate, Problem, Roles, keywords, pick
 from stayfit.table.table import open_table
 
@@ -58,7 +58,8 @@ def compare(
     table = open_table(data, kinds=new.kinds | old.kinds)
     old.check_length(table)
     new.check_length(table)
-    rows = labelled_until(label(table, options, [old, new], training=False), labels_until)
+    settled = with_implied_task(options, table, [old, new])
+    rows = labelled_until(label(table, settled, [old, new], training=False), labels_until)
     own_threshold = options.get("threshold") is None
     contest = Contest(rows, *(rows.predictions(m, own_threshold=own_threshold) for m in (old, new)))
     result = judge(contest, gate)
@@ -68,6 +69,12 @@ def compare(
         if model.own and model.own.info.get("data_hash") == rows.data_hash:
             seen = f"The {model.role} was trained on these very rows. Compare on others."
             return result.amended(seen, "inconclusive")
+    for model in (old, new):
+        if share := _share_before_training_ended(rows, model):
+            result = result.noting(
+                f"{share:.0%} of the rows are from the period that the {model.role} was trained "
+                "on. If it saw them, the comparison flatters it."
+            )
     return _with_suspicion(result, old, contest)
 
 
@@ -121,6 +128,13 @@ def judge(contest: Contest, gate: Gate, *, loss_only: bool = False) -> Compariso
         hotspots=find_hotspots(rows, regressed),
         notes=notes,
     )
+
+
+def _share_before_training_ended(rows: Labelled, model: Scorer) -> float:
+    until = model.own.info.get("trained_until") if model.own else None
+    if until is None or rows.roles.time is None or rows.roles.time != model.inherited.get("time"):
+        return 0.0
+    return mean(np.asarray(rows.times) <= rows.moment(until, f"The {model.role}'s last time"))
 
 
 def _with_suspicion(result: Comparison, baseline: Scorer, contest: Contest) -> Comparison:

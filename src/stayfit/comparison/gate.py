@@ -165,7 +165,8 @@ def _too_few(contest: Contest) -> Ruling:
         f'{counts[scarce]} of the rows are "{classes[scarce]}"' if classes else f"{counts[0]} rows"
     )
     remedy = f"About {needed:,} rows would settle it." if needed else "Add rows of that class."
-    reason = f"Only {held}, and a test needs {MIN_EVENTS}. {remedy}"
+    held = f"Only {held}" if counts[scarce] else held.replace("0", "None", 1)
+    reason = f"{held}, and a test needs {MIN_EVENTS}. {remedy}"
     return Ruling("inconclusive", reason, rows_needed=needed)
 
 

@@ -23,7 +23,7 @@ from stayfit.drift.result import Drift, Ruling, collect
 from stayfit.drift.statistics import q_values
 from stayfit.errors import InputError, quoted, suggestion
 from stayfit.model.model import Model, load
-from stayfit.options import Roles, check_choice, keywords, names_of, pick
+from stayfit.options import Roles, check_choice, check_number, keywords, names_of, pick
 from stayfit.table.cells import Matcher
 from stayfit.table.parquet import open_by_column
 from stayfit.table.profile import Profile
@@ -81,6 +81,7 @@ def check_drift(
     ['distance']
     """
     check_choice("preset", preset, ("guarded", "strict"))
+    check_number("seed", seed, 0, 2**31 - 1, whole=True)
     roles, policy = (
         pick(Roles, options),
         partial(Policy, preset, names_of(protect), drop_irrelevant),

@@ -8,7 +8,7 @@ import polars as pl
 
 from stayfit.drift.statistics import chi_squared_p, ks_p, ks_statistic, total_variation
 from stayfit.table.binning import bin_codes, quantile_edges, sorted_present
-from stayfit.table.cells import to_values
+from stayfit.table.cells import holds_values, to_values
 from stayfit.table.profile import LEVEL_BINS, NUMBER_BINS, ColumnProfile, History
 from stayfit.table.schema import MIN_CELL, Column, fit_column
 
@@ -83,7 +83,7 @@ def scan_column(
 ) -> Scan:
     """Test a batch column. With ``ordered``, the training numbers, the KS statistic is exact."""
     column = profile.column
-    if series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary):
+    if not holds_values(series):
         series = series.is_null().replace_strict({False: str(series.dtype)}, default=None)
     if column.kind == "text":
         return _scan_levels(profile, series, sample)
@@ -102,6 +102,8 @@ def scan_column(
     effect = max(statistic or 0.0, abs(profile.shares[-1] - seen.shares[-1]))
     share = len(unread) / max(len(unread) + len(batch), 1)
     example = str(series[int(unread[0])]) if len(unread) else ""
+    if series.dtype == pl.Boolean and len(batch) and not set(profile.quantiles) <= {0, 1}:
+        share, example = 1.0, str(series.drop_nulls()[0])
     codes = _bins(profile, values[sample.rows])
     return Scan(seen, codes, statistic, float(effect), p_value, share, example)
 
@@ -122,7 +124,7 @@ def _scan_levels(profile: ColumnProfile, series: pl.Series, sample: Sample) -> S
 
 def _by_frequency(column: Column, series: pl.Series) -> tuple[Column, np.ndarray]:
     """The column with its most common level first, and its codes."""
-    if series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary) or not column.levels:
+    if not holds_values(series) or not column.levels:
         return column, np.where(series.is_null().to_numpy(), np.nan, 0)
     codes = np.nan_to_num(column.codes(series), nan=len(column.levels) + 1).astype(int)
     counts = np.bincount(codes, minlength=len(column.levels) + 2)[1:-1]

@@ -1,5 +1,6 @@
 """The drift check as a scikit-learn transformer."""
 
+import os
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -60,7 +61,7 @@ class DriftSelector(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, batch: Any = None) -> Self:
         """Check ``batch`` against the training rows ``X``."""
-        X = self._validate(X, reset=True)
+        X = self._validate(_read(X), reset=True)
         batch = self.batch if batch is None else batch
         self.drift_, self.support_ = None, np.ones(X.shape[1], bool)
         if batch is None:
@@ -71,6 +72,8 @@ class DriftSelector(TransformerMixin, BaseEstimator):
             if batch.shape[1:] != X.shape[1:]:
                 raise InputError(f"The batch has shape {batch.shape}, but X has {X.shape}.")
             batch = pl.DataFrame([*map(series_of, names, batch.T)])
+        if y is not None and np.size(y) != len(table):
+            raise InputError(f"y has {np.size(y):,} values, but X has {len(table):,} rows.")
         if y is not None:
             table = Table(table.frame.with_columns(series_of(_TARGET, np.ravel(y))), table.name)
         options = {k: v for k, v in self.get_params(deep=False).items() if k != "batch"}
@@ -81,6 +84,7 @@ class DriftSelector(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """The kept columns, in the type that ``X`` has. A frame may lack the dropped ones."""
         check_is_fitted(self)
+        X = _read(X)
         if hasattr(self, "feature_names_in_") and hasattr(X, "columns") and not self.support_.all():
             table = open_table(X, "X", allow_empty=True)
             return table.native(table.require(self.get_feature_names_out()))
@@ -109,3 +113,7 @@ class DriftSelector(TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _read(X: Any) -> Any:
+    return open_table(X).frame if isinstance(X, str | os.PathLike) else X

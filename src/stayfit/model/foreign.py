@@ -1,5 +1,6 @@
 """Other libraries' models behind one face: the columns they read, and their raw output."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class Foreign:
     """A fitted scikit-learn style estimator or Pipeline."""
 
     model: Any
+    order: Sequence[str] | None = None  # of the first table's columns, for a model without names
 
     @cached_property
     def names(self) -> list[str] | None:
@@ -51,8 +53,10 @@ class Foreign:
     @property
     def directions(self) -> Any:
         """The model's monotone constraints, by position or by name."""
-        steps = getattr(self.model, "get_params", dict)()
-        return steps.get("monotone_constraints")
+        if hasattr(self.model, "save_config"):  # an XGBoost Booster
+            trees = json.loads(self.model.save_config())["learner"]["gradient_booster"]
+            return trees.get("tree_train_param", {}).get("monotone_constraints")
+        return getattr(self.model, "get_params", dict)().get("monotone_constraints")
 
     def columns(self, table: Table, reserved: Sequence[str] = ()) -> list[str]:
         """The table's columns that the model reads, in the model's order."""
@@ -60,7 +64,8 @@ class Foreign:
             spaced = {fold(name).replace(" ", "_"): name for name in table.names}  # by LightGBM
             names = [table.find(name) or spaced.get(fold(name), name) for name in self.names]
             return table.require(names, "which the model reads")
-        names = [name for name in table.names if name not in reserved]
+        ordered = table.names if self.order is None else filter(None, map(table.find, self.order))
+        names = [name for name in ordered if name not in reserved]
         if self.width not in (None, len(names)):
             raise InputError(
                 f"The model reads {self.width} columns without names, but {table.name} has "

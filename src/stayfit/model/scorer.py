@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,8 @@ class Scorer:
     given: Any = None  # one prediction per row of the user's table, or an InColumn
     for_positive: bool = False  # whether a lone probability is the positive class's, or the last's
     recalibration: tuple[float, float] | None = None  # a slope and an offset for binary log-odds
+    headers: tuple[str, ...] = ()  # the names of the columns of given probabilities
+    fills: Mapping[str, Any] = field(default_factory=dict)  # for columns that are gone for good
 
     @property
     def classes(self) -> list[Any]:
@@ -76,20 +79,26 @@ class Scorer:
     def columns(self, table: Table, reserved: Sequence[str] = ()) -> list[str]:
         """The table's columns that the model reads. Unknown, so none, for bare predictions."""
         if self.own:
-            return table.require(self.own.feature_names_in_, f"which the {self.role} reads")
+            read = [name for name in self.own.feature_names_in_ if name not in self.fills]
+            return table.require(read, f"which the {self.role} reads")
         return self.foreign.columns(table, reserved) if self.foreign else []
 
-    def monotone(self, table: Table, reserved: Sequence[str]) -> dict[str, int]:
+    def monotone(
+        self, table: Table, reserved: Sequence[str], outcome: Outcome | None = None
+    ) -> dict[str, int]:
         """A foreign LightGBM or XGBoost model's constraints, on the last class or the value."""
         directions = self.foreign.directions if self.foreign else None
         if isinstance(directions, str):
             directions = [int(number) for number in re.findall(r"-?\d", directions)]
         if directions is not None and not isinstance(directions, dict):
             directions = dict(zip(self.columns(table, reserved), directions, strict=False))
-        return {name: int(sign) for name, sign in (directions or {}).items() if sign}
+        binary = directions and outcome is not None and outcome.task == "binary"
+        turn = -1 if binary and self._class_order(outcome, self.classes or [0, 1])[0] else 1
+        return {name: turn * int(sign) for name, sign in (directions or {}).items() if sign}
 
     def check_length(self, table: Table) -> None:
         """Raise unless bare predictions number the rows of the user's whole table."""
+        table.require(self.reserved, f"given as the {self.role}'s predictions")
         if self.given is not None and not self.reserved and len(self.given) != len(table):
             raise InputError(
                 f"The {self.role} has {len(self.given):,} predictions, but {table.name} has "
@@ -106,11 +115,16 @@ class Scorer:
         return Predictions(scores, outcome.decide(scores))
 
     def divide(self, first: Table, second: Table | None) -> tuple["Scorer | None", "Scorer | None"]:
-        """This scorer for each of two tables. Bare predictions may cover either, or both in turn."""
-        if second is None:
+        """This scorer for each of two tables. Predictions may cover either, or both in turn."""
+        if self.foreign:
+            ordered = replace(self, foreign=replace(self.foreign, order=first.names))
+            return ordered, ordered
+        if second is None or self.own:
             self.check_length(first)
-        if second is None or self.given is None or self.reserved:
             return self, self
+        if self.reserved:
+            self.check_length(second)
+            return self if first.find(self.reserved[0]) else None, self
         if len(self.given) == len(first) + len(second):
             parts = np.split(self.given, [len(first)])
             return replace(self, given=parts[0]), replace(self, given=parts[1])
@@ -121,12 +135,13 @@ class Scorer:
 
     def _predict(self, table: Table, outcome: Outcome, reserved: Sequence[str]) -> Predictions:
         if self.own:
-            scores = self.own.scores(table)
+            filled = [pl.Series(name, [cell] * len(table)) for name, cell in self.fills.items()]
+            scores = self.own.scores(table.with_columns(filled) if filled else table)
             if bool(self.classes) != bool(outcome.classes):
                 raise self._other_classes(outcome)
             if not self.classes:
                 return Predictions(scores, scores)
-            order = self._class_order(outcome)
+            order = self._class_order(outcome, self.classes)
             own = self.own.outcome
             aligned = own.probabilities(scores)[:, order[1] if len(order) == 2 else order]
             return Predictions(aligned, np.argsort(order)[own.decide(scores)])
@@ -155,16 +170,21 @@ class Scorer:
             if output.shape[1:] != (len(outcome.classes),):
                 raise self._other_classes(outcome, f"{output.shape[1]} columns of probabilities")
             self._check_probabilities(output, np.abs(output.sum(axis=1) - 1) <= ROUNDING, table)
-            order = self._class_order(outcome)
+            named = [*map(Matcher(self.headers).find, outcome.classes)]
+            order = self._class_order(outcome, self.classes if None in named else self.headers)
             scores = output[:, order[1] if len(order) == 2 else order].astype(float)
             return Predictions(scores, outcome.decide(scores))
         if self.classes:
             codes = Outcome("multiclass", "log_loss", tuple(self.classes))
-            output = np.argsort(self._class_order(outcome))[self._encode(output, codes).astype(int)]
+            order = self._class_order(outcome, self.classes)
+            output = np.argsort(order)[self._encode(output, codes).astype(int)]
         elif outcome.task == "binary" and output.dtype.kind in "fiub" and _unit(output, outcome):
             self._check_probabilities(output, ~np.isnan(output), table)
             scores = output.astype(float, copy=False)
-            scores = outcome.chance(scores) if self.for_positive else scores
+            # A Booster gives the probability of the label 1, whichever class is of interest.
+            turned = self.for_positive and not outcome.positive
+            turned = self._class_order(outcome, [0, 1])[0] if self.foreign else turned
+            scores = 1 - scores if turned else scores
             return Predictions(scores, outcome.decide(scores), bool(np.isin(scores, (0, 1)).all()))
         else:
             output = self._encode(output, outcome)
@@ -184,21 +204,22 @@ class Scorer:
             valid = valid & ((output >= 0) & (output <= 1)).reshape(len(valid), -1).all(axis=1)
         if not valid.all():
             row = int(valid.argmin())
+            held = "" if output is None else f" ({output[row]})"
             raise InputError(
                 f"The {self.role}'s prediction for row {table.position(row) + 1:,} of {table.name} "
-                "is missing, or is no label, value or probability. Give one for every row."
+                f"is missing, or is no label, value or probability{held}. Give one for every row."
             )
 
-    def _class_order(self, outcome: Outcome) -> list[int]:
-        """For each class of the outcome, its position among the model's."""
-        count, matcher = len(outcome.classes), Matcher(self.classes)
+    def _class_order(self, outcome: Outcome, classes: Sequence[Any]) -> list[int]:
+        """For each class of the outcome, its position among the model's ``classes``."""
+        count, matcher = len(outcome.classes), Matcher(classes)
         order = [matcher.find(label) for label in outcome.classes]
-        if len(self.classes) == count and None not in order:
+        if len(classes) == count and None not in order:
             return [position or 0 for position in order]
-        if self.own or self.classes not in ([], list(range(count))):
+        if self.own or list(classes) not in ([], list(range(count))):
             raise self._other_classes(outcome)
         # Classes coded 0, 1, 2, as XGBoost demands, stand for the sorted labels.
-        flipped = self.classes and self.for_positive and count == 2 and not outcome.positive
+        flipped = classes and self.for_positive and count == 2 and not outcome.positive
         return [1, 0] if flipped else list(range(count))
 
     def _other_classes(self, outcome: Outcome, gives: str = "") -> InputError:
@@ -230,18 +251,53 @@ def as_scorer(model: Any, role: str = "model", *, for_positive: bool = False) ->
         model = fitted
     if isinstance(model, Model):
         return Scorer(role, own=model)
+    if isinstance(model, type):
+        raise InputError(f"The {role} is the class {model.__name__}. Pass a fitted model.")
     if isinstance(model, Foreign) or hasattr(model, "predict") or hasattr(model, "get_inputs"):
         adapter = model if isinstance(model, Foreign) else wrap(model)
         return Scorer(role, foreign=adapter, for_positive=for_positive)
-    given = model if isinstance(model, InColumn) else np.asarray(model)
-    if isinstance(given, np.ndarray) and given.ndim not in (1, 2):
-        raise InputError(
-            f"Cannot use a {type(model).__name__} as the {role}. Pass a fitted model, the path of "
-            "a model file, or one prediction for each row."
-        )
-    if isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1:
-        given = series_of(role, given).to_numpy()
-    return Scorer(role, given=given, for_positive=for_positive)
+    given = model if isinstance(model, InColumn) else _as_array(model, role)
+    headers = tuple(
+        str(name).removeprefix("probability_") for name in getattr(model, "columns", ())
+    )
+    return Scorer(role, given=given, for_positive=for_positive, headers=headers)
+
+
+def with_implied_task(
+    options: Mapping[str, Any], table: Table, models: Sequence[Scorer]
+) -> Mapping[str, Any]:
+    """The options, with the task of regression if bare predictions of numbers are fractions.
+
+    A target of a few whole numbers, such as counts, would otherwise be taken for classes.
+    """
+    target = table.find(str(options.get("target")))
+    if options.get("task") or not target or any(model.own or model.classes for model in models):
+        return options
+    cells = table.column(target).head(10_000)
+    if not cells.dtype.is_numeric():
+        return options
+    values = cells.cast(pl.Float64).fill_nan(None).drop_nulls().unique()
+    for model in models:
+        given = table.column(model.given.name).to_numpy() if model.reserved else model.given
+        floats = given is not None and given.ndim == 1 and given.dtype.kind == "f"
+        if floats and len(values) > 2 and (np.modf(given[:1_000])[0] > 0).any():
+            return {**options, "task": "regression"}
+    return options
+
+
+def _as_array(predictions: Any, role: str) -> np.ndarray:
+    """A label, value or probability for each row, or a row of probabilities."""
+    with suppress(ValueError, TypeError):
+        given = np.asarray(predictions)
+        if given.ndim == 2 and given.shape[1] != 1:
+            return given.astype(float) if given.dtype.kind != "f" else given
+        if given.ndim in (1, 2):
+            given = given.ravel()
+            return series_of(role, given).to_numpy() if given.dtype == object else given
+    raise InputError(
+        f"Cannot use a {type(predictions).__name__} as the {role}. Pass a fitted model, the path "
+        "of a model file, or one prediction for each row."
+    )
 
 
 def _is_zip(path: Path) -> bool:

@@ -47,6 +47,7 @@ def can_stand_in(baseline: Scorer | None, rows: Labelled, fresh: np.ndarray | No
     """Whether the baseline's training can be repeated on older rows."""
     info = baseline.own.info if baseline and baseline.own else {}
     repeatable = info.get("method") == "refresh" and "rounds" in info.get("params", {})
+    repeatable = repeatable and not (baseline and baseline.fills)
     repeatable = repeatable and "domain_rounds" not in info["params"] and "surrogate" not in info
     return repeatable and fresh is not None and (~fresh).sum() >= MIN_HISTORY * info["rows"]
 
@@ -122,11 +123,25 @@ def doubt_baseline(
             "worked, and the fault cannot be replayed on them. Give the baseline model itself."
         )
         comparison = comparison.amended(reason, "inconclusive")
-    if not known and _does_too_well(gated.intact or comparison, baseline, rows, layout):
+    elif not known and _does_too_well(gated.intact or comparison, baseline, rows, layout):
         comparison = comparison.amended(
             f"The baseline does suspiciously well, as if it was trained on the gate rows. {remedy}"
         )
     return replace(gated, comparison=comparison)
+
+
+def doubt_pass(gated: Gated, repaired: list[str]) -> Gated:
+    """A pass proves nothing if the baseline was held back by a fault that is now over."""
+    if not repaired or gated.comparison.verdict != "pass":
+        return gated
+    reason = (
+        f"{gated.comparison.reason} But {quoted(repaired)} was broken in the gate rows and works "
+        "in the batch, where the baseline will do better than it does here."
+    )
+    advice = "Keep the baseline. Repair or remove the broken rows of the history, and run again."
+    return replace(
+        gated, comparison=gated.comparison.amended(reason, "inconclusive"), advice=advice
+    )
 
 
 def _does_too_well(

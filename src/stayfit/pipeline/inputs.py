@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from stayfit.errors import InputError
+from stayfit.errors import InputError, quoted
 from stayfit.learning.labelled import Labelled, label, labelled_until
 from stayfit.learning.splits import Timeline, fresh_rows, hold_lottery
-from stayfit.model.scorer import Scorer, as_scorer
+from stayfit.model.scorer import Scorer, as_scorer, with_implied_task
 from stayfit.pipeline.gating import can_stand_in
 from stayfit.pipeline.layout import Layout, by_hash, by_time, with_test
+from stayfit.table.hashing import row_hashes
 from stayfit.table.schema import Schema, fit_schema
 from stayfit.table.table import Table, open_table
 from stayfit.tuning.calibration import recalibrate
+
+OVERLAP = 0.02  # of the test rows, beyond those that chance alone would put in the history too
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,22 +83,66 @@ def read_inputs(
         None if given is None else open_table(given, name, kinds=table.text_kinds)
         for given, name in ((batch, "the batch"), (test, "the test table"))
     )
-    rows = labelled_until(label(table, options, [old] if old else []), labels_until)
+    old, notes = _allow_for_gone_columns(old, table, batch)
     for_history, for_gate = old.divide(table, test) if old else (None, None)
     if old and not for_gate:
         raise InputError(
             "The baseline's predictions cover the history but not the test rows. Give those for "
             "the test rows, after those for the history."
         )
+    models = [old] if old and (for_history or not old.reserved) else []
+    options = with_implied_task(options, table, models)
+    rows = labelled_until(label(table, options, models), labels_until)
     schema, left_out = fit_schema(rows.table, rows.roles.reserved)
     fresh = fresh_rows(rows, old, baseline_until)
-    return Inputs(
-        rows,
-        schema,
-        left_out,
-        batch,
-        rows.like(test) if test else None,
-        for_history,
-        for_gate,
-        fresh,
+    gate_rows = rows.like(test) if test else None
+    if gate_rows and (shared := _also_in_test(rows, gate_rows, schema)).any():
+        rows = rows.take(np.flatnonzero(~shared))
+        fresh = None if fresh is None else fresh[~shared]
+        notes += (f"{shared.sum():,} rows of the history are test rows too, so do not train.",)
+    return Inputs(rows, schema, left_out, batch, gate_rows, for_history, for_gate, fresh, notes)
+
+
+def _allow_for_gone_columns(
+    baseline: Scorer | None, history: Table, batch: Table | None
+) -> tuple[Scorer | None, tuple[str, ...]]:
+    """The baseline with a typical value for each column that neither table has, and a note.
+
+    The history alone may be a faulty export, on which the baseline would lose unfairly.
+    """
+    if baseline is None or baseline.own is None:
+        return baseline, ()
+    read, profile = baseline.own.feature_names_in_.tolist(), baseline.own.profile
+    gone = [name for name in read if not history.find(name)]
+    if len(gone) in (0, len(read)):
+        return baseline, ()
+    if batch is None or any(map(batch.find, gone)):
+        raise InputError(
+            f"{history.subject} lacks {quoted(gone)}, which the baseline reads. Add what is "
+            "missing or, if it is gone for good, give a batch that lacks it too."
+        )
+    typical = {entry.column.name: entry.typical for entry in profile.columns} if profile else {}
+    note = (
+        f"The baseline cannot score the batch at all, because of {quoted(gone)}, which the history "
+        "lacks too. It was compared with a typical value filled in."
     )
+    return replace(baseline, fills={name: typical.get(name) for name in gone}), (note,)
+
+
+def _also_in_test(rows: Labelled, test: Labelled, schema: Schema) -> np.ndarray:
+    """Which rows of the history were copied into the test table, where a fit would flatter itself.
+
+    None are, if test rows recur in the history no more often than the history's own rows do.
+    """
+    names = [*schema.names, *filter(None, [rows.roles.target, rows.roles.time])]
+    ours, theirs = (row_hashes(r.table, [*filter(test.table.find, names)]) for r in (rows, test))
+    copies = np.unique(ours, return_counts=True)[1]
+    usual = copies[copies > 1].sum() / len(ours)
+    chance = usual + OVERLAP + 4 * np.sqrt(usual * (1 - usual) / len(theirs))
+    shared = np.isin(ours, theirs) & (np.isin(theirs, ours).mean() > chance)
+    if shared.all():
+        raise InputError(
+            f"Every row of {rows.table.name} is also in {test.table.name}. Give other rows as "
+            "test, or leave it out."
+        )
+    return shared

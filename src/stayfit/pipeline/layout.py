@@ -1,6 +1,7 @@
 """Which rows train, which validate and which gate, so that neither model has seen the last."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -56,23 +57,24 @@ def by_time(
     first_fresh = int(old[-1]) + 1 if len(old) else 0
     most, all_seen = min(GATE_SHARE * count, MAX_HELD_OUT), first_fresh == count
     size = most if all_seen else min(most, max((count - first_fresh) / 2, 1))
-    starts = [count, max(timeline.cut(count, size), 0 if all_seen else first_fresh)]
+    cut = partial(_cut, timeline)
+    starts = [count, max(cut(count, size), 0 if all_seen else first_fresh)]
     backtest = backtest and _is_short(rows, order[starts[-1] :])
     while backtest and len(starts) <= PERIODS and starts[-1] - first_fresh > size / 2:
-        starts.append(max(timeline.cut(starts[-1], size), first_fresh))
+        starts.append(max(cut(starts[-1], size), first_fresh))
     folds = [Fold(order[:start], order[start:end]) for end, start in pairwise(starts)]
     if all_seen and stand_in:
         folds = [replace(fold, stale=fold.train) for fold in folds]
     # Earlier periods repeat today's question: a new fit against one that is a period older.
     period = count - first_fresh
     for _ in range(EARLIER_PERIODS * (backtest and stand_in and starts[-1] == first_fresh)):
-        start = timeline.cut(starts[-1], period)
+        start = cut(starts[-1], period)
         if start - period < OLDEST_SHARE * count or count - starts[-1] >= 2 * SHORT_ROWS:
             break
         folds.append(Fold(order[:start], order[start : starts[-1]], order[: start - period]))
         starts.append(start)
     end = starts[-1]
-    start = timeline.cut(end, min(most, max((end - first_fresh) / 2, VALIDATION_ROWS)))
+    start = cut(end, min(most, max((end - first_fresh) / 2, VALIDATION_ROWS)))
     require_rows(rows, order[:start], order[start:end], *(fold.test for fold in folds))
     folds = [replace(fold, train=_without_groups(rows, fold)) for fold in reversed(folds)]
     unseen = fresh is not None and start >= first_fresh
@@ -103,6 +105,12 @@ def by_hash(timeline: Timeline, fresh: np.ndarray | None, *, folded: bool) -> La
     unseen = lottery.inherited or (fresh is not None and bool(fresh[validation].all()))
     gate_seen = not lottery.inherited and fresh is not None and not fresh.any()
     return Layout(train, validation, (*folds, Fold(train, gate)), unseen, gate_seen, settings)
+
+
+def _cut(timeline: Timeline, end: int, size: float) -> int:
+    """Where about ``size`` rows before ``end`` start, with some rows left on either side."""
+    start = timeline.cut(end, size)
+    return start if 0 < start < end else max(end - max(int(size), 1), 0)
 
 
 def _is_short(rows: Labelled, gate: np.ndarray) -> bool:

@@ -26,9 +26,10 @@ def leak_notes(rows: Labelled, schema: Schema) -> list[str]:
             > EXPLAINED
         ):
             leaks.append(schema.names[owner])
+    names = quoted(dict.fromkeys(leaks))
     note = (
-        f"A likely leak: the target is predicted almost perfectly by {quoted(dict.fromkeys(leaks))} "
-        "alone. If that is not known before the target is, list it in ignore."
+        f"A likely leak: the target is predicted almost perfectly by {names} alone. "
+        "If that is not known before the target is, list it in ignore."
     )
     return [note] if leaks else []
 

@@ -22,7 +22,7 @@ from stayfit.options import (
     names_of,
     pick,
 )
-from stayfit.pipeline.gating import Gated, Round, doubt_baseline, gate_rounds, play
+from stayfit.pipeline.gating import Gated, Round, doubt_baseline, doubt_pass, gate_rounds, play
 from stayfit.pipeline.inputs import Inputs, read_inputs
 from stayfit.pipeline.layout import Layout
 from stayfit.pipeline.leaks import leak_notes
@@ -104,6 +104,9 @@ def refresh(
     )
     if checked.dropped and (on_fault == "stop" or set(given.schema.names) <= set(checked.dropped)):
         return _stopped(checked)
+    if given.test is not None:
+        kept = [name for name in given.schema.names if name not in checked.dropped]
+        given.test.table.require([*kept, *given.baseline_columns], "which the models read")
     given = given.recalibrated(layout, keep_threshold=options.get("threshold") is not None)
     findings = checked.batch.findings if checked.batch else {}
     faults = {name: finding for name, finding in findings.items() if name in given.baseline_columns}
@@ -139,7 +142,7 @@ def refresh(
         reason=gated.comparison.reason,
         advice=gated.advice,
         dropped=checked.dropped,
-        notes=notes,
+        notes=list(dict.fromkeys(notes)),
         first=baseline is None,
         model=model,
         drift=checked.batch,
@@ -176,7 +179,7 @@ def _task(
     if rows.roles.domain in checked.dropped:  # a broken column cannot choose a model either
         search = replace(search, per_domain=False)
     schema = given.schema.select(set(given.schema.names) - set(checked.dropped))
-    usable = given.batch is not None and not checked.dropped
+    usable = given.batch is not None and not (checked.dropped or replay.findings)
     usable = usable and all(map(given.batch.find, [*schema.names, *given.baseline_columns]))
     return Task(
         rows=rows,
@@ -223,6 +226,7 @@ def _gate(
         gated = doubt_baseline(
             gated, baseline, history, layout, known=known, dropped=checked.dropped
         )
+    gated = doubt_pass(gated, checked.repaired) if given.test is None else gated
     if doubt := doubt_labels and given.test is None and late_labels(history, len(last.test)):
         advice = "Run again with labels_until, or once the labels are in."
         return replace(

@@ -10,8 +10,8 @@ from stayfit.drift.faults import Finding
 from stayfit.errors import InputError, quoted
 from stayfit.learning.labelled import Labelled
 from stayfit.model.scorer import Predictions, Scorer
-from stayfit.table.cells import to_values
-from stayfit.table.schema import fit_column
+from stayfit.table.cells import kind_of, to_values
+from stayfit.table.schema import Column, fit_column
 from stayfit.table.table import Table
 
 
@@ -97,9 +97,17 @@ def _replay(
     if finding.fault == "type":
         return drawn
     drawn = _like(drawn, series)
-    return drawn.zip_with(
-        pl.Series(rng.random(len(series)) < finding.share), series.cast(drawn.dtype)
-    )
+    share = finding.share
+    if finding.fault == "missing":  # the fault may have begun in these very rows
+        blank = _blank_share(series)
+        share = min(share, (_blank_share(batch) - blank) / (1 - blank)) if blank < 1 else 0
+    return drawn.zip_with(pl.Series(rng.random(len(series)) < share), series.cast(drawn.dtype))
+
+
+def _blank_share(series: pl.Series) -> float:
+    if series.dtype in (pl.String, pl.Categorical, pl.Enum):
+        return float(np.isnan(Column(series.name, "text").codes(series)).mean())
+    return float(np.isnan(to_values(series, kind_of(series))[0]).mean())
 
 
 def _like(cells: pl.Series, original: pl.Series) -> pl.Series:

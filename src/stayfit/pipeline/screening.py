@@ -1,7 +1,7 @@
 """The drift step of a refresh: the batch against the history, the history against the baseline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,15 +23,20 @@ class Screening:
     batch: Drift | None
     history: Drift | None
     dropped: list[str]
+    repaired: list[str]  # the baseline's columns that are broken in the history, but not the batch
+    protected: list[str]  # those that are absent from the batch
 
     @property
     def notes(self) -> list[str]:
+        absent = f"The batch lacks the protected {quoted(self.protected)}, so cannot be scored."
+        notes = [absent] if self.protected else []
         if not (self.history and self.history.dropped):
-            return []
+            return notes
         name, finding = next(iter(self.history.findings.items()))
         return [
+            *notes,
             f"Since the baseline was trained, {quoted(self.history.dropped)} broke in the history "
-            f'itself, so the candidate cannot learn from it. In "{name}", {finding.reason}'
+            f'itself, so the candidate cannot learn from it. In "{name}", {finding.reason}',
         ]
 
 
@@ -47,19 +52,25 @@ def screen(
 ) -> Screening:
     """Check the columns in ``read``, which either model reads."""
     protect, drift, earlier = rows.table.require(protect, "given as protect"), None, None
-    if batch is None:
-        profile = profile_table(rows.table, rows.roles, seed=seed, progress=progress)[0]
-    else:
+    # A column that only the candidate ignores can still break the baseline.
+    roles = replace(rows.roles, ignore=tuple(n for n in rows.roles.ignore if n not in read))
+    if batch is not None:
         policy = Policy(protect=protect, read=read)
-        drift, profile = check_against_table(rows.table, rows.roles, batch, policy, seed, progress)
-    old = baseline.own if baseline else None
+        drift, profile = check_against_table(rows.table, roles, batch, policy, seed, progress)
+    if batch is None or roles != rows.roles:
+        profile = profile_table(rows.table, rows.roles, seed=seed, progress=progress)[0]
+    old, repaired = baseline.own if baseline else None, []
     if old and old.profile and (fresh is None or fresh.any()):
         # This month's broken batch is next month's history.
         table = rows.table if fresh is None else rows.table.take(np.flatnonzero(fresh))
         names = [entry.column.name for entry in old.profile.columns]
         watched = [n for n in names if table.find(n) in read and table.find(n) not in protect]
         earlier = check_against_model(old, table, Policy(read=watched), seed)
+        needed = [name for name in earlier.dropped if name in old.feature_names_in_]
+        if needed and batch is not None:
+            still = check_against_model(old, batch, Policy(read=needed), seed).findings
+            repaired = [] if still else needed
     found = [name for check in (drift, earlier) if check for name in check.dropped]
-    return Screening(
-        profile.pooled(), drift, earlier, list(dict.fromkeys(rows.table.require(found)))
-    )
+    dropped = [n for n in dict.fromkeys(rows.table.require(found)) if n not in rows.roles.ignore]
+    absent = [n for n in protect if batch is not None and n in read and not batch.find(n)]
+    return Screening(profile.pooled(), drift, earlier, dropped, repaired, absent)

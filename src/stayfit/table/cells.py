@@ -33,6 +33,11 @@ _ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 
 
+def holds_values(series: pl.Series) -> bool:
+    """Whether its cells are single values, and not lists, records, bytes or objects."""
+    return not (series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary))
+
+
 def kind_of(series: pl.Series) -> Kind:
     """What a column holds. Text that is all ISO dates, or all yes and no, counts as those."""
     if series.dtype == pl.Boolean:
@@ -62,7 +67,7 @@ def to_values(series: pl.Series, kind: Kind) -> tuple[np.ndarray, np.ndarray]:
     is_date = series.dtype in (pl.Date, pl.Datetime)
     if series.dtype in (pl.String, pl.Categorical, pl.Enum):
         return _parse(series.cast(pl.String), kind)
-    if is_date != (kind == "date"):
+    if is_date != (kind == "date") or not holds_values(series):
         present = (series.fill_nan(None) if series.dtype.is_float() else series).is_not_null()
         return np.full(len(series), np.nan), present.arg_true().to_numpy()
     if is_date:

@@ -40,6 +40,12 @@ class ColumnProfile:
     def shares(self) -> np.ndarray:
         return np.array(self.counts) / max(sum(self.counts), 1)
 
+    @property
+    def typical(self) -> str | float | None:
+        """The most common level, or the median number."""
+        middle = self.quantiles[len(self.quantiles) // 2 :] if self.column.kind != "date" else ()
+        return next(iter(self.column.levels or middle), None)
+
 
 @dataclass(frozen=True, eq=False)
 class Relations:

@@ -21,6 +21,7 @@ from stayfit.table.cells import (
     Matcher,
     distinct,
     fold,
+    holds_values,
     kind_of,
     spell,
     to_values,
@@ -172,7 +173,7 @@ def fit_schema(table: Table, exclude: Iterable[str] = ()) -> tuple[Schema, dict[
 
 def fit_column(series: pl.Series) -> tuple[Column, str]:
     """Describe a column, and say what makes it useless as a feature, if anything does."""
-    if series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary):
+    if not holds_values(series):
         return Column(series.name, "text"), "of a type that holds no single values"
     kind = kind_of(series)
     if kind == "text":

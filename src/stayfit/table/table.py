@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,8 @@ class Table:
         if absent:
             others = [name for name in self.names if name not in found.values()]
             hint = suggestion(absent[0], others) if others else "Add it."
+            if why.startswith("which") and not hint.endswith("?"):  # no other column would do
+                hint = f"Add {'them' if len(absent) > 1 else 'it'}."
             listed = f"column{'s' * (len(absent) > 1)} {quoted(absent)}"
             raise InputError(f"{self.subject} has no {listed}{why and ', ' + why}. {hint}")
         return [str(spelt) for spelt in found.values()]
@@ -147,7 +150,7 @@ class Table:
         return frame
 
     def _as_pandas(self, frame: pl.DataFrame) -> Any:
-        labels = {str(label): label for label in self.source.columns}
+        labels = dict(zip(self.names, self.source.columns, strict=False))
         native = self.source[[labels[name] for name in frame.columns]]
         native = native if self.positions is None else native.iloc[self.positions]
         for name in set(self.changed) & set(frame.columns):
@@ -181,11 +184,19 @@ def open_table(
         frame, lines = read_page(table.path, table.reading, kinds or {})
         opened = Table(frame, str(table.path), lines=lines)
     else:
-        opened = Table(_to_polars(table, name), name, table)
+        opened = Table(_named(_to_polars(table, name)), name, table)
     if not len(opened) and not allow_empty:
         raise InputError(f"{opened.subject} is empty: it has no rows.")
     check_width(len(opened.names), opened.subject)
     return opened
+
+
+def _named(frame: pl.DataFrame) -> pl.DataFrame:
+    """The frame, with a nameless column, such as a saved index, named as it is in a file."""
+    if "" not in frame.columns:
+        return frame
+    names = (f"column_{number}" for number in count(frame.columns.index("") + 1))
+    return frame.rename({"": next(name for name in names if name not in frame.columns)})
 
 
 def _to_polars(table: Any, name: str) -> pl.DataFrame:
@@ -193,7 +204,7 @@ def _to_polars(table: Any, name: str) -> pl.DataFrame:
         return table if isinstance(table, pl.DataFrame) else table.collect()
     if hasattr(table, "iloc") and hasattr(table, "columns"):
         names = [str(label) for label in table.columns]
-        if repeated := [n for n, count in Counter(names).items() if count > 1]:
+        if repeated := [n for n, times in Counter(names).items() if times > 1]:
             raise InputError(f"In {name}, several columns are named {quoted(repeated)}.")
         return pl.DataFrame([_from_pandas(str(label), cells) for label, cells in table.items()])
     if hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):

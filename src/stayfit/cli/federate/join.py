@@ -72,18 +72,19 @@ def command(
     if withdraw and new_release:
         raise InputError("Give --withdraw or --new-release, not both.")
     files = Folder(folder)
-    declaration, connection = (
-        read_declaration(files.schema),
-        Connection(files, site, moderator, tell),
-    )
+    declaration = read_declaration(files.schema)
+    connection = Connection(files, site, moderator, tell)
     ledger = Ledger.open(files.site_file(site, ".ledger.json"))
     if withdraw or new_release:
         ledger.withdraw(withdraw)
     rows = open_table(File(table, pick(Reading, options)), kinds=declaration.schema.kinds)
     scorer = None if baseline is None else as_scorer(baseline, "baseline")
     member = Site(rows, declaration, Consent(digests, epsilon, new_release), ledger, scorer)
-    if ledger.releases and not (new_release or ledger.withdrawn or member.has_released_its_rows):
-        tell("The rows or the schema have changed. New digests need your consent: --new-release.")
+    if member.lacks_consent:
+        tell(
+            f"The ledger has no {digests} digests of these rows under this schema. "
+            "New ones need your consent: --new-release."
+        )
     with threadpool_limits(1):
         connection.take_part(lambda request: _answer(member, request), patience)
     spent = (
