@@ -1,10 +1,12 @@
 import json
+import os
 import re
 import ssl
 import subprocess
 import sys
 import threading
 import time
+from datetime import timedelta
 
 import pytest
 
@@ -16,7 +18,7 @@ pytest.importorskip("stayfit.federation.flower", exc_type=stayfit.StayfitError)
 import httpx
 
 from stayfit.federation.flower.folder import Folder, create
-from stayfit.federation.flower.link import Link
+from stayfit.federation.flower.link import Link, _until
 from stayfit.federation.flower.node import Connection
 from stayfit.federation.messages import from_bytes
 from stayfit.federation.moderator import Moderator
@@ -108,6 +110,35 @@ def test_both_transports_train_the_same_model(link, folder, sites, declaration, 
     absent = {"west": [1, 2]}
     simulated = stayfit.federate(sites, target="tree", schema=declaration, rounds=2, absent=absent)
     assert moderator.state.weights == pytest.approx(simulated.model.predictor.weights, abs=1e-5)
+
+
+def test_rounds_go_on_after_the_moderator_s_machine_has_slept(link, folder, sites, make_site):
+    link, address = link
+    link.wait, site = 0, make_site(sites["north"])
+    joining = Connection(folder, "north", address, print).take_part
+    thread = threading.Thread(target=joining, args=(site.answer, PATIENCE), daemon=True)
+    thread.start()
+    _until(link._online, PATIENCE)
+
+    def sleep(_):  # to Flower, the run's last sign of life was an hour ago
+        link._state.task_token_store[link._task].active_until -= timedelta(hours=1)
+
+    moderator = Moderator(link, site.declaration, Training(rounds=2, digests="off"))
+    reports = moderator.run(sleep)
+    link.finish()
+    thread.join(PATIENCE)
+    assert [row["present"] for row in moderator.state.history] == [1, 1]
+    assert list(reports) == ["north"]
+
+
+def test_flower_s_telemetry_and_update_check_are_off_whatever_the_environment_says():
+    program = (
+        "import os, stayfit.federation.flower.folder; from flwr.supercore import telemetry;"
+        "print(telemetry.FLWR_TELEMETRY_ENABLED, os.environ['FLWR_DISABLE_UPDATE_CHECK'])"
+    )
+    asked = os.environ | {"FLWR_TELEMETRY_ENABLED": "1", "FLWR_DISABLE_UPDATE_CHECK": "0"}
+    said = subprocess.check_output([sys.executable, "-c", program], env=asked, text=True)
+    assert said.split() == ["0", "1"]
 
 
 class Processes:

@@ -18,7 +18,6 @@ from flwr.app import Metadata
 from flwr.app.message import make_message
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, NOOP_FEDERATION_ID, TaskType
-from flwr.supercore.heartbeat import HeartbeatSender
 from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
 from flwr.supercore.object_store import NoObjectInStoreError
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
@@ -34,7 +33,7 @@ from stayfit.federation.messages import Message
 SITE_ROUTES = frozenset(
     f"/v1/fleet/{route}"
     for route in (
-        *("activate-node", "deactivate-node", "send-node-heartbeat", "confirm-message-received"),
+        *("activate-node", "deactivate-node", "send-node-heartbeat"),
         *("pull-messages", "push-messages", "pull-object", "push-object"),
     )
 )
@@ -65,12 +64,7 @@ class Link:
             name: state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, HEARTBEAT, name=name)
             for name, key in keys.items()
         }
-        # A run without an app bundle: there is no code to ship.
-        run = (None, None, None, {}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP)
-        self._run = state.create_run(*run)
-        self._task = state.get_run_info(run_ids=[self._run])[0].primary_task_id
-        state.claim_task(self._task)
-        state.activate_task(self._task)
+        self._start_run()
         self._silent: set[str] = set()  # missed a deadline, so not asked again in this round
         self._begun = self._warned = False
 
@@ -96,13 +90,10 @@ class Link:
             ) from error
         server, listener = uvicorn.Server(config), _listen(host, port)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        alive = HeartbeatSender(lambda: self._state.acknowledge_task_heartbeat(self._task))
         thread.start()
-        alive.start()
         try:
             yield listener.getsockname()[1]
         finally:
-            alive.stop()
             server.should_exit = True
             thread.join()
 
@@ -144,6 +135,22 @@ class Link:
         """Tell the sites that they may stop."""
         self._exchange({"task": FINISH}, self.sites, FAREWELL)
 
+    def _start_run(self) -> None:
+        """Start a Flower run without an app bundle: there is no code to ship."""
+        run = (None, None, None, {}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP)
+        self._run = self._state.create_run(*run)
+        self._task = self._state.get_run_info(run_ids=[self._run])[0].primary_task_id
+        self._state.claim_task(self._task)
+        self._state.activate_task(self._task)
+
+    def _keep_run(self) -> bool:
+        """Extend the run, unless it has ended.
+
+        Flower ends a run after a minute without this, as in a long pause or on a machine that
+        slept, and then drops its messages in silence.
+        """
+        return self._state.acknowledge_task_heartbeat(self._task)
+
     def _online(self) -> set[str]:
         nodes = self._state.get_nodes(self._run)
         return {name for name, node in self._nodes.items() if node in nodes}
@@ -151,12 +158,16 @@ class Link:
     def _exchange(
         self, request: Message, sites: Collection[str], seconds: float
     ) -> dict[str, Message]:
+        if not self._keep_run():
+            self._start_run()
         content, store = enclose(request), self._state.object_store
         sent = {self._push(content, name): name for name in self._online() & set(sites)}
         heads: dict[str, Any] = {}
         replies: dict[str, Message] = {}
 
         def settled() -> bool:
+            if not self._keep_run():
+                return True
             for head in self._state.get_message_res(set(sent) - set(heads), run_id=self._run):
                 heads[head.metadata.reply_to_message_id] = head
             waiting = set(sent.values()) & self._online()
