@@ -22,8 +22,8 @@ def seeded(seed=0):
     return Chance(np.random.default_rng(seed).bytes)
 
 
-def ask(site, **training):
-    request = {"task": "digests", "round": 1, "schema": site.declaration.hash}
+def ask(site, fields=(), **training):
+    request = {"task": "digests", "round": 1, "schema": site.declaration.hash} | dict(fields)
     return site.answer(request | {"training": asdict(Training(**training))})
 
 
@@ -116,6 +116,26 @@ def test_a_withdrawal_lasts_and_does_not_reset_the_ledger(make_site, trees, tmp_
     Ledger.open(path).withdraw()
     reply = ask(make_site(trees(), Ledger.open(path)))
     assert (reply["digests"], reply["epsilon"]) == (None, 4)
+
+
+def test_a_running_site_heeds_a_withdrawal_by_another_process(make_site, trees, tmp_path):
+    path = tmp_path / "ledger.json"
+    site = make_site(trees(), Ledger.open(path))
+    training = {"task": "train", "weights": np.zeros(site.declaration.size, "f4"), "decay": 0}
+    offer = ask(site)["offer"]
+    assert ask(site, training)["offer"] == offer
+    Ledger.open(path).withdraw()
+    assert ask(site, training)["offer"] == "none"
+
+
+def test_private_digests_serve_until_a_site_consents_to_release_plain_ones(make_site, trees):
+    ledger = Ledger()
+    first = ask(make_site(trees(), ledger))
+    assert not make_site(trees(), ledger).lacks_consent
+    site = make_site(trees(), ledger, digests="plain")
+    assert site.lacks_consent
+    reply = ask(site, digests="plain")
+    assert (reply["offer"], reply["epsilon"]) == (first["offer"], 4)
 
 
 def test_a_site_gives_no_more_than_it_consents_to(make_site, trees):

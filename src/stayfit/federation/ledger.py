@@ -51,7 +51,7 @@ class Ledger:
         return None if None in spent else float(sum(filter(None, spent)))
 
     def reread(self) -> None:
-        """Take in what another process of this site has released since the file was opened."""
+        """Take in what another process of this site has released or withdrawn meanwhile."""
         if self.path is not None and self.path.exists():
             vars(self).update(vars(Ledger.open(self.path)))
 

@@ -67,10 +67,20 @@ class Site:
         return hashlib.sha256(self.rows.tobytes() + self.y.tobytes()).hexdigest()
 
     @property
-    def has_released_its_rows(self) -> bool:
-        """Whether the ledger holds digests of these very rows, under this schema."""
-        now = (self.declaration.hash, self.rows_hash)
-        return any((release.schema, release.rows_hash) == now for release in self.ledger.releases)
+    def lacks_consent(self) -> bool:
+        """Whether the digests that the site allows would be a new release, which it does not."""
+        kind = self.consent.digests
+        giving = kind != "off" and not self.ledger.withdrawn
+        return giving and not self._may_release and not self._has_released(kind)
+
+    @property
+    def _may_release(self) -> bool:
+        return self.consent.new_release or not self.ledger.releases
+
+    def _has_released(self, kind: DigestKind) -> bool:
+        """Whether the latest digests of a kind are of these very rows, under this schema."""
+        release = self.ledger.latest(kind, self.declaration.hash)
+        return release is not None and release.rows_hash == self.rows_hash
 
     def answer(self, request: Message) -> Message:
         """The reply to a request, or the reason for refusing it."""
@@ -140,17 +150,16 @@ class Site:
 
     def _offer(self, training: Training) -> str:
         """The name of the digests that a request would get."""
-        kind = self._kind(training)
+        self.ledger.reread()
+        kind, schema = self._kind(training), self.declaration.hash
         if kind == "off":
             return NO_DIGESTS
-        release = self.ledger.latest(kind, self.declaration.hash)
-        allowed = self.consent.new_release or not self.ledger.releases
-        if allowed and (release is None or release.rows_hash != self.rows_hash):
+        if self._may_release and not self._has_released(kind):
             return UNMADE
+        release = self.ledger.latest(kind, schema) or self.ledger.latest("private", schema)
         return release.name if release else NO_DIGESTS
 
     def _digests(self, _: Message, training: Training) -> Message:
-        self.ledger.reread()
         if self._offer(training) == UNMADE:
             self.ledger.record(self._release(training))
         offer = self._offer(training)
