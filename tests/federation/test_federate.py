@@ -63,6 +63,32 @@ def test_a_numeric_target_survives_the_loss_of_its_high_values(digests):
     assert score(digests=digests) > best - 0.1 > score(digests="off")
 
 
+def test_private_digests_do_not_steepen_a_noisy_numeric_target():
+    def slope(seed):
+        random = np.random.default_rng(seed)
+        x = random.normal(size=(3000, 2))
+        rows = pl.DataFrame(x).with_columns(y=x[:, 0] + random.normal(0, 2, 3000))
+        sites = {"large": rows[500:], "small": rows[:500]}
+        run = stayfit.federate(sites, target="y", absent={"large": range(11, 41)})
+        return np.polyfit(x[:, 0], run.model.predict(rows), 1)[0]
+
+    assert np.mean([slope(seed) for seed in range(8)]) == pytest.approx(1, abs=0.1)
+
+
+def test_sites_of_one_class_each_are_shown_by_their_loss(trees):
+    sites = {name: trees((name,), seed=len(name)) for name in ("ash", "birch")}
+    run = stayfit.federate(sites, target="tree", rounds=2)
+    assert run.sites["federated"].null_count() == 2
+    assert "log loss federated" in repr(run)
+
+
+@pytest.mark.parametrize("target", ["tree", "c"])
+def test_numbers_too_large_to_scale_are_named(trees, target):
+    rows = trees().with_columns(pl.col("c") * 1e200)
+    with pytest.raises(InputError, match='"c" holds numbers as large as'):
+        stayfit.federate({"north": rows}, target=target)
+
+
 def test_the_result_tells_who_was_absent_and_what_each_site_gains(run, sites):
     assert run.table["replaced"].to_list() == [[]] * 5 + [["north"]] * 35
     north = run.sites.row(0, named=True)

@@ -16,7 +16,7 @@ from stayfit.errors import InputError
 from stayfit.federation.messages import fingerprint
 from stayfit.model.model import Model
 from stayfit.model.outcome import MAX_CLASSES, Outcome
-from stayfit.model.predictors.network import FARTHEST, MAX_WIDTH, Inputs, Network, layout
+from stayfit.model.predictors.network import FARTHEST, MAX_WIDTH, Inputs, Network, weight_count
 from stayfit.table.cells import Kind, Matcher
 from stayfit.table.schema import DATE_PARTS, Column, Schema
 
@@ -110,7 +110,7 @@ class Declaration:
     @property
     def size(self) -> int:
         """How many weights the network has."""
-        return layout(self.inputs.width, self.outputs)[-1][0].stop
+        return weight_count(self.inputs.width, self.outputs)
 
     @property
     def groups(self) -> int:

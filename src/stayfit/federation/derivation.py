@@ -18,6 +18,7 @@ from stayfit.table.table import Table
 MAX_LEVELS = 100  # each level is an input, and adds a coordinate of noise to a private digest
 TARGET_RANGES = 8
 TAIL = 0.005  # this share at each end is cut off, so that no extreme row shows in the schema
+LARGEST = 1e100  # sums of squares stay finite
 DIGITS = 2  # of a scale, and to the same place for its centre
 
 
@@ -76,6 +77,7 @@ def _declare(column: Column, series: pl.Series) -> Declared:
     values = calendar(values, ["year"])[0] if column.kind == "date" else values
     present = values[~np.isnan(values)]
     trimmed = present.clip(*np.quantile(present, [TAIL, 1 - TAIL], method="nearest"))
+    _check_size(column.name, trimmed)
     scale = float(np.ptp(trimmed) and trimmed.std()) or float(np.ptp(present)) or 1.0
     centre, scale = _rounded([trimmed.mean(), scale], scale)
     return replace(declared, centre=centre, scale=scale, blanks=len(present) < len(values))
@@ -89,7 +91,16 @@ def _ranges(series: pl.Series) -> tuple[float, ...]:
         edges = np.array([np.nanmin(values), np.nanmax(values)])
     if edges[0] == edges[-1]:
         raise InputError(f'The target "{series.name}" is constant. A model needs it to vary.')
+    _check_size(series.name, edges)
     return tuple(sorted(set(_rounded(edges.tolist(), np.ptp(edges) / TARGET_RANGES))))
+
+
+def _check_size(name: str, values: np.ndarray) -> None:
+    if (largest := np.abs(values).max()) > LARGEST:
+        raise InputError(
+            f'Column "{name}" holds numbers as large as {largest:g}, which cannot be scaled. '
+            "If they stand for missing values, leave those cells empty."
+        )
 
 
 def _rounded(values: Sequence[float], scale: float) -> list[float]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stayfit.federation.kernels import take_steps
-from stayfit.model.predictors.network import layers_of, layout
+from stayfit.model.predictors.network import layers_of, weight_count
 
 BATCH = 32
 MAX_GRADIENT = 5.0  # longer gradients are shortened, so no table can make the steps diverge
@@ -29,7 +29,7 @@ class Examples(NamedTuple):
 def first_weights(width: int, outputs: int, seed: int) -> np.ndarray:
     """Random weights, scaled so that signals keep their size through the layers."""
     random = np.random.default_rng(seed)
-    weights = np.zeros(layout(width, outputs)[-1][0].stop, np.float32)
+    weights = np.zeros(weight_count(width, outputs), np.float32)
     layers = layers_of(weights, width, outputs)
     for matrix in (layers.first, layers.second, layers.hidden, layers.output):
         gain = 0.5 if matrix is layers.output else 2.0

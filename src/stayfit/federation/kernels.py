@@ -47,7 +47,7 @@ def take_steps(
     decay: float,
     longest: float,
 ) -> None:
-    """Descend in place. ``vectors`` are the weights and room for a gradient; ``views``, of those."""
+    """Descend in place. ``vectors`` are the weights and a gradient; ``views``, their layers."""
     (weights, gradient), (rows, encoded, labels) = vectors, examples
     for start in range(0, len(rows), batch):
         end = start + batch

@@ -15,7 +15,8 @@ from stayfit.model.predictors.trees import to_scores
 # go stale, and none would leave the digests' bias uncorrected.
 CORRECTION = 0.5
 # The share of a private digest's label that comes from the site's last model, which knew the
-# borders between classes that their means do not show.
+# borders between classes that their means do not show. A numeric label comes from it wholly,
+# since the means of a target's ranges lie on a far steeper line than the rows do.
 TAUGHT = 0.5
 # After this many rounds away, a replacement's update on private digests is halved. Otherwise the
 # general model ends up fitting the classes' means in place of their rows.
@@ -56,7 +57,9 @@ class Replacer:
         rows, encoded, labels = self.guidance.examples(digests, count, self.random)
         if digests.noise:
             taught = layers_of(teacher, rows.shape[1], labels.shape[1]).forward(rows, encoded)[-1]
-            taught = to_scores(taught, "softmax" if labels.shape[1] > 1 else "identity")
-            labels = labels + TAUGHT * (taught - labels)
+            numeric = labels.shape[1] == 1
+            labels = (
+                taught if numeric else labels + TAUGHT * (to_scores(taught, "softmax") - labels)
+            )
         examples = Examples(rows, encoded, labels)
         return descend(weights, examples, self.training.learning_rate, self.decay) - weights

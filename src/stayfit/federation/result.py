@@ -133,21 +133,28 @@ class Federation(Result):
     def _bars(self) -> list[Block]:
         scored = self.sites.drop_nulls(["federated_loss", "alone_loss"])
         shown = scored.sort("rows", descending=True, maintain_order=True).head(SHOWN_SITES)
-        series = {"own rows alone": shown["alone_loss"], "federated": shown["federated_loss"]}
-        title = f"{self._loss_name[0].upper()}{self._loss_name[1:]} at each site"
-        caption = "Shorter is better." + " The largest sites are shown." * (
-            len(shown) < len(scored)
-        )
-        bars = {name: values.to_numpy() for name, values in series.items()}
-        return [Bars(title, shown["site"].to_list(), bars, caption=caption)] if len(shown) else []
+        name, power = ("Log loss", 1) if self.model.outcome.classes else ("RMSE", 0.5)
+        labels = {"alone": "own rows alone", "federated": "federated", "baseline": "baseline"}
+        bars = {
+            label: shown[f"{model}_loss"].to_numpy() ** power
+            for model, label in labels.items()
+            if not shown[f"{model}_loss"].null_count()
+        }
+        caption = "Shorter is better."
+        caption += " The largest sites are shown." * (len(shown) < len(scored))
+        figure = Bars(f"{name} at each site", shown["site"].to_list(), bars, caption=caption)
+        return [figure] if len(shown) else []
 
     def _site_grid(self, most: int) -> Grid:
         models = [m for m in _MODELS if self.sites[f"{m}_loss"].is_not_null().any()]
+        # A site with one class has no AUC, and the table must still say how it fared.
+        unscored = self.sites.filter(pl.col("federated").is_null()).drop_nulls("federated_loss")
+        name, suffix = (self._loss_name, "_loss") if len(unscored) else (self.score_name, "")
         shown = self.sites.select(
             "site",
             "rows",
             pl.col("rounds_present").alias("rounds"),
-            *(pl.col(model).alias(f"{self.score_name} {model}") for model in models),
+            *(pl.col(model + suffix).alias(f"{name} {model}") for model in models),
             "digests",
             pl.col("epsilon").alias("ε"),
         )
@@ -169,7 +176,8 @@ class Federation(Result):
             for name, classes in self.sites.select("site", "lost_classes").iter_rows()
             if classes
         ]
-        grids = Grid(absences, "Absences"), Grid(lost, "Classes without digests")
+        groups = "Classes" if self.model.outcome.classes else "Ranges of the target"
+        grids = Grid(absences, "Absences"), Grid(lost, f"{groups} without digests")
         return [grid for grid in grids if grid.rows]
 
     def _notes(self) -> list[Block]:

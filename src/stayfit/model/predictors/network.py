@@ -94,6 +94,10 @@ def layout(width: int, outputs: int) -> tuple[tuple[slice, tuple[int, ...]], ...
     return tuple(zip(map(slice, ends, ends[1:]), shapes, strict=True))
 
 
+def weight_count(width: int, outputs: int) -> int:
+    return layout(width, outputs)[-1][0].stop
+
+
 def layers_of(weights: np.ndarray, width: int, outputs: int) -> Layers:
     return Layers(*(weights[part].reshape(shape) for part, shape in layout(width, outputs)))
 
@@ -130,5 +134,5 @@ class Network(Predictor):
     def check(self, features: int) -> None:
         if len(self.inputs.levels) != features or not 0 < self.inputs.width <= MAX_WIDTH:
             raise ValueError("the network does not suit the columns")
-        if self.weights.shape != (layout(self.inputs.width, self.outputs)[-1][0].stop,):
+        if self.weights.shape != (weight_count(self.inputs.width, self.outputs),):
             raise ValueError("the network has the wrong number of weights")
