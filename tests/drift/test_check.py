@@ -190,10 +190,11 @@ def test_untouched_splits_by_time_lose_no_column(name, public_table):
     assert stayfit.check_drift(frame[:cut], frame[cut : cut + 3000], **roles).dropped == []
 
 
-def test_numbers_that_became_booleans_changed_their_type():
+def test_numbers_that_became_booleans_or_the_reverse_changed_their_type():
     flags = OLD.with_columns(flag=(pl.col("b") > 0).cast(int))
     batch = NEW.with_columns(a=pl.col("a") > 5, flag=pl.col("b") > 0)
     assert stayfit.check_drift(flags, batch, target="y").dropped == ["a"]
+    assert stayfit.check_drift(batch, flags).dropped == ["a"]
 
 
 def test_a_column_without_a_name_is_not_taken_for_absent():

@@ -274,3 +274,18 @@ def test_a_column_of_numbers_that_became_lists_is_dropped(old):
 def test_a_comparison_on_the_training_period_says_so(old):
     result = stayfit.compare(HISTORY[4000:6000], baseline=old, candidate=old)
     assert "50% of the rows are from the period that the candidate" in result.notes[-1]
+
+
+def test_once_old_rows_are_edited_only_the_added_ones_gate():
+    history = untimed(3000)
+    old = refresh(history[:2000]).model
+    assert layout_of(history, old).folds[-1].test.min() < 2000
+    edited = layout_of(history.with_columns(pl.col("d").round(2)), old)
+    assert min(fold.test.min() for fold in edited.folds) >= 2000
+
+
+def test_a_baseline_whose_held_out_rows_are_lost_does_not_fail_the_candidate():
+    history = untimed(1500, task="regression")
+    old = refresh(history, batch=blank(BATCH, "d")).model
+    run = refresh(history.drop("d").reverse(), baseline=old)
+    assert run.verdict == "inconclusive" and 'without "d"' in run.reason

@@ -88,6 +88,8 @@ def scan_column(
     if column.kind == "text":
         return _scan_levels(profile, series, sample)
     values, unread = to_values(series, column.kind)
+    if column.kind == "boolean" and (other := (values < 0) | (values % 1 > 0) | (values > 1)).any():
+        values, unread = np.where(other, np.nan, values), np.union1d(unread, np.flatnonzero(other))
     batch = sorted_present(values)
     seen = _describe_numbers(column, batch, len(values), np.array(profile.edges))
     old, new = np.array(profile.counts), np.array(seen.counts)

@@ -117,7 +117,15 @@ def doubt_baseline(
             f"The baseline was trained on every row of the history, so it is bound to win. {remedy}"
         )
         return replace(gated, comparison=comparison.amended(reason, "inconclusive"), advice="")
-    if dropped and baseline.given is not None:
+    split = baseline.own.info.get("split") if baseline.own and not known else None
+    if lost := [name for name in (split or {}).get("columns", ()) if not rows.table.find(name)]:
+        reason = (
+            f"{comparison.reason} But the baseline may have been trained on the gate rows: without "
+            f"{quoted(lost)}, those that it held out cannot be found. Keep every column of its "
+            "history, or give rows that it never saw as test."
+        )
+        comparison = comparison.amended(reason, "inconclusive")
+    elif dropped and baseline.given is not None:
         reason = (
             f"{comparison.reason} But the baseline's predictions were made while {quoted(dropped)} "
             "worked, and the fault cannot be replayed on them. Give the baseline model itself."

@@ -8,7 +8,7 @@ import numpy as np
 
 from stayfit.errors import InputError, quoted
 from stayfit.learning.labelled import Labelled, label, labelled_until
-from stayfit.learning.splits import Timeline, fresh_rows, hold_lottery
+from stayfit.learning.splits import Lottery, Timeline, fresh_rows, hold_lottery
 from stayfit.model.scorer import Scorer, as_scorer, with_implied_task
 from stayfit.pipeline.gating import can_stand_in
 from stayfit.pipeline.layout import Layout, by_hash, by_time, with_test
@@ -43,12 +43,23 @@ class Inputs:
         """Split the history. ``folds`` allows several gate slices where one would be too small."""
         rows, fresh = self.rows, self.fresh
         timeline = Timeline(rows, hold_lottery(rows, self.schema.names, self.baseline, seed))
+        if self._rows_were_edited(timeline.lottery):
+            timeline = Timeline(rows, hold_lottery(rows, self.schema.names, None, seed))
         if self.test is not None:
             return timeline, with_test(timeline, fresh)
         if rows.times is None:
             return timeline, by_hash(timeline, fresh, folded=folds)
         stand_in = folds and can_stand_in(self.baseline, rows, fresh)
         return timeline, by_time(timeline, fresh, backtest=folds, stand_in=stand_in)
+
+    def _rows_were_edited(self, lottery: Lottery) -> bool:
+        """Whether the baseline's rows now hash otherwise, so that it trained on most gate rows."""
+        info = self.baseline.own.info if self.baseline and self.baseline.own else {}
+        witnesses = info.get("first_gate_rows")
+        same_order = self.rows.target_hash(info.get("rows", 0)) == info.get("target_hash")
+        if not (lottery.inherited and witnesses and same_order):
+            return False
+        return bool(np.mean(lottery.draws[witnesses] < lottery.settings["gate"]) < 0.5)
 
     def recalibrated(self, layout: Layout, *, keep_threshold: bool) -> "Inputs":
         """The inputs with a class-weighted baseline put on the scale of probabilities."""

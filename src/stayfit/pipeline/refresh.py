@@ -40,6 +40,7 @@ from stayfit.tuning.method import Recipe, Task, find_recipe, schema_for
 from stayfit.tuning.result import deliver
 
 EXPLAINED_ROWS, SAMPLED_ROWS = 2_000, 100  # for the importances: from trees, and from other models
+WITNESSES = 20  # gate rows whose positions show the next refresh whether old rows were edited
 
 
 @keywords(Roles, Problem, Gate, Search)
@@ -250,6 +251,7 @@ def _stamped(
         "verdict": gated.comparison.verdict,
         "trained_until": timeline.last_time(fitted_on),
         "split": layout.split if len(fitted_on) < len(timeline.rows) else None,
+        "first_gate_rows": layout.folds[-1].test[:WITNESSES].tolist() if layout.split else None,
         "dropped": checked.dropped,
     }
     lineage = {
