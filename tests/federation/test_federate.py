@@ -212,3 +212,12 @@ def test_simulate_takes_several_files_or_a_site_column(cli, sites, tmp_path):
     scored = cli("predict", "out/model.stayfit", "north.csv")
     assert (scored.code, len(scored.out.splitlines())) == (0, 901)
     assert cli("federate", "simulate", "--absent", "JFK").code == 2
+    assert "given twice" in cli("federate", "simulate", "north.csv", "./north.csv", *flags).err
+
+
+def test_simulate_takes_the_target_from_a_schema(cli, sites, declaration, tmp_path):
+    (tmp_path / "schema.json").write_text(declaration.to_json())
+    pl.concat(rows.with_columns(place=pl.lit(n)) for n, rows in sites.items()).write_csv("all.csv")
+    flags = ["--site", "place", "--schema", "schema.json", "--rounds", 1, "--json"]
+    done = json.loads(cli("federate", "simulate", "all.csv", *flags).out)
+    assert (done["schema"], done["table"][0]["present"]) == (declaration.to_dict(), 3)

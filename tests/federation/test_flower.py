@@ -112,6 +112,26 @@ def test_both_transports_train_the_same_model(link, folder, sites, declaration, 
     assert moderator.state.weights == pytest.approx(simulated.model.predictor.weights, abs=1e-5)
 
 
+def test_join_fails_when_the_run_ends_without_the_site(cli, link, folder, sites, declaration):
+    link, address = link
+    link.wait = 0
+    folder.schema.write_text(declaration.to_json().replace("1.5", "2.5"))
+    sites["north"].write_csv("north.csv")
+
+    def moderate():
+        _until(link._online, PATIENCE)
+        Moderator(link, declaration, Training(rounds=1)).run()
+        link.finish()
+
+    thread = threading.Thread(target=moderate, daemon=True)
+    thread.start()
+    place = ["--site", "north", "--moderator", address, "--patience", 0]
+    done = cli("federate", "join", folder.root, "north.csv", *place)
+    thread.join(PATIENCE)
+    assert done.code == 2
+    assert "ended without this site. Its schema differs" in done.err
+
+
 def test_rounds_go_on_after_the_moderator_s_machine_has_slept(link, folder, sites, make_site):
     link, address = link
     link.wait, site = 0, make_site(sites["north"])

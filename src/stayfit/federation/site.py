@@ -52,7 +52,8 @@ class Site:
         seed: tuple[int, ...] | None = None,
     ) -> None:
         self.declaration, self.consent, self.ledger, self.seed = declaration, consent, ledger, seed
-        names = table.require([*declaration.schema.names, declaration.target], "which is declared")
+        declared = [*declaration.schema.names, declaration.target]
+        names = table.require(declared, "which the schema declares")
         labelled = relabel(table, Roles(target=names[-1]), declaration.outcome)
         rows = declaration.inputs.expand(declaration.schema.encode(labelled.table))
         held, kept = split(labelled.table, names)

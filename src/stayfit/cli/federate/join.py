@@ -12,7 +12,6 @@ from stayfit.options import Reading, check_number, pick
 
 if TYPE_CHECKING:
     from stayfit.federation.messages import Message
-    from stayfit.federation.site import Site
 
 
 @flags(Reading)
@@ -85,8 +84,18 @@ def command(
             f"The ledger has no {digests} digests of these rows under this schema. "
             "New ones need your consent: --new-release."
         )
+    last: Message = {}
+
+    def answer(request: "Message") -> "Message":
+        nonlocal last
+        last = member.answer(request)
+        _describe(request, last)
+        return last
+
     with threadpool_limits(1):
-        connection.take_part(lambda request: _answer(member, request), patience)
+        connection.take_part(answer, patience)
+    if "refused" in last:
+        raise InputError(f"The run ended without this site. {last['refused']}")
     spent = (
         "plain digests, with no guarantee" if ledger.epsilon is None else f"ε = {ledger.epsilon:g}"
     )
@@ -94,9 +103,8 @@ def command(
     return 0
 
 
-def _answer(site: "Site", request: "Message") -> "Message":
-    """The site's reply. Its operator sees what leaves, and why a request was refused."""
-    reply = site.answer(request)
+def _describe(request: "Message", reply: "Message") -> None:
+    """Show the site's operator what leaves, and why a request was refused."""
     if "refused" in reply:
         tell(f"This site cannot take part. {reply['refused']}")
     elif "update" in reply:
@@ -107,4 +115,3 @@ def _answer(site: "Site", request: "Message") -> "Message":
     elif "alone" in reply and reply["alone"]["rows"]:
         losses = [f"{scores['loss']:.4g} {model}" for model, scores in reply.items() if scores]
         tell(f"Loss on this site's held-out rows: {', '.join(losses)}.")
-    return reply

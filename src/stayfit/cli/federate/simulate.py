@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
@@ -13,6 +13,9 @@ from stayfit.cli.run import Output, Run
 from stayfit.errors import InputError
 from stayfit.federation.settings import MAX_ROUNDS, Training
 from stayfit.options import Reading, Task, pick
+
+if TYPE_CHECKING:
+    from stayfit.federation.declaration import Declaration
 
 Several = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 _ROUNDS = re.compile(r"\s*(\d{1,6})\s*(-\s*(\d{1,6})?)?\s*")
@@ -40,7 +43,7 @@ def command(
         A file for each site, or one file with --site. With none, the embedded flights: a site
         for each airport, one of which leaves halfway.
     target
-        The column to predict.
+        The column to predict. By default the schema's.
     site
         The column that names each row's site. It is no feature.
     absent
@@ -58,7 +61,11 @@ def command(
     checkpoint
         A file that is written after every round, and from which a stopped run resumes.
     """
+    from stayfit.federation.declaration import read_declaration
+
     run = Run(options, *tables, schema, baseline, makes_model=True)
+    declaration = read_declaration(schema) if schema else None
+    target = target or (declaration.target if declaration else None)
     sources, ignore = [run.table(path) for path in tables], ignore or []
     if not tables:
         if absent is None and site is None:
@@ -67,9 +74,9 @@ def command(
     if target is None:
         raise InputError("No target was given. Name the column to predict with --target.")
     federation = stayfit.federate(
-        _by_file(sources) if site is None else _by_column(sources, site, schema),
+        _by_file(sources) if site is None else _by_column(sources, site, declaration),
         target=target,
-        schema=schema,
+        schema=declaration,
         baseline=baseline,
         absent=_schedule(absent or []),
         ignore=[*ignore, site] if site and not schema else ignore,
@@ -86,21 +93,22 @@ def _by_file(files: list[Any]) -> dict[str, Any]:
     """Sites named after their files, or after their whole paths where those names repeat."""
     if len(files) == 1:
         raise InputError("Give a file for each site, or name the column of sites with --site.")
+    if len({file.path.resolve() for file in files}) < len(files):
+        raise InputError("A file is given twice. Give each site's file once.")
     distinct = len({file.path.stem for file in files}) == len(files)
     return {file.path.stem if distinct else str(file.path): file for file in files}
 
 
-def _by_column(sources: list[Any], site: str, schema: Path | None) -> dict[str, Any]:
+def _by_column(sources: list[Any], site: str, declaration: "Declaration | None") -> dict[str, Any]:
     import numpy as np
 
-    from stayfit.federation.declaration import read_declaration
     from stayfit.federation.simulation import MAX_SITES
     from stayfit.table.cells import partition
     from stayfit.table.table import open_table
 
     if len(sources) > 1:
         raise InputError("--site splits one file. Leave it out where each file is a site.")
-    table = open_table(sources[0], kinds=read_declaration(schema).schema.kinds if schema else None)
+    table = open_table(sources[0], kinds=declaration.schema.kinds if declaration else None)
     names, codes = partition(table.column(table.require([site], "given as site")[0]))
     if len(names) > MAX_SITES:
         raise InputError(f'"{site}" names {len(names):,} sites; the limit is {MAX_SITES:,}.')
