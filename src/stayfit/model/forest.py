@@ -1,12 +1,14 @@
-"""Any library's trees as one set of flat arrays, and the reader of LightGBM's."""
+"""Any library's trees as one set of flat arrays, and LightGBM's text for them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2  # Bits of LightGBM's decision_type.
-_NONE_MISSING, _ZERO_MISSING = 0, 1  # Its next two bits.
+_NONE_MISSING, _ZERO_MISSING, _NAN_MISSING = 0, 1, 2  # Its next two bits.
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,62 @@ def read_lightgbm(text: str) -> Forest | None:
         levels=_levels(trees, np.flatnonzero(categorical)),
         zero_missing=(missing == _ZERO_MISSING) & ~categorical,
     )
+
+
+def write_lightgbm(forest: Forest, width: int) -> str:
+    """The text of trees with one number a leaf, which take the outputs in turn.
+
+    A missing value must go right at a categorical node, as it does in LightGBM.
+    """
+    outputs = len(forest.offset)
+    head = {
+        "version": "v4",
+        "num_class": outputs,
+        "num_tree_per_iteration": outputs,
+        "label_index": 0,
+        "max_feature_idx": width - 1,
+        "feature_names": [f"Column_{j}" for j in range(width)],
+        "feature_infos": ["none"] * width,
+    }
+    blocks = ["tree\n" + _lines(head)]
+    for number, (start, end) in enumerate(pairwise([*forest.roots, len(forest.left)])):
+        offset = forest.offset[number] if number < outputs else 0.0
+        blocks.append(_lines({"Tree": number} | _tree(forest, np.arange(start, end), offset)))
+    return "\n\n".join([*blocks, "end of trees\n"])
+
+
+def _tree(forest: Forest, nodes: np.ndarray, offset: float) -> dict[str, Any]:
+    is_inner = forest.left[nodes] >= 0
+    inner, leaves = nodes[is_inner], nodes[~is_inner]
+    # Inner nodes are numbered up from 0, and leaves down from -1.
+    numbers = np.where(is_inner, np.cumsum(is_inner) - 1, -np.cumsum(~is_inner))
+    categorical = np.array([node in forest.levels for node in inner], bool)
+    bitsets = [_bitset(forest.levels[node]) for node in inner[categorical]]
+    numeric = _NAN_MISSING << 2 | _DEFAULT_LEFT * forest.missing_left[inner]
+    return {
+        "num_leaves": len(leaves),
+        "num_cat": len(bitsets),
+        "split_feature": forest.feature[inner],
+        "threshold": np.where(categorical, np.cumsum(categorical) - 1, forest.threshold[inner]),
+        "decision_type": np.where(categorical, _CATEGORICAL, numeric),
+        "left_child": numbers[forest.left[inner] - nodes[0]],
+        "right_child": numbers[forest.right[inner] - nodes[0]],
+        "leaf_value": forest.value[leaves, 0] + offset,
+        "leaf_count": np.ceil(forest.cover[leaves]).astype(int),
+        "internal_count": np.ceil(forest.cover[inner]).astype(int),
+        "cat_boundaries": np.cumsum([0, *map(len, bitsets)]),
+        "cat_threshold": [word for bitset in bitsets for word in bitset],
+    }
+
+
+def _lines(fields: dict[str, Any]) -> str:
+    return "\n".join(f"{k}={' '.join(map(str, np.ravel(v).tolist()))}" for k, v in fields.items())
+
+
+def _bitset(codes: np.ndarray) -> np.ndarray:
+    bits = np.zeros(32 * (codes.max(initial=0) // 32 + 1), bool)
+    bits[codes] = True
+    return np.packbits(bits, bitorder="little").view("<u4")
 
 
 def codes_in(bitset: np.ndarray) -> np.ndarray:

@@ -32,6 +32,7 @@ from stayfit.tuning.search import CLOSE, CLOSING_FITS, Plan, Searcher
 from stayfit.tuning.space import lightgbm_space, read_space, starting_points
 from stayfit.tuning.tie import choose_tie
 from stayfit.tuning.trainer import SEARCH_RATE, SEARCH_ROUNDS, Clock, Trainer, fitted_rounds
+from stayfit.tuning.transcript import transcribe
 from stayfit.tuning.trials import Attempt, Bench, hire
 
 SEARCH_ROWS = 100_000  # trials on a sample this large rank settings as all the rows would
@@ -250,6 +251,9 @@ def _anchor(task: Task, clock: Clock) -> tuple[Anchor | None, Tie]:
         plain = replace(plain, anchor_cut=float(old.chance(np.array(old.threshold))))
         if anchor := carry(baseline.own, task.schema, task.rows):
             return anchor, plain
+    sample = task.rows.take(task.train[:: len(task.train) // SEARCH_ROWS + 1])
+    if trees := transcribe(baseline, sample, task.schema):
+        return Anchor(trees, np.arange(len(task.schema.features))), plain
     return imitate(
         baseline, task.rows, task.schema, task.train, task.batch, task.seed, clock
     ), plain

@@ -1,0 +1,112 @@
+"""Another library's trees, rewritten to read the new model's features.
+
+Such a model may scale, fill, one-hot or code its columns in any way. Some rows show what each of
+its features is for each value of ours, and so where each split lies in our terms. The result is
+used only if it then gives the model's own scores.
+"""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from stayfit.errors import InputError
+from stayfit.explanation.opened import open_trees
+from stayfit.explanation.subject import Subject
+from stayfit.learning.boosting import link_of
+from stayfit.learning.labelled import Labelled
+from stayfit.model.forest import Forest, write_lightgbm
+from stayfit.model.predictors.trees import Link, Trees, to_raw
+from stayfit.model.scorer import Scorer
+from stayfit.table.schema import MAX_LEVELS, Schema
+
+MAX_NODES = 200_000  # a stand-in is smaller and faster than a forest beyond this
+ERROR, FAITHFUL = 1e-3, 0.9  # of the spread, on this share of rows: rare levels are pooled here
+FAR = 1e300
+
+
+def transcribe(baseline: Scorer, rows: Labelled, schema: Schema) -> Trees | None:
+    """The baseline's trees, if it has some, reads only the schema and keeps its constraints."""
+    table, reserved = rows.table, rows.roles.reserved
+    kept = baseline.monotone(table, reserved, rows.outcome)
+    if not baseline.foreign or any(s and kept.get(n) != s for n, s in rows.monotone.items()):
+        return None
+    names = baseline.columns(table, reserved)
+    try:
+        opened = open_trees(Subject(baseline, table, names))
+        if opened is None or len(opened.forest.left) > MAX_NODES:
+            return None
+        theirs = opened.encode(table)
+    except InputError:  # it can still be called, and so imitated
+        return None
+    known = {name: position for position, name in enumerate(schema.features)}
+    positions = np.array([known.get(names[owner], -1) for owner in opened.owners])
+    ours = schema.encode(table)
+    forest = _in_our_terms(opened.forest, theirs, ours, positions, schema.categorical)
+    if forest is None:
+        return None
+    scores = rows.predictions(baseline).scores
+    return _matched(forest, ours, scores, link_of(rows.outcome), baseline)
+
+
+def _in_our_terms(
+    forest: Forest, theirs: np.ndarray, ours: np.ndarray, positions: np.ndarray, text: np.ndarray
+) -> Forest | None:
+    """``positions`` has, for each of their features, the one of ours that it is made of."""
+    inner = forest.left >= 0
+    whole = len(inner) == 2 * inner.sum() + len(forest.roots)  # XGBoost keeps pruned nodes
+    if not whole or forest.value.shape[1] > 1 or (positions[forest.feature[inner]] < 0).any():
+        return None
+    left, right, missing_left = forest.left.copy(), forest.right.copy(), forest.missing_left.copy()
+    threshold, levels = forest.threshold.astype(float), {}
+    for feature in np.unique(forest.feature[inner]):
+        nodes, position = np.flatnonzero(inner & (forest.feature == feature)), positions[feature]
+        values, first = np.unique(ours[:, position], return_index=True)  # a NaN comes last
+        seen = theirs[first, feature].astype("f4" if forest.single_precision else "f8")
+        blank = seen[-1:] if np.isnan(values[-1]) else np.array([np.nan])
+        values, seen = values[~np.isnan(values)], seen[~np.isnan(values)]
+        missing_left[nodes] = [_goes_left(forest, node, blank)[0] for node in nodes]
+        if not text[position] and nodes[0] not in forest.levels and (np.diff(seen) >= 0).all():
+            threshold[nodes] = np.interp(threshold[nodes], seen, values, -FAR, FAR)
+        elif np.isin(values, np.arange(MAX_LEVELS + 1)).all():
+            for node in nodes.tolist():  # the side that a missing value takes must be the right
+                levels[node] = values[_goes_left(forest, node, seen) != missing_left[node]]
+            turned = nodes[missing_left[nodes]]
+            left[turned], right[turned] = right[turned], left[turned]
+        else:
+            return None
+    return replace(
+        forest,
+        left=left,
+        right=right,
+        feature=np.where(inner, positions[forest.feature * inner], 0),
+        threshold=threshold,
+        missing_left=missing_left,
+        levels={node: codes.astype(int) for node, codes in levels.items()},
+    )
+
+
+def _goes_left(forest: Forest, node: int, values: np.ndarray) -> np.ndarray:
+    codes = forest.levels.get(node)
+    known = values <= forest.threshold[node] if codes is None else np.isin(values, codes)
+    return np.where(np.isnan(values), forest.missing_left[node], known)
+
+
+def _matched(
+    forest: Forest, features: np.ndarray, scores: np.ndarray, link: Link, baseline: Scorer
+) -> Trees | None:
+    """The trees with the link, sign and intercept at which they give the baseline's scores."""
+    width, slope = features.shape[1], (baseline.recalibration or (1.0,))[0]
+    raw = Trees(write_lightgbm(forest, width), "softmax").raw(features)
+    if raw.size != scores.size:
+        return None
+    links: list[Link] = [link] if link == "softmax" else [link, "identity", "log"]
+    for tried, factor in product(links, (slope, -slope)):
+        wanted = np.log(scores + 1e-300) if tried == "softmax" else to_raw(scores, tried)
+        gaps = wanted.reshape(raw.shape) - factor * raw
+        gaps -= gaps.mean(axis=1, keepdims=True) * (tried == "softmax")
+        offset = np.median(gaps, axis=0)
+        if np.mean(np.abs(gaps - offset).max(axis=1) <= ERROR * raw.std()) >= FAITHFUL:
+            scaled = replace(forest, value=factor * forest.value, offset=offset)
+            return Trees(write_lightgbm(scaled, width), tried)
+    return None

@@ -1,0 +1,94 @@
+"""Real trees of other libraries, carried inside a stayfit model."""
+
+import lightgbm
+import numpy as np
+import polars as pl
+import pytest
+import xgboost
+from samples import FEATURES, blank, untimed
+from sklearn import ensemble
+from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import stayfit
+from stayfit.learning.labelled import label
+from stayfit.model.scorer import as_scorer
+from stayfit.table.schema import fit_schema
+from stayfit.table.table import open_table
+from stayfit.tuning.transcript import transcribe
+
+
+def table(rows, seed, task):
+    frame = blank(blank(untimed(rows, seed, task), "b", 0.2), "region", 0.05)
+    codes = pl.col("y") if task == "regression" else pl.col("y").rank("dense") - 1
+    return frame.with_columns(codes).to_pandas().astype({"region": "category"})
+
+
+def after(step, learner):
+    numbers = make_pipeline(SimpleImputer(), step)
+    parts = make_column_transformer((numbers, FEATURES[:4]), (OneHotEncoder(), ["region"]))
+    return make_pipeline(parts, learner)
+
+
+def build(kind, task):
+    role = "Regressor" if task == "regression" else "Classifier"
+    if kind == "lightgbm":
+        return getattr(lightgbm, f"LGBM{role}")(n_estimators=15, verbosity=-1, n_jobs=1)
+    if kind == "xgboost":
+        return getattr(xgboost, f"XGB{role}")(n_estimators=15, enable_categorical=True, n_jobs=1)
+    if kind == "histogram":
+        return getattr(ensemble, f"HistGradientBoosting{role}")(max_iter=15)
+    step = PCA() if kind == "mixing" else StandardScaler()
+    learner = "RandomForest" if kind == "forest" else "GradientBoosting"
+    return after(step, getattr(ensemble, learner + role)(n_estimators=15))
+
+
+def carried(kind, task, without=(), **options):
+    old = table(800, 0, task)
+    model = build(kind, task).fit(old[FEATURES], old["y"])
+    rows = label(open_table(table(3_000, 1, task)), {"target": "y", **options})
+    schema, _ = fit_schema(rows.table, ["y", *without])
+    return model, schema, transcribe(as_scorer(model), rows, schema)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+@pytest.mark.parametrize("kind", ["lightgbm", "xgboost", "histogram", "pipeline"])
+def test_the_transcript_gives_the_librarys_scores_on_new_rows(kind, task):
+    model, schema, trees = carried(kind, task)
+    new = table(1_000, 2, task)[FEATURES]
+    expected = model.predict(new) if task == "regression" else model.predict_proba(new)
+    features = schema.encode(open_table(new))
+    found = trees.predict(features)
+    assert (
+        np.isclose(found, expected[:, 1] if task == "binary" else expected, atol=1e-4).mean() > 0.99
+    )
+    read_back = lightgbm.Booster(model_str=trees.text).predict(features, raw_score=True)
+    np.testing.assert_allclose(read_back, trees.raw(features), atol=1e-9)
+
+
+def test_a_forest_of_probabilities_is_carried():
+    model, schema, trees = carried("forest", "binary")
+    new = table(1_000, 2, "binary")[FEATURES]
+    found = trees.predict(schema.encode(open_table(new)))
+    assert np.isclose(found, model.predict_proba(new)[:, 1], atol=1e-6).mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("mixing", {}), ("lightgbm", {"without": ["a"]}), ("lightgbm", {"monotone": {"a": 1}})],
+)
+def test_trees_that_cannot_be_carried_are_not(kind, options):
+    assert carried(kind, "binary", **options)[2] is None
+
+
+def test_a_model_with_a_transcript_saves_and_serves_as_the_next_baseline(tmp_path):
+    old, data = table(800, 0, "binary"), table(3_000, 1, "binary")
+    baseline = build("xgboost", "binary").fit(old[FEATURES], old["y"])
+    model = stayfit.tune(data, target="y", baseline=baseline, trials=1).model
+    assert not model.predictor.anchor.imitated
+    model.save(tmp_path / "m.stayfit")
+    assert (stayfit.load(tmp_path / "m.stayfit").scores(old) == model.scores(old)).all()
+    assert stayfit.tune(data, baseline=tmp_path / "m.stayfit", trials=1).model.classes_.size == 2
