@@ -107,7 +107,7 @@ class Declaration:
     def outputs(self) -> int:
         return len(self.classes) or 1
 
-    @property
+    @cached_property
     def size(self) -> int:
         """How many weights the network has."""
         return weight_count(self.inputs.width, self.outputs)
@@ -133,9 +133,13 @@ class Declaration:
     def labels(self, y: np.ndarray) -> np.ndarray:
         """Targets as the network is trained on them: one-hot classes, or a scaled number."""
         if self.classes:
-            return np.eye(self.outputs, dtype=np.float32)[y]
+            return self._one_hot.take(y, axis=0)
         centre, scale = self.target_scaling
         return ((y - centre) / scale).clip(-FARTHEST, FARTHEST)[:, None].astype(np.float32)
+
+    @cached_property
+    def _one_hot(self) -> np.ndarray:
+        return np.eye(self.outputs, dtype=np.float32)
 
     def network(self, weights: np.ndarray) -> Network:
         return Network(self.inputs, weights, self.outputs, *self.target_scaling)

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -28,6 +28,7 @@ MIN_SPLIT = 10  # a site with fewer rows trains on them all
 CHECKED_ROWS = 512  # the most training rows on which a site judges the moderator's step
 ALONE_EPOCHS, ALONE_STEPS = 40, 100  # a site's own model stops after the larger of these
 NO_DIGESTS, UNMADE = "none", "unmade"
+_checked_training = lru_cache(maxsize=1, typed=True)(Training)  # every request repeats them
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Site:
         held, kept = split(labelled.table, names)
         self.rows, self.y = rows[kept], labelled.y[kept]
         self.held_rows, self.held_y = rows[held], labelled.y[held]
+        self._shortening = declaration.inputs.shortening(self.rows)
         self.baseline: Message | None = None
         if baseline is not None and len(held):
             self.baseline = self._measure(labelled.take(held).predictions(baseline).scores)
@@ -97,7 +99,7 @@ class Site:
                 raise InputError("Its schema differs from the moderator's. Share one schema.json.")
             check_choice("The request", request.get("task"), tuple(tasks))
             check_number("round", request["round"], 0, whole=True)
-            return tasks[request["task"]](request, Training(**request["training"]))
+            return tasks[request["task"]](request, _checked_training(**request["training"]))
         except InputError as error:
             return {"refused": str(error)}
         except (KeyError, TypeError):
@@ -184,8 +186,8 @@ class Site:
     def draw(self, count: int, random: np.random.Generator) -> Examples:
         """Random training rows, with what the digest producer makes of them."""
         drawn = random.integers(len(self.y), size=count)
-        rows, declaration = self.rows[drawn], self.declaration
-        return Examples(rows, declaration.inputs.encode(rows), declaration.labels(self.y[drawn]))
+        rows, labels = self.rows.take(drawn, axis=0), self.declaration.labels(self.y.take(drawn))
+        return Examples(rows, rows * self._shortening.take(drawn, axis=0), labels)
 
     def _held_out(self, weights: np.ndarray) -> Message:
         if not len(self.held_y):
@@ -193,10 +195,8 @@ class Site:
         inputs, rows = self.declaration.inputs, self.held_rows
         layers = layers_of(weights, inputs.width, self.declaration.outputs)
         output = layers.forward(rows, inputs.encode(rows))[-1].astype(float)
-        scores, floor = (
-            self.declaration.network(weights).scores(output),
-            self.declaration.outcome.floor,
-        )
+        scores = self.declaration.network(weights).scores(output)
+        floor = self.declaration.outcome.floor
         return self._measure(scores if floor is None else np.maximum(scores, floor))
 
     def _measure(self, scores: np.ndarray) -> Message:

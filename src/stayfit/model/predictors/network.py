@@ -59,8 +59,12 @@ class Inputs:
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """The digest producer: expanded rows, shortened to at most ``radius``."""
+        return rows * self.shortening(rows)
+
+    def shortening(self, rows: np.ndarray) -> np.ndarray:
+        """The factor by which ``encode`` multiplies each row, as a column."""
         lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-        return rows * (self.radius / np.maximum(lengths, self.radius))[:, None]
+        return (self.radius / np.maximum(lengths, self.radius))[:, None]
 
 
 class Layers(NamedTuple):
@@ -99,7 +103,7 @@ def weight_count(width: int, outputs: int) -> int:
 
 
 def layers_of(weights: np.ndarray, width: int, outputs: int) -> Layers:
-    return Layers(*(weights[part].reshape(shape) for part, shape in layout(width, outputs)))
+    return Layers._make([weights[part].reshape(shape) for part, shape in layout(width, outputs)])
 
 
 @dataclass(frozen=True, eq=False)
