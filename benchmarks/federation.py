@@ -1,23 +1,22 @@
 """Accuracy lost to absence, membership in digests, and the speed of a simulation.
 
-    python benchmarks/federation.py [recovery] [membership] [speed] [--seeds 5] [--rounds 40]
+    python benchmarks/federation.py [recovery] [natural] [membership] [speed] [--seeds 10]
 
 ``speed`` runs Flower's own runtime too, which needs ``pip install "flwr[simulation]"``.
 """
 
 import argparse
 import os
-import resource
-import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from harness import print_table, public_table, timed
+from harness import in_process, print_table, public_table, timed
+from sklearn.metrics import r2_score, roc_auc_score
 
 import stayfit
 from stayfit.federation import descent
@@ -33,6 +32,7 @@ from stayfit.learning.metrics import auc
 from stayfit.table.table import open_table
 
 TABLES = ("digits", "satellite", "letter")
+NATURAL = ("flights", "adult", "bike_hourly", "communities_crime")  # each has a column of sites
 PROXIMAL = 0.1  # FedProx's μ
 
 
@@ -62,7 +62,7 @@ def skewed_sites(frame, target, seed, count=4, concentration=0.1):
 def schedules(sites, rounds):
     """The largest site leaves after round 10; or all leave, after rounds 10, 17, 24 and 31."""
     leaving = {name: range(11 + 7 * rank, rounds + 1) for rank, name in enumerate(sites)}
-    return {"largest": {"site 0": leaving["site 0"]}, "all": leaving}
+    return {"nobody": {}, "largest": {"site 0": leaving["site 0"]}, "all": leaving}
 
 
 class ProximalSite(Site):
@@ -104,21 +104,25 @@ METHODS = {
 }
 
 
-def accuracies(frame, target, seed, rounds, methods=METHODS):
-    """Each method's accuracy under each schedule, on a fifth of the rows that no site has."""
-    test, sites = frame[: len(frame) // 5], skewed_sites(frame[len(frame) // 5 :], target, seed)
+def models(sites, target, seed, rounds, wanted):
+    """The model for each wanted pair of a method and a schedule."""
     common = {"target": target, "rounds": rounds, "seed": seed}
     reference = stayfit.federate(sites, **common | {"rounds": 1})
-    found = {}
-    for schedule, absent in ({"nobody": {}} | schedules(sites, rounds)).items():
-        for method, options in methods.items():
-            if options is None:
-                model = peer(method, sites, reference, absent, rounds, seed)
-            else:
-                given = common | options | {"schema": reference.schema, "absent": absent}
-                model = stayfit.federate(sites, **given).model
-            found[method, schedule] = np.mean(model.predict(test) == test[target].to_numpy())
-    return found
+    for method, schedule in wanted:
+        absent = schedules(sites, rounds)[schedule]
+        if METHODS[method] is None:
+            model = peer(method, sites, reference, absent, rounds, seed)
+        else:
+            given = common | METHODS[method] | {"schema": reference.schema, "absent": absent}
+            model = stayfit.federate(sites, **given).model
+        yield (method, schedule), model
+
+
+def accuracies(frame, target, seed, rounds):
+    """Each method's accuracy under each schedule, on a fifth of the rows that no site has."""
+    test, sites = frame[: len(frame) // 5], skewed_sites(frame[len(frame) // 5 :], target, seed)
+    trained = models(sites, target, seed, rounds, product(METHODS, schedules(sites, rounds)))
+    return {key: np.mean(model.predict(test) == test[target].to_numpy()) for key, model in trained}
 
 
 def recovery(seeds, rounds):
@@ -141,6 +145,33 @@ def recovery(seeds, rounds):
 
     table("Accuracy, %", lambda mean, *key: f"{mean[key]:.1f}", ("nobody", "largest", "all"))
     table("Lost accuracy recovered, %", recovered, ("largest", "all"))
+
+
+def natural_scores(name, seed, rounds):
+    """AUC or R² where a table's own domains are the sites, and the largest leaves."""
+    frame, facts = public_table(name)
+    frame, target = frame.sample(fraction=1, shuffle=True, seed=seed), facts["target"]
+    test, rest = frame[: len(frame) // 5], frame[len(frame) // 5 :].drop(facts["time"] or [])
+    parts = sorted(rest.partition_by(facts["domain"], include_key=False), key=len, reverse=True)
+    sites = {f"site {rank}": rows for rank, rows in enumerate(parts)}
+    wanted = [("FedAvg", "nobody")]
+    wanted += [(method, "largest") for method in ("FedAvg", "MIFA", "plain", "private, ε = 4")]
+    return {
+        key: r2_score(test[target], model.predict(test))
+        if facts["task"] == "regression"
+        else roc_auc_score(test[target], model.predict_proba(test)[:, 1])
+        for key, model in models(sites, target, seed, rounds, wanted)
+    }
+
+
+def natural(seeds, rounds):
+    runs = {name: [natural_scores(name, seed, rounds) for seed in range(seeds)] for name in NATURAL}
+    rows = [
+        {"method": key[0], "absent": key[1]}
+        | {name: f"{np.mean([run[key] for run in found]):.3f}" for name, found in runs.items()}
+        for key in runs[NATURAL[0]][0]
+    ]
+    print_table("AUC or R², with each table's own sites", rows)
 
 
 def membership_auc(frame, target, seed, make):
@@ -196,7 +227,7 @@ def run_stayfit(rounds, digests):
     run = timed(
         stayfit.federate, sites, target=target, rounds=rounds, digests=digests, absent=absent
     )
-    return run.wall
+    return run.cpu, run.wall
 
 
 def run_flower(rounds):
@@ -206,6 +237,7 @@ def run_flower(rounds):
     # Even with its telemetry off, Ray asks the clouds' metadata services unless it finds this file.
     os.environ["HOME"] = str(folder := Path(tempfile.mkdtemp()))
     (folder / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    import psutil
     from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
     from flwr.clientapp import ClientApp
     from flwr.serverapp import ServerApp
@@ -234,18 +266,21 @@ def run_flower(rounds):
         reply = RecordDict({"arrays": ArrayRecord([trained]), "metrics": counted})
         return Message(reply, reply_to=message)
 
+    children = []
+
     @server.main()
     def main(grid, _):
         first = ArrayRecord([descent.first_weights(width, declaration.outputs, 0)])
         strategy = FedAvg(fraction_evaluate=0, min_train_nodes=100, min_available_nodes=100)
         result = strategy.start(grid, first, num_rounds=rounds)
         assert len(result.train_metrics_clientapp) == rounds
+        # Ray's processes are killed afterwards, and their time would not be counted.
+        children.extend(sum(p.cpu_times()[:2]) for p in psutil.Process().children(recursive=True))
 
     settings = {"client_resources": {"num_cpus": 1, "num_gpus": 0}}
     settings["init_args"] = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-    start = time.perf_counter()
-    run_simulation(server, client, num_supernodes=100, backend_config=settings)
-    return time.perf_counter() - start
+    run = timed(run_simulation, server, client, num_supernodes=100, backend_config=settings)
+    return run.cpu + sum(children), run.wall
 
 
 RUNNERS = {
@@ -261,25 +296,22 @@ def speed(_, rounds):
     stayfit.federate({"all": load("digits", 0)[0]}, target="digit", rounds=1)  # compiles, once
     for name in RUNNERS:
         command = [sys.executable, __file__, "--rounds", str(rounds), "--runner", name]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            raise SystemExit(f"{name} failed:\n{done.stderr[-2000:]}")
-        seconds, peak = map(float, done.stdout.split()[-2:])
-        rows.append({"runner": name, "seconds": seconds, "main process, MB": round(peak)})
-    rows = [row | {"times faster": rows[-1]["seconds"] / row["seconds"]} for row in rows]
+        done = in_process(*command, FLWR_LOG_LEVEL="ERROR")
+        cpu, wall = map(float, done.output.split()[-2:])
+        rows.append({"runner": name, "CPU s": cpu, "wall s": wall, "peak MB": round(done.peak)})
+    rows = [row | {"times less CPU": rows[-1]["CPU s"] / row["CPU s"]} for row in rows]
     print_table(f"100 sites, {rounds} rounds", rows)
 
 
 if __name__ == "__main__":
-    parts = {"recovery": recovery, "membership": membership, "speed": speed}
+    parts = {"recovery": recovery, "natural": natural, "membership": membership, "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--runner", choices=RUNNERS, help=argparse.SUPPRESS)
     asked = parser.parse_args()
     if asked.runner:
-        seconds = RUNNERS[asked.runner](asked.rounds)
-        print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+        print(*RUNNERS[asked.runner](asked.rounds))
     for part in [] if asked.runner else asked.parts:
         parts[part](asked.seeds, asked.rounds)
