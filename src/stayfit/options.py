@@ -3,7 +3,7 @@
 import inspect
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import wraps
 from numbers import Integral, Real
@@ -168,7 +168,9 @@ def parameters_of(group: type) -> list[inspect.Parameter]:
 
 def names_of(names: Any) -> tuple[str, ...]:
     """One column's name, or several, as a tuple."""
-    return (str(names),) if isinstance(names, str | int) else tuple(map(str, names or ()))
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        return tuple(map(str, names))
+    return () if names is None else (str(names),)
 
 
 def check_number(

@@ -289,3 +289,32 @@ def test_a_baseline_whose_held_out_rows_are_lost_does_not_fail_the_candidate():
     old = refresh(history, batch=blank(BATCH, "d")).model
     run = refresh(history.drop("d").reverse(), baseline=old)
     assert run.verdict == "inconclusive" and 'without "d"' in run.reason
+
+
+def test_a_stray_word_does_not_silently_cost_a_column_of_numbers():
+    history = untimed(600).with_columns(pl.col("a").cast(str), n=(pl.col("c") * 1e6).cast(int))
+    stray = pl.when(pl.int_range(600) == 7).then(pl.lit("about 6"))
+    run = refresh(history.with_columns(n=stray.otherwise(pl.col("n").cast(str))))
+    assert run.model.schema.kinds["a"] == "number" and "about 6" in run.tuning.left_out["n"]
+    with pytest.raises(stayfit.InputError, match=r'"a" .* "about 6" in row 8'):
+        refresh(history.with_columns(a=stray.otherwise("a")))
+
+
+def test_a_comparison_takes_times_on_another_scale():
+    dated = BATCH.with_columns(pl.col("day").cast(pl.Date))
+    model = refresh(dated[:600], time="day").model
+    assert stayfit.compare(BATCH, baseline=model, candidate=model).verdict == "pass"
+
+
+def test_late_labels_are_doubted_and_left_out_in_the_test_table_too(old):
+    late = BATCH.with_columns(y=pl.when(pl.col("day") < 535).then("y").otherwise(pl.lit("no")))
+    assert "may be late" in refresh(HISTORY[:6000], baseline=old, test=late).reason
+    assert refresh(HISTORY[:6000], baseline=old, test=late, labels_until=534).split["gate"] == 1700
+
+
+def test_a_foreign_baseline_is_not_held_to_the_candidates_threshold():
+    candidate = refresh(untimed(600), threshold=0.1, protect=np.array(NUMBERS)).model
+    baseline = lightgbm_on(HISTORY[:600], n_estimators=10)
+    truth = baseline.score(BATCH[NUMBERS].to_pandas(), BATCH["y"].to_numpy())
+    result = stayfit.compare(BATCH, baseline=baseline, candidate=candidate)
+    assert result.metrics["baseline_accuracy"] == pytest.approx(truth)

@@ -1,6 +1,7 @@
 """``compare``: two models on the same labelled rows, and the gate's verdict."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from stayfit.comparison.gate import Contest, Ruling, rule
 from stayfit.comparison.hotspots import find_hotspots
 from stayfit.comparison.late import late_labels
 from stayfit.comparison.result import Comparison
-from stayfit.errors import quoted
+from stayfit.errors import InputError, quoted
 from stayfit.learning.labelled import Labelled, label, labelled_until
 from stayfit.learning.metrics import mean
 from stayfit.model.scorer import Predictions, Scorer, as_scorer, with_implied_task
@@ -61,7 +62,12 @@ def compare(
     settled = with_implied_task(options, table, [old, new])
     rows = labelled_until(label(table, settled, [old, new], training=False), labels_until)
     own_threshold = options.get("threshold") is None
-    contest = Contest(rows, *(rows.predictions(m, own_threshold=own_threshold) for m in (old, new)))
+    before, after = (rows.predictions(m, own_threshold=own_threshold) for m in (old, new))
+    if own_threshold and not old.own and rows.outcome.task == "binary":
+        # The candidate's threshold is on the candidate's scale, so the baseline keeps the usual.
+        usual = replace(rows.outcome, threshold=Problem.threshold)
+        before = replace(before, decided=usual.decide(before.scores))
+    contest = Contest(rows, before, after)
     result = judge(contest, gate)
     if labels_until is None and (doubt := late_labels(rows)):
         return result.amended(doubt, "inconclusive")
@@ -134,7 +140,10 @@ def _share_before_training_ended(rows: Labelled, model: Scorer) -> float:
     until = model.own.info.get("trained_until") if model.own else None
     if until is None or rows.roles.time is None or rows.roles.time != model.inherited.get("time"):
         return 0.0
-    return mean(np.asarray(rows.times) <= rows.moment(until, f"The {model.role}'s last time"))
+    try:
+        return mean(np.asarray(rows.times) <= rows.moment(until, "trained_until"))
+    except InputError:  # this table writes its times on another scale
+        return 0.0
 
 
 def _with_suspicion(result: Comparison, baseline: Scorer, contest: Contest) -> Comparison:

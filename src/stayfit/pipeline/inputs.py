@@ -107,6 +107,8 @@ def read_inputs(
     schema, left_out = fit_schema(rows.table, rows.roles.reserved)
     fresh = fresh_rows(rows, old, baseline_until)
     gate_rows = rows.like(test) if test else None
+    if gate_rows and gate_rows.roles.time:
+        gate_rows = labelled_until(gate_rows, labels_until)
     if gate_rows and (shared := _also_in_test(rows, gate_rows, schema)).any():
         rows = rows.take(np.flatnonzero(~shared))
         fresh = None if fresh is None else fresh[~shared]

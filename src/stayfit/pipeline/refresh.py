@@ -228,7 +228,7 @@ def _gate(
             gated, baseline, history, layout, known=known, dropped=checked.dropped
         )
     gated = doubt_pass(gated, checked.repaired) if given.test is None else gated
-    if doubt := doubt_labels and given.test is None and late_labels(history, len(last.test)):
+    if doubt := doubt_labels and late_labels(given.test or history, len(last.test)):
         advice = "Run again with labels_until, or once the labels are in."
         return replace(
             gated, comparison=gated.comparison.amended(doubt, "inconclusive"), advice=advice

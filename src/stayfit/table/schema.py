@@ -34,6 +34,8 @@ MIN_COVERED = 0.1  # text whose stored levels cover fewer rows is an identifier 
 CODE_LENGTH = 2  # in codes this short, such as "a" and "A", letter case can carry meaning
 MIN_IDENTIFIER_ROWS = 50  # fewer whole numbers are often all different by chance
 DATE_PARTS = ("year", "month", "day", "weekday", "hour")
+MOSTLY = 0.9  # the share of numbers from which the other cells of a column are strays
+_NO_LEVELS = "an identifier or free text"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid|no|number))$|[a-z]I[dD]$|^(?i:id[\W_])")
 
 
@@ -162,7 +164,7 @@ def fit_schema(table: Table, exclude: Iterable[str] = ()) -> tuple[Schema, dict[
         if name not in excluded:
             column, flaw = fit_column(table.column(name))
             if flaw:
-                left_out[name] = flaw
+                left_out[name] = _spoilt_numbers(table, name) if flaw == _NO_LEVELS else flaw
             else:
                 columns.append(column)
     if not columns:
@@ -177,7 +179,11 @@ def fit_column(series: pl.Series) -> tuple[Column, str]:
         return Column(series.name, "text"), "of a type that holds no single values"
     kind = kind_of(series)
     if kind == "text":
-        return _fit_text(series)
+        column, flaw = _fit_text(series)
+        values, unread = _as_numbers(series) if flaw == _NO_LEVELS else (np.empty(0), [])
+        if len(unread) or not (values % 1 > 0).any():
+            return column, flaw
+        kind = "number"  # measurements that a frame holds as text
     values, _ = to_values(series, kind)
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     column = Column(series.name, kind)
@@ -198,6 +204,30 @@ def calendar(seconds: np.ndarray, parts: Sequence[str]) -> list[np.ndarray]:
     return [getattr(moments.dt, part)().cast(pl.Float64).to_numpy() for part in parts]
 
 
+def _as_numbers(series: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """A text column's numbers, if it holds mostly those, and the positions of its other cells."""
+    values, unread = to_values(series.head(1_000), "number")
+    if np.isfinite(values).sum() > len(unread):
+        values, unread = to_values(series, "number")
+    values = values[np.isfinite(values)]
+    mostly = len(values) >= MOSTLY * (len(values) + len(unread))
+    return (values, unread) if mostly else (values[:0], unread[:0])
+
+
+def _spoilt_numbers(table: Table, name: str) -> str:
+    """Why text is left out. A stray word must not silently cost a column of measurements."""
+    values, unread = _as_numbers(table.column(name))
+    if not len(unread):
+        return _NO_LEVELS
+    cell, place = table.column(name)[int(unread[0])], table.place(int(unread[0]))
+    if (values % 1 > 0).any():
+        raise InputError(
+            f'Column "{name}" in {table.name} holds "{cell}" {place}, among numbers. '
+            "Correct the cell or leave it empty, or list the column in ignore."
+        )
+    return f'an identifier, or numbers with stray text such as "{cell}" {place}'
+
+
 def _is_identifier(name: str, values: np.ndarray, spread: float) -> bool:
     """Whole numbers that are all different, and either count the rows or are named as a key."""
     if len(values) < MIN_IDENTIFIER_ROWS or spread < len(values) - 1:
@@ -212,7 +242,7 @@ def _is_identifier(name: str, values: np.ndarray, spread: float) -> bool:
 def _fit_text(series: pl.Series) -> tuple[Column, str]:
     tally = series.cast(pl.String).alias("cell").drop_nulls().value_counts()
     if len(tally) > (1 - MIN_COVERED) * len(series) and len(tally) > MIN_IDENTIFIER_ROWS:
-        return Column(series.name, "text"), "an identifier or free text"
+        return Column(series.name, "text"), _NO_LEVELS
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for cell, count in tally.sort("cell").iter_rows():
         if level := spell(cell):
@@ -232,5 +262,5 @@ def _fit_text(series: pl.Series) -> tuple[Column, str]:
     if len(counts) == 1 and present == len(series):
         return column, "constant"
     if sum(counts[level] for level in levels) < MIN_COVERED * present:
-        return column, "an identifier or free text"
+        return column, _NO_LEVELS
     return column, ""
