@@ -200,3 +200,15 @@ def test_numbers_that_became_booleans_or_the_reverse_changed_their_type():
 def test_a_column_without_a_name_is_not_taken_for_absent():
     old, new = (frame.rename({"a": ""}) for frame in (OLD, NEW))
     assert stayfit.check_drift(old, new, target="y").dropped == []
+
+
+@pytest.mark.parametrize(
+    ("later", "dropped"),
+    [(["jun", "jul", "aug"], []), (["jul", "aug", "sep"], []), (["05", "06"], ["month"])],
+)
+def test_more_months_are_no_fault_but_renamed_ones_are(later, dropped):
+    def months(names, seed):
+        return untimed(3_000, seed).with_columns(month=np.repeat(names, 3_000 // len(names)))
+
+    drift = stayfit.check_drift(months(["may", "jun"], 0), months(later, 1), target="y")
+    assert drift.dropped == dropped

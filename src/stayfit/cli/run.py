@@ -1,5 +1,6 @@
 """What every command does around its call: name its inputs, write its folder, print, and exit."""
 
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -56,6 +57,9 @@ class Run:
         if self.folder is not None:
             if any(path.is_file() for path in (self.folder, *self.folder.parents)):
                 raise InputError(f"--out must be a folder, but a file is in the way: {self.folder}")
+            nearest = next(filter(Path.exists, (self.folder, *self.folder.absolute().parents)))
+            if not os.access(nearest, os.W_OK):
+                raise InputError(f"{nearest} cannot be written to. Choose another --out.")
             refuse_existing(
                 [self.folder / name for name in self.owned],
                 overwrite=self.output.overwrite,

@@ -55,9 +55,7 @@ class Scan:
     p_value: float
     unread: float = 0.0  # the share of the filled cells that are of another type
     example: str = ""  # one of those cells, or an unseen level
-    renewed: bool = (
-        False  # whether its new levels are few enough to be new periods, as a month's are
-    )
+    renewed: bool = False  # whether its new levels could be new periods, as a month's are
 
 
 def profile_column(
@@ -120,7 +118,9 @@ def _scan_levels(profile: ColumnProfile, series: pl.Series, sample: Sample) -> S
     recoded = not profile.flaw and series.dtype.is_numeric() and words.is_null().all()
     unread = float(recoded and seen.counts[-2] > 0)
     codes = _bins(profile, values[sample.rows])
-    renewed = series.filter(values == 0).n_unique() < max(len(profile.column.levels), 2)
+    # Renaming leaves no old level, and as many new ones as there were.
+    added = series.filter(values == 0).n_unique()
+    renewed = added != max(len(profile.column.levels), 2) or any(seen.counts[:-2])
     return Scan(seen, codes, distance, distance, p_value, unread, example, renewed)
 
 

@@ -17,13 +17,14 @@ from stayfit.model.outcome import Outcome, fit_outcome
 from stayfit.model.scorer import Predictions, Scorer
 from stayfit.options import Problem, Roles, pick
 from stayfit.report.result import jsonable
-from stayfit.table.cells import BOOLEAN_PAIRS, fold, partition, spell
+from stayfit.table.cells import BOOLEAN_PAIRS, fold, holds_values, partition, spell
 from stayfit.table.schema import Schema
 from stayfit.table.table import Table
 from stayfit.table.times import read_moment, times_of
 
 MAX_DOMAINS = 10_000
 HASHED_ROWS = 2_000  # rows whose every cell goes into the data hash; all targets do
+_OF_A_TASK = "metric", "positive", "threshold"
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +106,7 @@ class Labelled:
         digest = hashlib.sha256(self.target_hash(len(self)).encode())
         digest.update(b"" if self.weight is None else self.weight.tobytes())
         sample = self.table.frame.gather_every(max(len(self) // HASHED_ROWS, 1))
-        flat = [name for name, kind in sample.schema.items() if not kind.is_nested()]
+        flat = [name for name in sample.columns if holds_values(sample[name])]
         digest.update(sample[flat].write_ndjson().encode())
         return digest.hexdigest()
 
@@ -151,6 +152,9 @@ def label(
         inherited = {
             k: v for k, v in inherited.items() if k not in optional or (v and table.find(v))
         }
+    for role in ("time", "weight", "group", "domain"):
+        if options.get(role) is None and (name := inherited.get(role)):
+            table.require([name], f'which was the model\'s {role} ({role}="" turns that off)')
     roles, problem = pick(Roles, inherited, options), pick(Problem, inherited, options)
     if roles.target is None:
         raise InputError("No target was given. Name the column to predict with target.")
@@ -221,7 +225,12 @@ def _inheritance(
     monotone = inherited.get("monotone") or {}
     inherited["monotone"] = {name: sign for name, sign in monotone.items() if table.find(name)}
     if options.get("task") not in (None, inherited.get("task")):
-        inherited.pop("metric", None)
+        inherited = {k: v for k, v in inherited.items() if k not in _OF_A_TASK}
+    positive, before = options.get("positive"), inherited.get("positive")
+    if None not in (positive, before) and fold(positive) != fold(before):
+        # The same model, told from the other class's side.
+        inherited["threshold"] = 1 - inherited.get("threshold", Problem.threshold)
+        inherited["monotone"] = {name: -sign for name, sign in inherited["monotone"].items()}
     return inherited
 
 
@@ -232,7 +241,7 @@ def _monotone(
     given = problem.monotone or {}
     if not given and models and outcome.task != "multiclass":
         flipped = outcome.task == "binary" and not outcome.positive
-        foreign = models[0].monotone(table, roles.reserved)
+        foreign = models[0].monotone(table, roles.reserved, outcome)
         given = {name: -sign if flipped else sign for name, sign in foreign.items()}
     if any(given.values()) and outcome.task == "multiclass":
         raise InputError("monotone needs a binary or numeric target: classes have no order.")

@@ -107,7 +107,8 @@ class Timeline:
         if abs(nearest - wanted) <= COARSE * size and 0 < nearest < end:
             return nearest
         draws = self.lottery.draws[self.order[sides[0] : sides[1]]]  # a group shares one draw
-        return int(sides[0] + np.count_nonzero(draws > draws[wanted - sides[0]]))
+        by_draws = int(sides[0] + np.count_nonzero(draws > draws[wanted - sides[0]]))
+        return by_draws if 0 < by_draws < end else wanted
 
     def last_time(self, positions: np.ndarray) -> str | float | None:
         """The latest time of some rows, as a model records it."""
@@ -138,4 +139,9 @@ def require_rows(rows: Labelled, *parts: np.ndarray) -> None:
         raise InputError(
             f"{rows.table.subject} has too few {what} to hold some out: it has {len(rows):,} "
             f"labelled rows, and at least {MIN_ROWS} different ones are needed."
+        )
+    if rows.weight is not None and not all(rows.weight[part].any() for part in parts):
+        raise InputError(
+            f'Every weight in "{rows.roles.weight}" is 0 in the rows that would train, or in '
+            "those that would be held out. Remove the rows that should not count."
         )

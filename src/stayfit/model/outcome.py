@@ -88,6 +88,8 @@ def fit_outcome(table: Table, target: str, problem: Problem, known: Sequence[Any
     if problem.metric not in (None, "log_loss") or (task == "binary" and len(classes) > 2):
         asked = f'task "{task}"' if len(classes) > 2 else f'metric "{problem.metric}"'
         raise InputError(f'The {asked} does not suit the {len(classes)} classes of "{target}".')
+    if len(classes) > 2 and problem.threshold != Problem.threshold:
+        raise InputError(f'threshold needs two classes, but "{target}" has {len(classes)}.')
     positive = int(counts[classes[1]] <= counts[classes[0]])
     if problem.positive is not None:
         positive = Matcher(classes).find(problem.positive)
@@ -109,11 +111,16 @@ def _numeric_outcome(table: Table, target: str, problem: Problem) -> Outcome:
             f'The metric "{problem.metric}" does not suit "{target}", which holds numbers from '
             f'{least:g} up. Use "squared" or "absolute".'
         )
+    if problem.positive is not None or problem.threshold != Problem.threshold:
+        raise InputError(f'positive and threshold need classes, but "{target}" holds numbers.')
     return Outcome("regression", problem.metric or "squared", floor=0.0 if least >= 0 else None)
 
 
 def _holds_classes(series: pl.Series) -> bool:
     """Text and two-valued columns do. So do a few codes, unless they peak like a count."""
+    if series.dtype == pl.String:  # fractions are a quantity, even when they are held as text
+        numbers = series.drop_nulls().cast(pl.Float64, strict=False)
+        return numbers.has_nulls() or numbers.n_unique() <= MAX_CODED_CLASSES or _whole(numbers)
     if not series.dtype.is_numeric():
         return True
     if series.head(10_000).n_unique() > MAX_CODED_CLASSES + 2:
@@ -129,6 +136,10 @@ def _holds_classes(series: pl.Series) -> bool:
     rises = np.diff(counts)[np.abs(np.diff(counts)) > 3 * np.sqrt(counts[1:] + counts[:-1])] > 0
     one_peak = not (rises[1:] & ~rises[:-1]).any()
     return not (len(values) > 4 and one_peak and counts[-1] < THIN_TAIL * counts.max())
+
+
+def _whole(numbers: pl.Series) -> bool:
+    return bool((numbers % 1 == 0).all())
 
 
 def _count_classes(table: Table, series: pl.Series, known: Sequence[Any]) -> dict[Any, int]:

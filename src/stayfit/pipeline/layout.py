@@ -1,7 +1,6 @@
 """Which rows train, which validate and which gate, so that neither model has seen the last."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -57,7 +56,7 @@ def by_time(
     first_fresh = int(old[-1]) + 1 if len(old) else 0
     most, all_seen = min(GATE_SHARE * count, MAX_HELD_OUT), first_fresh == count
     size = most if all_seen else min(most, max((count - first_fresh) / 2, 1))
-    cut = partial(_cut, timeline)
+    cut = timeline.cut
     starts = [count, max(cut(count, size), 0 if all_seen else first_fresh)]
     backtest = backtest and _is_short(rows, order[starts[-1] :])
     while backtest and len(starts) <= PERIODS and starts[-1] - first_fresh > size / 2:
@@ -105,12 +104,6 @@ def by_hash(timeline: Timeline, fresh: np.ndarray | None, *, folded: bool) -> La
     unseen = lottery.inherited or (fresh is not None and bool(fresh[validation].all()))
     gate_seen = not lottery.inherited and fresh is not None and not fresh.any()
     return Layout(train, validation, (*folds, Fold(train, gate)), unseen, gate_seen, settings)
-
-
-def _cut(timeline: Timeline, end: int, size: float) -> int:
-    """Where about ``size`` rows before ``end`` start, with some rows left on either side."""
-    start = timeline.cut(end, size)
-    return start if 0 < start < end else max(end - max(int(size), 1), 0)
 
 
 def _is_short(rows: Labelled, gate: np.ndarray) -> bool:
