@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
-from samples import FEATURES, untimed
+from samples import FEATURES, customers, untimed
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -169,3 +169,39 @@ def test_bad_input_names_its_cause(options, words):
 def test_a_baseline_with_other_classes_is_refused():
     with pytest.raises(stayfit.InputError, match="same classes"):
         tune(untimed(600, task="multiclass"), baseline=tune(untimed(600)).model)
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "cause"),
+    [
+        ("binary", {"weight": "w", "time": "day"}, 'Every weight in "w" is 0'),
+        ("multiclass", {"threshold": 0.3}, "threshold needs two classes"),
+        ("regression", {"positive": 1}, "need classes"),
+        ("binary", {"seed": -1}, "seed must be"),
+    ],
+)
+def test_options_that_cannot_apply_are_refused(task, options, cause):
+    rows = customers(1_000, task=task).with_columns(w=(pl.col("day") < 30).cast(float))
+    with pytest.raises(stayfit.InputError, match=cause):
+        stayfit.tune(rows, target="y", trials=1, **options)
+
+
+def test_an_inherited_role_that_the_table_lacks_says_how_to_turn_it_off():
+    rows = customers(500)
+    old = stayfit.tune(rows, target="y", weight="c", trials=1).model
+    with pytest.raises(stayfit.InputError, match='weight="" turns that off'):
+        stayfit.tune(rows.drop("c"), baseline=old, trials=1)
+
+
+def test_bytes_are_left_out_and_fractions_held_as_text_are_numbers():
+    rows = customers(500, task="regression")
+    rows = rows.with_columns(pl.col("y").round(1).cast(str), z=pl.col("region").cast(pl.Binary))
+    tuning = stayfit.tune(rows, target="y", trials=1)
+    assert tuning.model.outcome.task == "regression" and "z" in tuning.left_out
+
+
+def test_naming_the_other_class_as_positive_turns_what_is_inherited():
+    options = {"positive": "yes", "threshold": 0.2, "monotone": {"a": 1}}
+    old = tune(untimed(500), **options).model
+    new = tune(untimed(900, 1), baseline=old, positive="no").model.info["options"]
+    assert (new["threshold"], new["monotone"]) == (0.8, {"a": -1})

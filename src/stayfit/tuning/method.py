@@ -37,6 +37,7 @@ from stayfit.tuning.trials import Attempt, Bench, hire
 
 SEARCH_ROWS = 100_000  # trials on a sample this large rank settings as all the rows would
 SLOWER = 3.5  # the delivered model learns this much more slowly than a trial, for as much longer
+LONGER = 1.4  # and longer still: a fast trial stops early, at the first lull in a noisy loss
 PROBE = {"rounds": 50, "learning_rate": 0.2, "num_leaves": 15, "feature_fraction_bynode": 0.5}
 PROBE_ROWS = 20_000
 LUCK = 0.01  # the level at which a trial must beat the first, on rows in time order
@@ -102,8 +103,8 @@ class Recipe:
     def params(self) -> dict[str, Any]:
         """The chosen trial's, with the rate and rounds of the delivered model."""
         params = self.searcher.plan.settings(self.searcher.records[self.chosen]["params"])
-        slower = 1 if self.task.search.space else SLOWER
-        rounds = fitted_rounds(self.searched, slower)
+        slower, longer = (1, 1) if self.task.search.space else (SLOWER, LONGER)
+        rounds = fitted_rounds(self.searched, slower * longer)
         before = self.task.inherited.get("rounds")
         if before and rounds and self.task.rows.times is not None and not self.chosen:
             rounds["rounds"] = round(

@@ -59,12 +59,17 @@ class Objective:
 
     def value(self, improved: np.ndarray, regressed: np.ndarray) -> float:
         """Σ weight × (I - penalty × R) over the domains, with unstable rows left out."""
-        gains, harms = self.shares(improved * self.stable), self.shares(regressed * self.stable)
+        harm = self.harm(regressed * self.stable)
+        return self.average(improved * self.stable) - self.search.penalty * harm
+
+    def harm(self, regressed: np.ndarray) -> float:
+        """Σ weight × R over the domains, less what is acceptable in each."""
+        harms = self.shares(regressed)
         if self.search.hinge:
             harms = np.maximum(harms - self.acceptable, 0)
         else:
             harms = np.where(harms < self.acceptable, 0, harms)
-        return float((gains - self.search.penalty * harms) @ self.domain_weights)
+        return float(harms @ self.domain_weights)
 
     def loss(self, scores: np.ndarray) -> float:
         return self.average(row_losses(self.y, scores, self.outcome))

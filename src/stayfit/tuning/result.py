@@ -155,10 +155,12 @@ def deliver(
         validation["baseline_loss"] = (
             objective.loss(task.answers.scores) if task.answers else np.nan
         )
-        behind = validation["baseline_loss"] <= validation["loss"] or bool(
+        # The trial counts without its tie, which would make it look like the baseline.
+        trial = searcher.records[recipe.chosen]
+        behind = validation["baseline_loss"] <= trial["loss"] or bool(
             task.answers and task.answers.labels_only
         )
-        keep = task.unseen and behind and validation["improved"] <= validation["regressed"]
+        keep = task.unseen and behind and trial["improved"] <= trial["regressed"]
     notes = [
         *notes,
         *["The search was interrupted. This is its best model so far."] * searcher.interrupted,

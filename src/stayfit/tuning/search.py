@@ -20,7 +20,7 @@ MAX_TRIALS = 24
 MAX_FAILURES = 12  # if the first this many trials all fail, so would the rest
 RANDOM_TRIALS = 4  # before the sampler models the results; starting points count
 FINALISTS, CLOSE = 3, 0.005  # the objective chooses among so many trials, this near the best loss
-CLOSING_FITS = 5  # time that is kept for the last fit, in fits of the best trial
+CLOSING_FITS = 6  # time that is kept for the last fit, in fits of the best trial
 
 
 @dataclass(frozen=True, eq=False)

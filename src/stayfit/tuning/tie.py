@@ -19,14 +19,16 @@ from stayfit.tuning.objective import Objective
 # Floors on the share of the gain that is kept, without which a high penalty would copy the
 # baseline: until the regressed rows are halved, and beyond. A stand-in for the baseline has to
 # hold more rows in order to save as many.
-GAIN_KEPT, GAIN_KEPT_IMITATED = (0.86, 0.94), (0.82, 0.9)
+GAIN_KEPT, GAIN_KEPT_IMITATED = (0.88, 0.95), (0.84, 0.92)
 HALVED = 0.45
+AIM = 1.2  # over 1 + penalty: the share of the regressed rows that a tie sets out to leave
 NEGLIGIBLE = 1e-4  # a gain in accuracy, or in relative error, that may always be given up
 MAX_EXTRA_LOSS = 0.01
 BLENDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 REACHES = (0.0, 0.04, 0.08, 0.12, 0.16, 0.2, 0.25, 0.3, 0.36, 0.43, 0.5, 0.6, 0.8, 1.1)
 FREE = 0.9  # of the tolerance, which is measured on other rows than it will be applied to
 SEEN_BLEND = 0.1  # the most that an anchor is believed where it may have seen the rows
+IMITATED_BLEND = 0.2  # more of a stand-in mostly adds its own errors
 WORTHWHILE = 0.97  # a tie must cut the regressed rows to this share, to be worth its size
 MAX_CELLS = 60_000
 
@@ -38,7 +40,7 @@ class Choice:
     tie: Tie
     objective: float
     gain: float
-    regressed: float
+    regressed: float  # beyond what is acceptable
     loss: float
 
 
@@ -55,7 +57,7 @@ class Forecast:
         expect = self._classes if self.measure.outcome.classes else self._numbers
         improved, regressed, gain, loss = expect(scores)
         value, average = self.objective.value(improved, regressed), self.objective.average
-        return Choice(tie, value, gain, average(regressed), average(loss))
+        return Choice(tie, value, gain, self.objective.harm(regressed), average(loss))
 
     def _classes(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
         outcome, rows = self.measure.outcome, np.arange(len(scores))
@@ -98,7 +100,10 @@ def choose_tie(
     exact: bool,
     timed: bool,
 ) -> Choice:
-    """The tie with the best objective, among those that keep most of the gain.
+    """The tie with the best objective, among those that keep most of the gain and reach the aim.
+
+    Where none reaches it, the nearest is taken. The objective alone would hold too few numbers:
+    a value that is just beyond the tolerance is about as likely to improve as to regress.
 
     ``plain`` has no blend and no reach. ``unseen`` says that the baseline never saw these rows,
     and ``exact`` that the anchor is the baseline itself. Where rows are ``timed``, a blend lags
@@ -114,6 +119,7 @@ def choose_tie(
     scale = 1.0 if measure.outcome.classes else 4 * measure.tolerance
     plain = replace(plain, free=FREE * measure.tolerance)
     limit = borne_out * unseen if timed or baseline.labels_only else BLENDS[-1]
+    limit = limit if exact else min(limit, IMITATED_BLEND)
     blends = [blend for blend in BLENDS[1 :: 1 + 2 * (scores.size > MAX_CELLS)] if blend <= limit]
     ties = [replace(plain, blend=b, reach=scale * r) for b, r in product([0.0, *blends], REACHES)]
     choices = [forecast.of(tie, tie.apply(scores, anchor, link)) for tie in ties]
@@ -126,5 +132,6 @@ def choose_tie(
         if choice.gain >= floors[choice.regressed < HALVED * untied.regressed]
         and choice.loss <= untied.loss * (1 + MAX_EXTRA_LOSS)
     ]
-    best = max(allowed, key=lambda choice: (choice.objective, -choice.regressed))
+    aim = AIM * untied.regressed / (1 + objective.search.penalty)
+    best = max(allowed, key=lambda c: (-max(c.regressed, aim), c.objective, -c.regressed))
     return best if best.regressed < WORTHWHILE * untied.regressed else untied

@@ -5,8 +5,8 @@ from typing import Any
 
 from stayfit.learning.labelled import label
 from stayfit.learning.splits import Timeline, fresh_rows, hold_lottery, hold_out
-from stayfit.model.scorer import as_scorer
-from stayfit.options import Problem, Roles, Search, keywords, pick
+from stayfit.model.scorer import as_scorer, with_implied_task
+from stayfit.options import Problem, Roles, Search, check_number, keywords, pick
 from stayfit.table.schema import fit_schema
 from stayfit.table.table import open_table
 from stayfit.tuning.calibration import recalibrate
@@ -44,6 +44,7 @@ def tune(
     >>> len(stayfit.tune(flights.head(4000), baseline=old, trials=2).trials)
     2
     """
+    check_number("seed", seed, 0, 2**31 - 1, whole=True)
     search, notes = pick(Search, options), []
     for_positive = options.get("positive") is not None
     old = None if baseline is None else as_scorer(baseline, "baseline", for_positive=for_positive)
@@ -53,7 +54,8 @@ def tune(
         if validation is None
         else open_table(validation, "the validation table", kinds=table.text_kinds)
     )
-    rows = label(table, options, [old] if old else [])
+    models = [old] if old else []
+    rows = label(table, with_implied_task(options, table, models), models)
     old, old_for_held = old.divide(table, other) if old else (None, None)
     schema, left_out = fit_schema(rows.table, rows.roles.reserved)
     timeline = Timeline(rows, hold_lottery(rows, schema.names, old, seed, gates=False))
