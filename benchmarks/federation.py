@@ -230,8 +230,8 @@ def run_stayfit(rounds, digests):
     return run.cpu, run.wall
 
 
-def run_flower(rounds):
-    """FedAvg with the same network and steps. It scores nothing and makes no digests."""
+def run_flower(rounds, scored):
+    """FedAvg with the same network and steps. If ``scored``, sites score each round, as ours do."""
     os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     os.environ |= {"FLWR_DISABLE_UPDATE_CHECK": "1", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     # Even with its telemetry off, Ray asks the clouds' metadata services unless it finds this file.
@@ -253,27 +253,38 @@ def run_flower(rounds):
         np.save(folder / f"{at}.npy", np.hstack(site.draw(len(site.y), random)))
     width, steps, batch = declaration.inputs.width, training["steps"], descent.BATCH
 
+    def received(message, context, count):
+        """The general model, some of the site's rows, and its weight."""
+        stored = np.load(folder / f"{context.node_config['partition-id']}.npy")
+        drawn = stored[np.random.default_rng().integers(len(stored), size=count)]
+        examples = descent.Examples(*np.hsplit(drawn, [width, 2 * width]))
+        weights = message.content["arrays"].to_numpy_ndarrays()[0]
+        return weights, examples, {"num-examples": len(stored)}
+
     @client.train()
     def train(message, context):
-        stored = np.load(folder / f"{context.node_config['partition-id']}.npy")
-        drawn = stored[np.random.default_rng().integers(len(stored), size=steps * batch)]
-        examples = descent.Examples(
-            *map(np.ascontiguousarray, np.hsplit(drawn, [width, 2 * width]))
-        )
-        weights = message.content["arrays"].to_numpy_ndarrays()[0]
+        weights, examples, counted = received(message, context, steps * batch)
         trained = descent.descend(weights, examples, training["learning_rate"], 0.0)
-        counted = MetricRecord({"num-examples": len(stored)})
-        reply = RecordDict({"arrays": ArrayRecord([trained]), "metrics": counted})
+        reply = RecordDict({"arrays": ArrayRecord([trained]), "metrics": MetricRecord(counted)})
         return Message(reply, reply_to=message)
+
+    @client.evaluate()
+    def evaluate(message, context):
+        weights, examples, counted = received(message, context, 40)  # as many as a site holds out
+        metrics = MetricRecord(counted | {"loss": descent.loss(weights, examples)})
+        return Message(RecordDict({"metrics": metrics}), reply_to=message)
 
     children = []
 
     @server.main()
     def main(grid, _):
         first = ArrayRecord([descent.first_weights(width, declaration.outputs, 0)])
-        strategy = FedAvg(fraction_evaluate=0, min_train_nodes=100, min_available_nodes=100)
+        strategy = FedAvg(
+            fraction_evaluate=int(scored), min_train_nodes=100, min_available_nodes=100
+        )
         result = strategy.start(grid, first, num_rounds=rounds)
         assert len(result.train_metrics_clientapp) == rounds
+        assert len(result.evaluate_metrics_clientapp) == rounds * scored
         # Ray's processes are killed afterwards, and their time would not be counted.
         children.extend(sum(p.cpu_times()[:2]) for p in psutil.Process().children(recursive=True))
 
@@ -286,7 +297,8 @@ def run_flower(rounds):
 RUNNERS = {
     "stayfit, FedAvg": lambda rounds: run_stayfit(rounds, "off"),
     "stayfit, private digests, 25 sites absent": lambda rounds: run_stayfit(rounds, "private"),
-    "Flower's runtime, FedAvg": run_flower,
+    "Flower, FedAvg, scoring each round": lambda rounds: run_flower(rounds, True),
+    "Flower, FedAvg, no scoring": lambda rounds: run_flower(rounds, False),
 }
 
 
@@ -299,7 +311,7 @@ def speed(_, rounds):
         done = in_process(*command, FLWR_LOG_LEVEL="ERROR")
         cpu, wall = map(float, done.output.split()[-2:])
         rows.append({"runner": name, "CPU s": cpu, "wall s": wall, "peak MB": round(done.peak)})
-    rows = [row | {"times less CPU": rows[-1]["CPU s"] / row["CPU s"]} for row in rows]
+    rows = [row | {"times less than the last": rows[-1]["CPU s"] / row["CPU s"]} for row in rows]
     print_table(f"100 sites, {rounds} rounds", rows)
 
 
