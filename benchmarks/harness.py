@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,18 +53,23 @@ class Finished:
     peak: float  # MB
 
 
+# A child inherits its parent's peak memory, so a small process stands between.
+_MEASURE = """
+import os, sys
+_, status, usage = os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print("\\n", os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
+
+
 def in_process(*command, **variables):
     """Run a program, and measure it alone."""
-    start = time.perf_counter()
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, env=os.environ | variables
-    ) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 3, 4):
+    start, launcher = time.perf_counter(), [sys.executable, "-S", "-c", _MEASURE]
+    printed = subprocess.check_output([*launcher, *command], text=True, env=os.environ | variables)
+    output, _, figures = printed.rstrip().rpartition("\n")
+    code, cpu, peak = map(float, figures.split())
+    if code not in (0, 3, 4):
         raise SystemExit(f"This failed: {command}")
-    cpu = usage.ru_utime + usage.ru_stime
-    return Finished(output, cpu, time.perf_counter() - start, usage.ru_maxrss / 1024)
+    return Finished(output.rstrip(), cpu, time.perf_counter() - start, peak / 1024)
 
 
 @dataclass
