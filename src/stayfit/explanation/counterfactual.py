@@ -10,6 +10,7 @@ from sklearn.metrics import pairwise_distances_argmin
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from stayfit.errors import InputError
+from stayfit.explanation.features import prepare, prepared_matrix
 from stayfit.explanation.pipelines import dense
 from stayfit.explanation.result import Found
 from stayfit.explanation.subject import Subject
@@ -39,26 +40,26 @@ def counterfactuals(subject: Subject) -> Found:
     scale = np.sqrt(np.ma.masked_invalid(probe.matrix).var(axis=0).filled(0))
     scale[scale == 0] = 1
 
-    def prepared(matrix: np.ndarray) -> Any:
-        return subject.guarded(lambda: subject.stages.prepare(subject.native(probe.rows(matrix))))
+    def prepared(matrix: np.ndarray) -> np.ndarray:
+        return prepared_matrix(subject, probe.rows(matrix))
 
     def label(matrix: np.ndarray) -> np.ndarray:
-        labels = subject.guarded(lambda: learner.predict(prepared(matrix)))
-        return np.searchsorted(learner.classes_, labels)
+        features = prepare(subject, probe.rows(matrix))
+        with subject.scorer.blamed(subject.table.name):
+            return np.searchsorted(learner.classes_, learner.predict(features))
 
     own_margin = svm_margin(learner)
 
     def margin(matrix: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        features = dense(prepared(matrix))
+        features = prepared(matrix)
         lead, slopes = own_margin(features, labels)
         if not subject.stages.steps:
             return lead, slopes
-        gradient = np.zeros(
-            matrix.shape
-        )  # The chain rule, through the steps that prepare features.
+        # The chain rule, through the steps that prepare features.
+        gradient = np.zeros(matrix.shape)
         for column in np.flatnonzero(~fixed):
             step = _NUDGE * scale[column]
-            nudged = dense(prepared(matrix + step * (np.arange(len(scale)) == column)))
+            nudged = prepared(matrix + step * (np.arange(len(scale)) == column))
             gradient[:, column] = np.sum(slopes * (nudged - features), axis=1) / step
         return lead, gradient
 

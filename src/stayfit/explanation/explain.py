@@ -10,6 +10,7 @@ import polars as pl
 from stayfit.errors import InputError
 from stayfit.explanation import gradcam
 from stayfit.explanation.exact import exact_shap, gam_terms, is_gam
+from stayfit.explanation.features import raw_scale
 from stayfit.explanation.result import Explanation, Found, most_moved_row, rank
 from stayfit.explanation.sampled import sampled_shap
 from stayfit.explanation.subject import Network, Subject, open_model
@@ -105,6 +106,8 @@ def explain_subject(
     slow_rows: int | None = None,
 ) -> Explanation:
     """Run a method. One that has to call the model for each row gets at most `slow_rows` rows."""
+    if not subject.names:
+        raise InputError("The model reads no column, so it gives every row the same prediction.")
     method = _by_structure(subject) if method == "auto" else method
     if isinstance(subject.rows, np.ndarray) and subject.rows.ndim > 2 and method != "gradcam":
         raise InputError('Rows with several axes need a convolution, and method="gradcam".')
@@ -192,9 +195,11 @@ def _run(subject: Subject, method: Method, layer: Any, seed: int) -> Found:
 
         kinds = {"discrete": probe.discrete, "whole": probe.whole}
         values, base = lime_weights(subject.predict, probe.matrix, **kinds, seed=seed)
-    else:
-        values, base = sampled_shap(subject.predict, probe.matrix, seed=seed)
-    return Found(values, base, subject.scale, exact=False)
+        return Found(values, base, subject.scale, exact=False)
+    if not subject.has_log_odds:
+        return Found(*sampled_shap(subject.predict, probe.matrix, seed=seed), subject.scale, False)
+    values, base = sampled_shap(subject.log_odds, probe.matrix, seed=seed)
+    return Found(values, base, raw_scale(subject), exact=False)
 
 
 def _grad_cam(subject: Subject, layer: Any) -> Found:

@@ -5,16 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from stayfit.explanation.pipelines import dependence, named_after
+from stayfit.explanation.pipelines import dense, dependence, named_after
 from stayfit.explanation.subject import Subject
 from stayfit.table.table import Table, open_table
 
 Encode = Callable[[Table], np.ndarray]
 
+# The unit of the raw output, by link.
+SCALES = {"identity": "prediction", "log": "log of the prediction", "logit": "log-odds"}
+
 
 def prepare(subject: Subject, table: Table) -> Any:
     """What the last step of the model is given for some rows."""
-    return subject.guarded(lambda: subject.stages.prepare(subject.native(table)))
+    with subject.scorer.blamed(table.name):
+        return subject.stages.prepare(subject.native(table))
+
+
+def prepared_matrix(subject: Subject, table: Table) -> np.ndarray:
+    """The same as an array of floats."""
+    prepared = prepare(subject, table)
+    with subject.scorer.blamed(table.name):
+        return dense(prepared)
 
 
 def prepared_table(subject: Subject, table: Table, absent: float = 0.0) -> tuple[Table, list[str]]:

@@ -8,8 +8,8 @@ import numpy as np
 from stayfit.errors import InputError
 from stayfit.explanation.features import Encode, prepare, prepared_table, raw_scale, sources
 from stayfit.explanation.pipelines import dense
-from stayfit.explanation.subject import Subject, library_of
-from stayfit.model.foreign import LightGBM
+from stayfit.explanation.subject import Subject
+from stayfit.model.foreign import LightGBM, library_of
 from stayfit.model.forest import Forest, read_lightgbm
 from stayfit.table.schema import Column
 from stayfit.table.table import Table
@@ -58,7 +58,9 @@ def _lightgbm(subject: Subject, learner: Any) -> Opened | None:
     adapter = LightGBM(learner)
 
     def encode(table: Table) -> np.ndarray:
-        return adapter.encode(*prepared_table(subject, table))
+        prepared = prepared_table(subject, table)
+        with subject.scorer.blamed(table.name):
+            return adapter.encode(*prepared)
 
     forest = read_lightgbm(adapter.booster.model_to_string())
     return _with_owners(subject, forest, encode, raw_scale(subject))
@@ -119,9 +121,8 @@ def _sklearn_trees(subject: Subject, learner: Any) -> Opened | None:
 
     def encode(table: Table) -> np.ndarray:
         prepared = prepare(subject, table)
-        return subject.guarded(
-            lambda: learner._preprocess_X(prepared, reset=False) if recodes else dense(prepared)
-        )
+        with subject.scorer.blamed(table.name):
+            return learner._preprocess_X(prepared, reset=False) if recodes else dense(prepared)
 
     def raw(table: Table) -> np.ndarray:
         binned = isinstance(learner, HISTOGRAM)

@@ -1,7 +1,7 @@
 """The model that is explained, with the rows that it is explained on."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
-from stayfit.errors import InputError, StayfitError
+from stayfit.errors import InputError
 from stayfit.explanation.gradcam import evaluating, run_network
 from stayfit.explanation.pipelines import Stages, unwrap
 from stayfit.explanation.probe import Probe, open_probe
-from stayfit.model.foreign import Foreign
+from stayfit.model.foreign import Foreign, library_of
+from stayfit.model.predictors.learned import Learned
+from stayfit.model.predictors.trees import to_raw
 from stayfit.model.scorer import Scorer, as_scorer
 from stayfit.table.table import Table, open_table
 from stayfit.threads import row_blocks
@@ -61,21 +63,25 @@ def open_model(model: Any, role: str = "model") -> Scorer:
     scorer = as_scorer(model, role)
     if scorer.given is not None:
         raise InputError(f"The {role} must be a fitted model or its file, not its predictions.")
-    estimator = scorer.foreign.model if scorer.foreign else None
-    if hasattr(estimator, "get_params") and hasattr(estimator, "__sklearn_tags__"):
+    if scorer.foreign and not _is_fitted(scorer.foreign.model):
+        raise InputError(f"The {role} is not fitted. Call its fit first.")
+    return scorer
+
+
+def _is_fitted(estimator: Any) -> bool:
+    """False only where the library's conventions are known to tell."""
+    library = library_of(estimator)
+    if library == "catboost":
+        return estimator.is_fitted()
+    if library in ("sklearn", "lightgbm", "xgboost", "stayfit") and hasattr(estimator, "fit"):
         from sklearn.exceptions import NotFittedError
         from sklearn.utils.validation import check_is_fitted
 
         try:
-            if library_of(estimator) in ("sklearn", "lightgbm", "xgboost"):
-                check_is_fitted(estimator)
-        except NotFittedError as error:
-            raise InputError(f"The {role} is not fitted. Call its fit first.") from error
-    return scorer
-
-
-def library_of(model: Any) -> str:
-    return type(model).__module__.partition(".")[0]
+            check_is_fitted(estimator)
+        except NotFittedError:
+            return False
+    return True
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +122,16 @@ class Subject:
         return hasattr(model, "decision_function") and not hasattr(model, "predict_proba")
 
     @property
+    def has_log_odds(self) -> bool:
+        """Whether the model is stayfit's, and its raw output is log-odds."""
+        own = self.scorer.own
+        if own is None or not own.outcome.classes:
+            return False
+        main = getattr(own.predictor, "main", own.predictor)
+        main = getattr(main, "pooled", main)
+        return not isinstance(main, Learned) and getattr(main, "link", None) != "identity"
+
+    @property
     def scale(self) -> str:
         """The unit of `outputs`."""
         if self.gives_margins:
@@ -124,10 +140,8 @@ class Subject:
 
     def native(self, table: Table) -> Any:
         """The model's columns as a foreign model takes them."""
-        frame, names = table.native(self.names), getattr(self.scorer.foreign, "names", None)
-        if names is None:
-            return np.asarray(frame)
-        return frame if names == self.names else _with_names(frame, names)
+        assert self.scorer.foreign is not None
+        return self.scorer.foreign.given(table, self.names)
 
     def outputs(self, table: Table) -> np.ndarray:
         """Rows × outputs. Two classes have one output, which is for the last."""
@@ -135,13 +149,13 @@ class Subject:
         if own or not foreign:
             assert own is not None
             return own.scores(table).reshape(len(table), -1)
-        if self.gives_margins:
-            output = self.guarded(lambda: foreign.model.decision_function(self.native(table)))
-        else:
-            output = self.guarded(lambda: foreign.output(table, self.names))
-            output = (
-                output[:, None] == np.array(classes) if classes and output.ndim == 1 else output
-            )
+        with self.scorer.blamed(table.name):
+            if self.gives_margins:
+                output = foreign.model.decision_function(self.native(table))
+            else:
+                output = foreign.output(table, self.names)
+        if classes and output.ndim == 1 and not self.gives_margins:
+            output = output[:, None] == np.array(classes)
         output = np.asarray(output, float).reshape(len(table), -1)
         shares = output.shape[1] == 2 and (classes or np.allclose(output.sum(axis=1), 1, atol=1e-4))
         return output[:, 1:] if shares else output
@@ -150,19 +164,10 @@ class Subject:
         """`outputs` of the rows that a matrix of the probe stands for."""
         return self.outputs(self.probe.rows(matrix))
 
-    def guarded(self, call: Callable[[], Any]) -> Any:
-        """Call a foreign model, and report its failure as bad input."""
-        try:
-            return call()
-        except StayfitError:
-            raise
-        except Exception as error:  # another library's model can raise anything
-            cause = str(error).strip().partition("\n")[0][:300]
-            raise InputError(f"The {self.scorer.role} cannot read the table: {cause}") from error
-
-
-def _with_names(frame: Any, names: list[str]) -> Any:
-    import narwhals
-
-    wrapped = narwhals.from_native(frame)
-    return wrapped.rename(dict(zip(wrapped.columns, names, strict=True))).to_native()
+    def log_odds(self, matrix: np.ndarray) -> np.ndarray:
+        """`predict` as log-odds. Those of several classes have a mean of 0."""
+        chances = self.predict(matrix)
+        if chances.shape[1] == 1:
+            return to_raw(chances, "logit")
+        raw = to_raw(chances, "softmax")
+        return raw - raw.mean(axis=1, keepdims=True)

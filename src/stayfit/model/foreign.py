@@ -73,18 +73,20 @@ class Foreign:
             )
         return names
 
-    def output(self, table: Table, columns: Sequence[str]) -> np.ndarray:
-        """Probabilities if the model has them, and otherwise its predictions."""
+    def given(self, table: Table, columns: Sequence[str]) -> Any:
+        """The columns as the model takes them: under its own names, or as an array."""
         frame: Any = table.native(columns)
-        library = type(self.model).__module__.partition(".")[0]
         if self.names is not None and list(columns) != self.names:
             frame = _renamed(frame, self.names)
-        if library == "xgboost" and table.source is None and hasattr(frame, "iloc"):
+        if library_of(self.model) == "xgboost" and table.source is None and hasattr(frame, "iloc"):
             text = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
             frame = frame.astype(dict.fromkeys(text, "category"))
-        if self.names is None and self.width is not None:
-            frame = np.asarray(frame)
-        if library == "xgboost" and hasattr(self.model, "inplace_predict"):
+        return np.asarray(frame) if self.names is None and self.width is not None else frame
+
+    def output(self, table: Table, columns: Sequence[str]) -> np.ndarray:
+        """Probabilities if the model has them, and otherwise its predictions."""
+        frame = self.given(table, columns)
+        if library_of(self.model) == "xgboost" and hasattr(self.model, "inplace_predict"):
             return np.asarray(self.model.inplace_predict(frame))
         probable = self.classes and hasattr(self.model, "predict_proba")
         return np.asarray((self.model.predict_proba if probable else self.model.predict)(frame))
@@ -180,11 +182,16 @@ def wrap(model: Any) -> Foreign:
     """The adapter that suits a model, or the path of a LightGBM text or ONNX file."""
     if isinstance(model, Path):
         model = _open_onnx(model) if model.suffix.lower() == ".onnx" else _open_lightgbm(model)
-    library = type(model).__module__.partition(".")[0]
+    library = library_of(model)
     if library == "onnxruntime":
         return Onnx(model)
     fitted = hasattr(model, "booster_") or hasattr(model, "feature_name")
     return LightGBM(model) if library == "lightgbm" and fitted else Foreign(model)
+
+
+def library_of(model: Any) -> str:
+    """The package that a model's class comes from."""
+    return type(model).__module__.partition(".")[0]
 
 
 def _open_onnx(path: Path) -> Any:

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -156,11 +156,17 @@ class Scorer:
         if self.foreign is None:
             return self.given if table.positions is None else self.given[table.positions]
         columns = self.foreign.columns(table, reserved)
-        try:
+        with self.blamed(table.name):
             return self.foreign.output(table, columns)
+
+    @contextmanager
+    def blamed(self, table: str = "the table") -> Generator[None]:
+        """Report a foreign model's failure on a table as bad input."""
+        try:
+            yield
         except Exception as error:  # another library's model can raise anything
             cause = str(error).strip().partition("\n")[0][:300]
-            raise InputError(f"The {self.role} cannot score {table.name}: {cause}") from error
+            raise InputError(f"The {self.role} cannot score {table}: {cause}") from error
 
     def _interpret(self, output: np.ndarray, outcome: Outcome, table: Table) -> Predictions:
         """Tell values, labels and probabilities apart."""

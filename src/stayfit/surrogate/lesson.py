@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from stayfit.explanation.subject import Subject, library_of
+from stayfit.explanation.subject import Subject
 from stayfit.learning.boosting import Booster, Rows
 from stayfit.learning.labelled import Labelled
-from stayfit.model.foreign import LightGBM
+from stayfit.model.foreign import LightGBM, library_of
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors.trees import Trees
 from stayfit.model.scorer import Predictions, Scorer

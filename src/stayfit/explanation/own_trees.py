@@ -1,0 +1,90 @@
+"""Exact values for stayfit's own trees: alone, one set for each domain, or tied to a baseline."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from stayfit.explanation.features import SCALES
+from stayfit.explanation.result import Found
+from stayfit.explanation.subject import Subject
+from stayfit.explanation.treeshap import tree_shap
+from stayfit.model.model import Model
+from stayfit.model.predictors import Predictor
+from stayfit.model.predictors.domains import PerDomain
+from stayfit.model.predictors.held import Held
+from stayfit.model.predictors.linked import Linked
+from stayfit.model.predictors.trees import Link, Trees, to_raw, to_scores
+from stayfit.table.schema import Column, Schema
+
+
+class _Values(NamedTuple):
+    values: np.ndarray  # Rows × columns × outputs.
+    base: np.ndarray
+    link: Link
+
+
+class _Echo(Predictor):
+    """Gives back its features, to show what an anchor passes to its predictor."""
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return features
+
+
+def own_shap(subject: Subject, model: Model) -> Found | None:
+    """None if the model is not made of trees."""
+    schema, predictor = model.schema, model.predictor
+    if isinstance(predictor, Linked):  # Its features are already columns of the table.
+        derived = [Column(str(aggregate), "number") for aggregate in predictor.aggregates]
+        schema, predictor = Schema((*schema.columns, *derived)), predictor.trees
+    values, done = np.zeros((len(subject.rows), len(subject.names), model.outcome.outputs)), 0
+    for features in map(schema.encode, subject.parts()):
+        found = _values(predictor, features, schema.owners, len(subject.names))
+        if found is None:
+            return None
+        values[done : done + len(features)], done = found.values, done + len(features)
+    return Found(values, found.base, SCALES.get(found.link, "raw score"))
+
+
+def _values(
+    predictor: Predictor, features: np.ndarray, owners: np.ndarray, width: int
+) -> _Values | None:
+    """`owners` says to which of `width` columns each feature belongs."""
+    if isinstance(predictor, Trees):
+        return _Values(*tree_shap(predictor.forest, features, owners, width), predictor.link)
+    if isinstance(predictor, PerDomain):
+        return _by_domain(predictor, features, owners, width)
+    return _tied(predictor, features, owners, width) if isinstance(predictor, Held) else None
+
+
+def _by_domain(
+    domains: PerDomain, features: np.ndarray, owners: np.ndarray, width: int
+) -> _Values | None:
+    """What sets a domain's base apart from the pooled one is the effect of the domain's column."""
+    pooled = _values(domains.pooled, features[:0], owners, width)
+    if pooled is None or not all(isinstance(part, Trees) for part in domains.parts):
+        return None
+    values = np.zeros((len(features), *pooled.values.shape[1:]))
+    for trees, rows in domains.route(features):
+        found = _values(trees, features[rows], owners, width)
+        assert found is not None
+        values[rows] = found.values
+        values[rows, owners[domains.feature]] += found.base - pooled.base
+    return pooled._replace(values=values)
+
+
+def _tied(held: Held, features: np.ndarray, owners: np.ndarray, width: int) -> _Values | None:
+    """A blend's values are the blend of its two models'. Holding a row is shared out by size."""
+    main, anchor, blend = _values(held.main, features, owners, width), held.anchor, held.tie.blend
+    if main is None:
+        return None
+    values, base = main.values, main.base
+    if blend:
+        given = replace(anchor, predictor=_Echo()).predict(features)
+        old = _values(anchor.predictor, given, owners[anchor.positions], width)
+        if old is not None and old.link == main.link:
+            values, base = values + blend * (old.values - values), base + blend * (old.base - base)
+    tied, untied = held.predict(features), to_scores(values.sum(axis=1) + base, main.link)
+    rest = to_raw(tied, held.link).reshape(untied.shape) - to_raw(untied, held.link)
+    sizes = np.abs(values) + 1e-300
+    return _Values(values + rest[:, None] * (sizes / sizes.sum(1, keepdims=True)), base, main.link)
