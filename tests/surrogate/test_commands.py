@@ -11,6 +11,7 @@ import stayfit
 from stayfit.learning.boosting import Booster, Rows
 from stayfit.learning.labelled import label
 from stayfit.model.predictors.domains import PerDomain
+from stayfit.model.predictors.held import Anchor, Held, Tie
 from stayfit.surrogate.rows import hold_out
 from stayfit.surrogate.slim import slim_rows
 from stayfit.table.schema import fit_schema
@@ -69,6 +70,7 @@ def test_the_parts_of_a_date_are_summed_and_domains_share_one_base(model, rows, 
         assert explanation.columns == ["day", "city", "price", "noise"]
         total = explanation.values.sum(axis=1)[-len(shop) :] + explanation.base
         np.testing.assert_allclose(total, log_odds(each, shop), atol=1e-9)
+        np.testing.assert_allclose(stayfit.explain(each, shop[:1]).values, explanation.values[:1])
         assert "Each column" in explanation.to_html()
 
 
@@ -78,7 +80,7 @@ def test_a_model_without_trees_to_read_is_sampled(model, shop):
     explanation = stayfit.explain(student, shop[:50])
     assert (explanation.method, explanation.exact) == ("shap", False)
     total = explanation.values.sum(axis=1) + explanation.base
-    np.testing.assert_allclose(total, student.predict_proba(shop[:50])[:, 1], atol=1e-9)
+    np.testing.assert_allclose(total, log_odds(student, shop[:50]), atol=1e-9)
 
 
 @pytest.mark.parametrize("labelled", [True, False])
@@ -140,3 +142,55 @@ def test_links_at_the_command_line(cli, files, shop):
     )
     assert "mean(costs.cost)" in json.loads(run.out)["importance"]
     assert "NAME=FILE,KEY" in cli("slim", *files, "--links", "costs.parquet").err
+
+
+def test_a_relational_model_predicts_at_the_command_line(cli, model, shop):
+    costs = shop.select("id", cost="price")
+    links = {"costs": stayfit.Link(costs, key="id")}
+    student = stayfit.slim(model, shop, method="relational", links=links, tolerance=0.2).model
+    student.save("linked.stayfit")
+    shop[:50].write_csv("new.csv")
+    costs.write_parquet("costs.parquet")
+    run = cli("predict", "linked.stayfit", "new.csv", "--links", "costs=costs.parquet")
+    assert run.code == 0, run.err
+    scored = pl.read_csv(run.out.encode())["probability_True"]
+    np.testing.assert_allclose(scored, student.predict_proba(shop[:50], links=links)[:, 1])
+    refused = cli("predict", "linked.stayfit", "new.csv")
+    assert (refused.code, '"costs"' in refused.err) == (2, True)
+
+
+def test_a_blend_has_the_blend_of_its_models_values(model, rows, shop):
+    features = model.schema.encode(rows.table)
+    price = np.array([model.schema.features.index("price")])
+    old = Booster(Rows(features[:, price], rows.y), rows.outcome, np.array([False])).fit(rounds=9)
+    tied = replace(model, predictor=Held(model.predictor, Anchor(old, price), Tie(0.3), "logit"))
+    expected = 0.7 * stayfit.explain(model, shop).values
+    expected[:, 2] += 0.3 * (old.raw(features[:, price]) - old.raw(features[:, price]).mean())
+    np.testing.assert_allclose(stayfit.explain(tied, shop).values, expected, atol=1e-7)
+    held = replace(tied, predictor=replace(tied.predictor, tie=Tie(0.3, reach=0.5)))
+    explanation = stayfit.explain(held, shop)
+    total = explanation.values.sum(axis=1) + explanation.base
+    np.testing.assert_allclose(total, log_odds(held, shop), atol=1e-9)
+
+
+def test_the_student_is_trained_until_the_latest_label_that_it_learnt(model, shop):
+    options = model.info["options"] | {"time": "at"}
+    teacher = replace(model, info=model.info | {"options": options, "trained_until": 100})
+    timed = shop.with_columns(at="id")
+
+    def until(table):
+        return stayfit.slim(teacher, table, n_columns=2).model.info["trained_until"]
+
+    assert [until(timed), until(timed.drop("sold")), until(shop)] == [3999, 100, None]
+
+
+def test_a_model_that_reads_no_column_is_refused(shop):
+    constant = stayfit.RuleTreeClassifier(max_rules=1).fit(shop, "sold")
+    for call in (stayfit.explain, stayfit.slim):
+        with pytest.raises(stayfit.InputError, match="reads no column"):
+            call(constant, shop)
+
+
+def test_labels_in_place_of_their_columns_name_are_refused(model, shop):
+    with pytest.raises(stayfit.InputError, match="target must be a column's name"):
+        stayfit.slim(model, shop, target=shop["sold"].to_numpy())

@@ -11,6 +11,7 @@ from stayfit.errors import InputError
 from stayfit.learning.labelled import Labelled
 from stayfit.model.scorer import Scorer
 from stayfit.table import hashing
+from stayfit.table.cells import distinct
 from stayfit.table.times import write_moment
 
 GATE_SHARE, VALIDATION_SHARE = 0.15, 0.10
@@ -145,3 +146,19 @@ def require_rows(rows: Labelled, *parts: np.ndarray) -> None:
             f'Every weight in "{rows.roles.weight}" is 0 in the rows that would train, or in '
             "those that would be held out. Remove the rows that should not count."
         )
+
+
+def latest_or_random(rows: Labelled, count: int, seed: int) -> np.ndarray:
+    """Mark about ``count`` rows: the latest, or random ones without a time, in whole groups.
+
+    Unlike ``hold_out``, it never cuts between equal times, so it may mark none.
+    """
+    group = rows.roles.group
+    groups = distinct(rows.table.column(group))[1] if group else np.arange(len(rows))
+    sizes = np.bincount(groups)
+    if rows.times is None:
+        places = np.random.default_rng(seed).permutation(len(sizes))[groups]
+    else:
+        places = (np.bincount(groups, rows.times) / np.maximum(sizes, 1))[groups]
+    held = places >= np.sort(places)[-count]
+    return places > places.min() if held.all() else held

@@ -11,6 +11,7 @@ import polars as pl
 
 from stayfit.errors import ConstraintError
 from stayfit.learning.labelled import Labelled, relabel
+from stayfit.learning.splits import latest_or_random
 from stayfit.progress import progress_bar
 from stayfit.rules.assembly import Assembled, assemble
 from stayfit.rules.checks import error_of, failure, measure, score, shortfall, tabulate
@@ -21,7 +22,6 @@ from stayfit.rules.request import encode, settle
 from stayfit.rules.result import Rules
 from stayfit.rules.sample import Sample, importances
 from stayfit.rules.search import search
-from stayfit.table.cells import distinct
 from stayfit.table.schema import fit_schema
 from stayfit.table.table import open_table
 
@@ -169,7 +169,7 @@ def _estimate(
     seed: int,
 ) -> Rules:
     """Score a second fit on rows left out of it, since the delivered rules have seen them all."""
-    out = _held_out_rows(labelled, seed)
+    out = latest_or_random(labelled, round(HELD_OUT * len(labelled)), seed)
     kept, held = np.flatnonzero(~out), np.flatnonzero(out)
     if not (len(kept) and len(held)) or effort.spent():
         return rules
@@ -179,17 +179,6 @@ def _estimate(
         return rules
     note = f"{len(held):,} rows, scored by a second fit on the other {len(kept):,}"
     return with_held_out(rules, twin, sample.take(held), constraints, note)
-
-
-def _held_out_rows(labelled: Labelled, seed: int) -> np.ndarray:
-    """Mark the latest rows, or else random ones. A group goes with its first row."""
-    count, times = len(labelled), labelled.times
-    turns = np.random.default_rng(seed).permutation(count) if times is None else times
-    if labelled.roles.group is not None:
-        _, groups = distinct(labelled.table.column(labelled.roles.group))
-        _, first, group_of = np.unique(groups, return_index=True, return_inverse=True)
-        turns = turns[first][group_of]
-    return turns > np.quantile(turns, 1 - HELD_OUT)
 
 
 def _in_fixed_order(sample: Sample) -> Sample:

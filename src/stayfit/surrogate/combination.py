@@ -46,6 +46,8 @@ def _third_model(ranking: Ranking, stand_in: "_StandIn") -> tuple[np.ndarray, np
         rows = np.arange(len(ranking.rows))
         alone = [stand_in.parameters(np.array([j]), rows)[0] for j in range(len(ranking.names))]
         return np.sort(np.argsort(alone)[len(alone) // 2 :]), None
+    if isinstance(third, str) and third in ranking.names:
+        third = [third]
     if isinstance(third, list | tuple | set) and third:
         return np.unique(ranking.locate(third, "third")), None
     scorer = open_model(third, "third model")

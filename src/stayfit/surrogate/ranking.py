@@ -103,12 +103,14 @@ class Ranking:
         return self.locate(dict.fromkeys(names_of(self.choices.protect)), "protect")
 
     def locate(self, names: Any, option: str) -> list[int]:
-        if unknown := [name for name in names if name not in self.names]:
+        """The positions of columns that an option names, in any spelling that the table finds."""
+        found = {name: self.lesson.train.rows.table.find(str(name)) for name in names}
+        if unknown := [name for name in names if found[name] not in self._spelt]:
             raise InputError(
                 f"{option} names {quoted(unknown)}, which the student cannot read. "
                 f"{suggestion(unknown[0], self.names)}"
             )
-        return [self.names.index(name) for name in names]
+        return [self._spelt.index(str(found[name])) for name in names]
 
     def order(self, values: np.ndarray) -> list[int]:
         """Columns by what each adds to those before it, for its cost."""

@@ -10,10 +10,10 @@ import polars as pl
 from stayfit.errors import InputError
 from stayfit.explanation.subject import Subject
 from stayfit.learning.labelled import Labelled, label
+from stayfit.learning.splits import latest_or_random
 from stayfit.model.scorer import Scorer
 from stayfit.options import Roles, pick
 from stayfit.surrogate.verification import MIN_ROWS
-from stayfit.table.cells import distinct
 from stayfit.table.table import Table
 
 HELD_PARTS = 3  # a third is held out: verifying needs rows as much as fitting does
@@ -28,7 +28,7 @@ def read_rows(teacher: Scorer, table: Table, options: Mapping[str, Any]) -> tupl
     roles = ("target", "time", "group", "domain")
     absent = {role: "" for role in roles if inherited.get(role) and not table.find(inherited[role])}
     options = absent | given
-    if options.get("target", inherited.get("target")):
+    if pick(Roles, inherited, options).target:
         return label(table, options, [teacher]), True
     # The problem is worked out from a column that stands in for the target.
     cells, problem = _stand_in(teacher, table, options)
@@ -67,19 +67,11 @@ def hold_out(rows: Labelled, seed: int) -> tuple[Labelled, Labelled]:
             f"{rows.table.subject} has {len(rows):,} usable rows, too few to train a student and "
             f"verify it. Give at least {HELD_PARTS * MIN_ROWS}, and thousands for classes."
         )
-    group, rng = rows.roles.group, np.random.default_rng(seed)
-    groups = distinct(rows.table.column(group))[1] if group else np.arange(len(rows))
-    sizes = np.bincount(groups)
-    if rows.times is None:
-        places = rng.permutation(len(sizes))[groups]
-    else:
-        places = (np.bincount(groups, rows.times) / np.maximum(sizes, 1))[groups]
     count = min(len(rows) // HELD_PARTS, max(len(rows) // 5, AMPLE_HELD), MAX_HELD)
-    held = places >= np.sort(places)[-count]
-    held = places > places.min() if held.all() else held
+    held = latest_or_random(rows, count, seed)
     if min(held.sum(), (~held).sum()) < MIN_ROWS:
         raise InputError(
-            f'"{group or rows.roles.time}" has too few values to set {MIN_ROWS} rows aside for '
-            "verification. Give more rows, or a finer column."
+            f'"{rows.roles.group or rows.roles.time}" has too few values to set {MIN_ROWS} rows '
+            "aside for verification. Give more rows, or a finer column."
         )
     return rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))

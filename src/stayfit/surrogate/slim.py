@@ -24,8 +24,10 @@ from stayfit.surrogate.rows import hold_out, read_rows
 from stayfit.surrogate.search import SMALL, Search, Trial
 from stayfit.surrogate.tolerance import retraining_gap
 from stayfit.surrogate.verification import MIN_ROWS, RISK, rows_needed
+from stayfit.table.cells import fold
 from stayfit.table.schema import Schema, fit_schema
 from stayfit.table.table import open_table
+from stayfit.table.times import write_moment
 
 
 @keywords(Roles, Problem)
@@ -148,7 +150,9 @@ def _schema(teacher: Scorer, train: Labelled) -> Schema:
         raise InputError("A relational model cannot be slimmed again. Slim its teacher instead.")
     names = {name for name in teacher.columns(table, reserved) if name not in reserved}
     if not names:
-        raise InputError("Every column of the teacher is ignored or has a role. Leave it some.")
+        raise InputError(
+            "The teacher reads no column, or each is ignored or has a role. Leave it some."
+        )
     if teacher.own:
         return teacher.own.schema.select(
             n for n in teacher.own.schema.names if table.find(n) in names
@@ -172,7 +176,7 @@ def _record(search: Search, best: Trial, ranking: Ranking) -> Surrogate:
         "slim",
         parent=own and own.identity,
         surrogate=figures | {"method": ranking.choices.method, "verified": verified},
-        trained_until=own and own.info.get("trained_until"),
+        trained_until=_trained_until(lesson),
         **_student_params(lesson, best),
     )
     monotone = info["options"]["monotone"]
@@ -199,6 +203,18 @@ def _record(search: Search, best: Trial, ranking: Ranking) -> Surrogate:
         _size=best.size,
         _unit=search.ladder.unit,
     )
+
+
+def _trained_until(lesson: Lesson) -> Any:
+    """The time of the latest label that either model has learnt, or None if that is unknown."""
+    teacher, rows = lesson.teacher, lesson.train.rows
+    until = teacher.own.info.get("trained_until") if teacher.own else None
+    if until is None or not lesson.has_labels:
+        return until
+    if rows.times is None or fold(rows.roles.time) != fold(teacher.inherited.get("time")):
+        return None
+    latest = max(rows.times.max(), rows.moment(until, "trained_until"))
+    return write_moment(latest, rows.table, str(rows.roles.time))
 
 
 def _student_params(lesson: Lesson, best: Trial) -> dict[str, Any]:
