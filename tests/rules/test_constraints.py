@@ -186,3 +186,9 @@ def test_the_command_exits_with_3_and_writes_no_model_if_constraints_fail(comman
 def test_the_flags_load_no_numeric_library():
     code = "import sys, stayfit.cli.rules; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_tree_that_keeps_a_limit_beats_a_better_one_that_all_but_keeps_it(loans):
+    frame, _, _ = loans
+    called = fit(loans, rules=6, sensitive="sex", max_parity_gap=0).predict(frame) == BAD
+    assert called[frame["sex"] == "f"].mean() == called[frame["sex"] == "m"].mean()

@@ -221,6 +221,17 @@ def test_bad_options_are_named(loans, options, message):
         RuleTreeClassifier(**options).fit(loans[0], loans[1]["binary"])
 
 
+def test_bad_rows_are_input_errors(loans):
+    x, y = loans[0], loans[1]["binary"]
+    for arguments, options, message in [
+        ((x, y), {"test": x}, "test must be a pair"),
+        ((x, np.column_stack([y, y])), {}, "y has shape"),
+        ((x["age"].to_numpy(), y), {}, "Expected 2D array"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            RuleTreeClassifier().fit(*arguments, **options)
+
+
 @given(st.floats(-1e12, 1e12), st.floats(1e-3, 1e6))
 def test_a_round_number_stays_in_its_interval(low, width):
     assert low <= roundest(low, low + width) < low + width

@@ -109,13 +109,21 @@ class _Search:
         """Choose one tree and its labels, since rounding the mixture would break constraints."""
         found = [*trees, *(Labelled(Tree(), np.array([k])) for k in range(self.classes))]
         if whole and len(self.graph.arcs) <= FINAL_ARCS:
-            return self._choose(self.graph.arcs, found)
-        pairs = {pair for labelled in trees[-FINAL_TREES:] for pair in self._pairs(labelled.tree)}
-        best = self._choose(self._arcs(pairs), found)
-        for _ in range(POLISHES):
-            if not self.effort.spent():
-                best = self._choose(self._arcs(self._neighbours(best.tree)), [best])
-        return best
+            found.append(self._choose(self.graph.arcs, found))
+        else:
+            pairs = {pair for each in trees[-FINAL_TREES:] for pair in self._pairs(each.tree)}
+            found.append(self._choose(self._arcs(pairs), found))
+            for _ in range(POLISHES):
+                if not self.effort.spent():
+                    arcs = self._arcs(self._neighbours(found[-1].tree))
+                    found.append(self._choose(arcs, found[-1:]))
+        # The programs only charge for a shortfall, so a tiny one can beat a tree that has none.
+        table = np.array([self._figures(tree) for tree in found])
+        leeway = (SAFETY + 1e-12) * self.graph.totals[ROOT, 0]
+        keeps = (table[:, 1:] - self.rows.limits).max(axis=1) <= leeway
+        if keeps[-1] or not keeps.any():
+            return found[-1]
+        return found[int(np.argmin(np.where(keeps, table[:, 0], np.inf)))]
 
     def _choose(self, arcs: np.ndarray, found: list[Labelled]) -> Labelled:
         """Return the best of some trees and of the integer program's answer on some arcs."""

@@ -65,6 +65,8 @@ class _RuleTree(BaseEstimator):
         require_positive(labelled, constraints, problem.get("positive"))
         held = None
         if test is not None:
+            if not isinstance(test, tuple | list) or len(test) != 2:
+                raise InputError("test must be a pair: the other rows, and their targets.")
             held = _named(test[0], names, type(self).__name__)
             held = _attach(held, roles, test[1], np.ones(len(held)) if "weight" in roles else None)
         self.rules_ = fit_rules(
@@ -103,7 +105,7 @@ class _RuleTree(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
 
@@ -260,8 +262,13 @@ def _open(X: Any, fewest: int = 1) -> Table:
         return open_table(X, "X")
     # NumPy would turn a list's numbers into text if any of its cells is text.
     cells = np.array(X, object) if isinstance(X, list) else X
-    checked = check_array(cells, dtype=None, ensure_all_finite=False, ensure_min_samples=fewest)
-    return open_table(checked, "X")
+    try:
+        checked = check_array(
+            cells, True, dtype=None, ensure_all_finite=False, ensure_min_samples=fewest
+        )
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    return open_table(checked.toarray() if hasattr(checked, "toarray") else checked, "X")
 
 
 def _named(X: Any, names: list[str], estimator: str, by_position: bool = False) -> Table:
@@ -298,7 +305,8 @@ def _attach(table: Table, roles: dict[str, str], y: Any, sample_weight: Any) -> 
             continue
         if not isinstance(cells, pl.Series):
             cells = np.asarray(cells)
-            cells = column_or_1d(cells, warn=True) if argument == "y" or cells.ndim == 1 else cells
+            if argument == "y" and cells.shape[1:] == (1,):
+                cells = column_or_1d(cells, warn=True)
         if cells.shape != (len(table),):
             raise InputError(f"X has {len(table):,} rows, but {argument} has shape {cells.shape}.")
         table = table.with_columns(open_table({name: cells}).frame.get_columns())
