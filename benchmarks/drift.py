@@ -2,8 +2,8 @@
 
     uv run --group bench python benchmarks/drift.py [quality | speed | memory]
 
-Defaults were chosen on synthetic tables, on the splits of bank_marketing and electricity at whole
-tenths, and on faults in those two, adult, magic and wine_quality. None of these is reported.
+Thresholds were chosen on synthetic tables, bank_marketing, electricity, adult, magic and
+wine_quality. Few real tables have a time, so all those here have shaped some rule, at other splits.
 """
 
 import resource
@@ -29,7 +29,7 @@ from stayfit.table.schema import fit_schema
 from stayfit.table.table import open_table
 
 TIMED = ("bank_marketing", "electricity", "bike_hourly", "flights")
-ENDS = (0.35, 0.45, 0.55, 0.65, 0.75, 0.85)
+ENDS = (0.32, 0.43, 0.54, 0.66, 0.77, 0.88)
 FAULTY = ("credit_default", "spambase", "california_housing", "bike_hourly", "flights")
 
 
@@ -86,7 +86,7 @@ def quality():
             if tool == "stayfit" and dropped:
                 print("dropped from untouched", name, end, dropped, file=sys.stderr)
     for name in FAULTY:
-        history, batch, roles = split(name, 0.75)
+        history, batch, roles = split(name, 0.82)
         plain = Plain(history, roles)
         ranking = plain.ranking()
         text = [column for column in ranking if not history[column].dtype.is_numeric()]

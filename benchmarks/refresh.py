@@ -8,6 +8,7 @@ import io
 import json
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ import stayfit
 from stayfit.cli import main as command_line
 from stayfit.comparison.changes import yardstick
 from stayfit.learning.metrics import row_losses
+from stayfit.model.predictors.trees import Trees
 from stayfit.table.table import open_table
 
 REFRESHES = 12
@@ -120,12 +122,15 @@ def one_chain(name, start, period):
             regressed[side] += measure.changes(outcome.decide(new.scores(batch)))[1].sum()
     fresh = stayfit.refresh(frame[:end], **roles, rules=False).model
     sizes = [len(model.to_bytes(profile=False)) for model in (live, fresh)]
+    trees = Trees(plain.model()[1].booster_.model_to_string(), "identity")
+    sizes.append(len(replace(fresh, predictor=trees).to_bytes(profile=False)))
     row = {
         "Table": name,
         "Passes": passes,
         "Log loss or RMSE, over plain": (losses[0] / losses[1]) ** (1 if outcome.classes else 0.5),
         "Times fewer regressed": regressed[1] / regressed[0],
         "Size, over a fresh model": sizes[0] / sizes[1],
+        "Size, over plain": sizes[0] / sizes[2],
     }
     print(row, file=sys.stderr)
     return row

@@ -64,7 +64,7 @@ class Outcome:
         if unknown := [cell for cell, code in zip(cells, codes, strict=True) if code is None]:
             raise InputError(
                 f'Column "{name}" in {table.name} holds {quoted(unknown)}, but the classes are '
-                f"{quoted(self.classes)}. Correct the labels, or train without the baseline."
+                f"{quoted(self.classes)}. Correct the labels, or remove those rows."
             )
         return np.array(codes, float)[index]
 

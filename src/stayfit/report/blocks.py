@@ -67,9 +67,11 @@ class Grid:
 
     @property
     def cells(self) -> list[list[str]]:
+        rows = self.rows[: self.most]
+        fine = {h for row in rows for h, v in row.items() if len(show(v).partition(".")[2]) >= 4}
         return [
-            [show(value, percent=heading in self.percent) for heading, value in row.items()]
-            for row in self.rows[: self.most]
+            [show(v, percent=h in self.percent, aligned=h in fine) for h, v in row.items()]
+            for row in rows
         ]
 
     @property
@@ -139,7 +141,7 @@ Figure = Bars | Histogram | Plot
 Block = Verdict | Heading | Text | Code | Facts | Grid | Figure | Tree
 
 
-def show(value: Any, *, percent: bool = False) -> str:
+def show(value: Any, *, percent: bool = False, aligned: bool = False) -> str:
     """A value as a reader wants it: about four digits, and nothing for a missing one."""
     value = value.item() if hasattr(value, "item") else value
     if value is None or value != value:
@@ -152,4 +154,5 @@ def show(value: Any, *, percent: bool = False) -> str:
         return f"{value:.2%}" if 0 < abs(value) < 0.01 else f"{value:.1%}"
     if isinstance(value, int) or 1000 <= abs(value) < 1e12:
         return f"{value:,.0f}"
-    return f"{value:.4f}" if 0.01 <= abs(value) < 1 and round(value, 2) != value else f"{value:.4g}"
+    padded = 0.01 <= abs(value) < 1 and (aligned or round(value, 2) != value)
+    return f"{value:.4f}" if padded else f"{value:.4g}"
