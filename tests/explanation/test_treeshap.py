@@ -57,7 +57,7 @@ def test_equals_xgboost_with_levels_and_blanks(classes, booster):
     params = {"objective": "multi:softprob", "num_class": classes, "booster": booster}
     model = xgb.train(params | ({"rate_drop": 0.3} if booster == "dart" else {}), data, 5)
     expected = model.predict(data, pred_contribs=True).transpose(0, 2, 1)
-    np.testing.assert_allclose(tree_shap(read_xgboost(model), x)[0], expected[:, :-1], atol=1e-5)
+    np.testing.assert_allclose(tree_shap(read_xgboost(model)[0], x)[0], expected[:, :-1], atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Exact values, for the models whose insides can be read: trees, linear models and GAMs."""
 
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -55,10 +56,13 @@ def gam_terms(subject: Subject) -> Found:
 
 
 def _opened_trees(subject: Subject, opened: Opened) -> Found:
-    parts, shape = map(opened.encode, subject.parts()), (len(subject.rows), len(subject.names))
+    tables, shape = subject.parts(), (len(subject.rows), len(subject.names))
+    first = next(tables)
+    features = opened.encode(first)
+    parts = chain([features], map(opened.encode, tables))
     values, base = tree_shap_in_parts(opened.forest, parts, opened.owners, shape)
     if opened.raw is not None:
-        base = opened.raw(next(subject.parts()).take(slice(1))).ravel() - values[0].sum(axis=0)
+        base = opened.raw(first.take(slice(1)), features[:1]).ravel() - values[0].sum(axis=0)
     return Found(values, base, opened.scale)
 
 

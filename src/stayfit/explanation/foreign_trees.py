@@ -1,6 +1,5 @@
 """Readers of XGBoost's and scikit-learn's trees."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -11,6 +10,7 @@ from sklearn import ensemble
 from sklearn.base import is_classifier
 from sklearn.tree import BaseDecisionTree
 
+from stayfit.explanation.ubjson import read_ubjson
 from stayfit.model.forest import Forest, codes_in
 
 _AVERAGED = (
@@ -23,54 +23,56 @@ BOOSTED = (ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegress
 HISTOGRAM = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
 
 
-def read_xgboost(booster: Any) -> Forest | None:
-    """The trees of a booster, without its intercept. None if it is linear or has vector leaves."""
-    learner = json.loads(booster.save_raw("json"))["learner"]
+def read_xgboost(booster: Any) -> tuple[Forest | None, dict[int, list[Any]]]:
+    """A booster's trees without its intercept, and each categorical feature's levels if stored.
+
+    There is no forest if the booster is linear, or has vector leaves.
+    """
+    learner = read_ubjson(bytes(booster.save_raw("ubj")))["learner"]
     boosting, settings = learner["gradient_booster"], learner["learner_model_param"]
     model = boosting.get("gbtree", boosting)["model"]
     if not model.get("trees") or int(model["trees"][0]["tree_param"]["size_leaf_vector"]) > 1:
-        return None
+        return None, {}
     weights = boosting.get("weight_drop", np.ones(len(model["trees"])))
     trees = [_xgboost_tree(*pair) for pair in zip(model["trees"], weights, strict=True)]
     n_outputs = max(int(settings["num_class"]), int(settings["num_target"]))
-    return _join(trees, model["tree_info"], np.zeros(n_outputs), single_precision=True)
+    forest = _join(trees, model["tree_info"], np.zeros(n_outputs), single_precision=True)
+    below = np.nextafter(forest.threshold, np.float32(-np.inf))  # Its test is "less than".
+    return replace(forest, threshold=below), _xgboost_levels(model.get("cats", {}).get("enc", []))
 
 
-def xgboost_levels(booster: Any) -> dict[int, list[Any]]:
-    """The levels of each categorical feature in the order of their codes, where they are stored."""
-    if "c" not in (booster.feature_types or ()):
-        return {}
-    boosting = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
-    stored = boosting.get("gbtree", boosting)["model"].get("cats", {}).get("enc", [])
+def _xgboost_levels(stored: list[dict[str, Any]]) -> dict[int, list[Any]]:
+    """By feature, its levels in the order of their codes."""
     levels = {}
     for feature, entry in enumerate(stored):
-        if entry.get("offsets"):
+        if len(entry.get("offsets", ())):
             text = np.array(entry["values"]).astype(np.uint8).tobytes()
             levels[feature] = [
                 text[a:b].decode(errors="replace") for a, b in pairwise(entry["offsets"])
             ]
-        elif entry["values"]:
-            levels[feature] = entry["values"]
+        elif len(entry["values"]):
+            levels[feature] = np.asarray(entry["values"]).tolist()
     return levels
 
 
 def _xgboost_tree(tree: dict[str, Any], weight: float) -> dict[str, Any]:
-    conditions = np.array(tree["split_conditions"], np.float32)
-    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
-    missing_left = np.array(tree["default_left"], bool)
-    # XGBoost sends the listed levels to the right.
-    nodes = tree["categories_nodes"]
-    left[nodes], right[nodes], missing_left[nodes] = right[nodes], left[nodes], ~missing_left[nodes]
-    runs = zip(nodes, tree["categories_segments"], tree["categories_sizes"], strict=True)
+    left, right = tree["left_children"], tree["right_children"]
+    missing_left, levels = tree["default_left"] > 0, {}
+    if len(nodes := tree["categories_nodes"]):  # XGBoost sends the listed levels to the right.
+        left, right = left.copy(), right.copy()
+        left[nodes], right[nodes] = right[nodes], left[nodes]
+        missing_left[nodes] = ~missing_left[nodes]
+        runs = zip(nodes, tree["categories_segments"], tree["categories_sizes"], strict=True)
+        levels = {node: tree["categories"][a : a + size].astype(int) for node, a, size in runs}
     return {
         "left": left,
         "right": right,
-        "feature": np.array(tree["split_indices"]),
-        "threshold": np.nextafter(conditions, np.float32(-np.inf)),  # Its test is "less than".
+        "feature": tree["split_indices"],
+        "threshold": tree["split_conditions"],
         "missing_left": missing_left,
-        "cover": np.array(tree["sum_hessian"], np.float32),
-        "value": conditions[:, None].astype(float) * weight,
-        "levels": {n: np.array(tree["categories"][a : a + size], int) for n, a, size in runs},
+        "cover": tree["sum_hessian"],
+        "value": tree["split_conditions"][:, None].astype(float) * float(weight),
+        "levels": levels,
     }
 
 

@@ -1,5 +1,6 @@
 """A foreign tree model, opened: its trees, and the features that they are given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ from stayfit.model.forest import Forest, read_lightgbm
 from stayfit.table.schema import Column
 from stayfit.table.table import Table
 
+Raw = Callable[[Table, np.ndarray], np.ndarray]  # of some rows, and the same rows encoded
+
 
 @dataclass(frozen=True, eq=False)
 class Opened:
@@ -24,7 +27,7 @@ class Opened:
     owners: np.ndarray  # per feature, its column
     scale: str
     # The raw output, where the forest lacks an intercept: libraries keep those in many forms.
-    raw: Encode | None
+    raw: Raw | None
 
 
 def open_trees(subject: Subject) -> Opened | None:
@@ -40,7 +43,7 @@ def _with_owners(
     forest: Forest | None,
     encode: Encode,
     scale: str,
-    raw: Encode | None = None,
+    raw: Raw | None = None,
     order: Any = slice(None),
 ) -> Opened | None:
     """`order` is for a learner that rearranges its features: where it takes each from."""
@@ -69,13 +72,15 @@ def _lightgbm(subject: Subject, learner: Any) -> Opened | None:
 def _xgboost(subject: Subject, learner: Any) -> Opened | None:
     import xgboost
 
-    from stayfit.explanation.foreign_trees import read_xgboost, xgboost_levels
+    from stayfit.explanation.foreign_trees import read_xgboost
 
     booster = learner.get_booster() if hasattr(learner, "get_booster") else learner
-    levels = {j: _whole_levels(subject, j, stored) for j, stored in xgboost_levels(booster).items()}
     missing = getattr(learner, "missing", np.nan)
+    forest, stored = read_xgboost(booster)
     if booster is not learner and booster.attr("best_iteration"):
-        booster = booster[: learner.best_iteration + 1]
+        booster = booster[: learner.best_iteration + 1]  # The slice has lost the levels.
+        forest = read_xgboost(booster)[0]
+    levels = {feature: _whole_levels(subject, feature, each) for feature, each in stored.items()}
 
     def encode(table: Table) -> np.ndarray:
         table, names = prepared_table(subject, table, absent=np.nan)
@@ -88,11 +93,11 @@ def _xgboost(subject: Subject, learner: Any) -> Opened | None:
         features = np.column_stack(columns)
         return np.where(features == missing, np.nan, features)
 
-    def raw(table: Table) -> np.ndarray:
-        rows = xgboost.DMatrix(encode(table))
+    def raw(table: Table, features: np.ndarray) -> np.ndarray:
+        rows = xgboost.DMatrix(features)
         return booster.predict(rows, output_margin=True, validate_features=False)
 
-    return _with_owners(subject, read_xgboost(booster), encode, raw_scale(subject), raw)
+    return _with_owners(subject, forest, encode, raw_scale(subject), raw)
 
 
 def _whole_levels(subject: Subject, feature: int, stored: list[Any]) -> list[Any]:
@@ -124,9 +129,9 @@ def _sklearn_trees(subject: Subject, learner: Any) -> Opened | None:
         with subject.scorer.blamed(table.name):
             return learner._preprocess_X(prepared, reset=False) if recodes else dense(prepared)
 
-    def raw(table: Table) -> np.ndarray:
+    def raw(table: Table, features: np.ndarray) -> np.ndarray:
         binned = isinstance(learner, HISTOGRAM)
-        given = prepare(subject, table) if binned else encode(table).astype("f4")
+        given = prepare(subject, table) if binned else features.astype("f4")
         return learner._raw_predict(given)
 
     if boosted:
