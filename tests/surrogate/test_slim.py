@@ -10,6 +10,7 @@ from sklearn import linear_model, svm
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer
+from sklearn.tree import DecisionTreeRegressor
 
 import stayfit
 from stayfit.surrogate.combination import combine
@@ -228,3 +229,24 @@ def test_the_worked_example_ends_with_a_much_smaller_model(tmp_path):
     surrogate = example["main"](tmp_path)
     assert surrogate.verified
     assert len(surrogate.columns) <= 12
+
+
+def test_a_teacher_of_few_rounds_is_not_shrunk_again():
+    teacher = fitted(lgb.LGBMRegressor(n_estimators=10, verbose=-1, n_jobs=1), "used")
+    student, new = stayfit.slim(teacher, accounts(1), n_columns=4).model, accounts(2)
+    assert outputs(student, new).std() == pytest.approx(outputs(teacher, new).std(), rel=0.03)
+
+
+def test_a_regressor_is_verified_without_labels_under_the_default_tolerance():
+    teacher = fitted(lgb.LGBMRegressor(n_estimators=60, verbose=-1, n_jobs=1), "used")
+    unlabelled = stayfit.slim(teacher, accounts(1))
+    assert unlabelled.verified
+    assert unlabelled.tolerance < stayfit.slim(teacher, accounts(1), target="used").tolerance
+
+
+def test_trees_take_over_from_a_line_that_is_not_near_enough():
+    x = np.random.default_rng(0).integers(20, size=(1500, 2))
+    teacher = DecisionTreeRegressor().fit(x, x[:, 0] + 0.7 * (x[:, 0] % 2))
+    surrogate = stayfit.slim(teacher, x, tolerance=0.05, protect=["X0"])
+    assert surrogate.trials["student"][0] == "linear"
+    assert (surrogate.verified, surrogate.columns) == (True, ["x0"])

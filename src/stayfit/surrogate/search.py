@@ -20,9 +20,11 @@ from stayfit.surrogate.linear import LinearStudents
 from stayfit.surrogate.verification import RISK, upper_bound
 
 # Each kind of student, with the share of the labels in its targets. The rest is the teacher's.
-STUDENTS = {"blend": 0.5, "labels": 1.0, "teacher": 0.0, "small": 0.5}
+STUDENTS = {"blend": 0.5, "labels": 1.0, "teacher": 0.0, "small": 0.5, "linear": 0.0}
 SMALL: dict[str, Any] = {"rounds": 30, "learning_rate": 0.3}
 SCORE_SLACK = 0.004  # of AUC, accuracy or R²: what shrinking may cost under the default tolerance
+# Rounds × rate for a student of the teacher alone. Each round closes only its rate of what is left.
+_FULL_BOOST = 6.0
 _CHAIN_SHARE = 0.8
 _CHAIN_STEP = 0.7  # few links, since each is a fit; bisection fills in the last step
 _SMALL_SLACK = 0.01  # the share by which a small student's loss may exceed the full one's
@@ -99,7 +101,7 @@ class Search:
         """Try all the columns, and a student of the teacher alone, which stays closest to it."""
         if start.bound - start.gap > self.tolerance and start.gap < self.tolerance:
             return start  # It is rows that are lacking, and no student would make up for that.
-        closer = start.student == "blend" and not self.ladder.adds_data
+        closer = start.student != "teacher" and not self.ladder.adds_data
         for student in (start.student, *["teacher"] * closer):
             if (largest := self.attempt(self.ladder.high, student)).verified:
                 low = start.size + 1 if student == start.student else self.ladder.low
@@ -125,7 +127,7 @@ class Search:
 
     def _improve(self, best: Trial) -> Trial:
         """At the same size, a student of the labels alone may be better, and a small one faster."""
-        if self.linear:
+        if best.student == "linear":
             return best
         if self.lesson.has_labels:
             rival = self.attempt(best.size, "labels")
@@ -147,7 +149,7 @@ class Search:
         )
 
     def _risk(self, chained: bool) -> float:
-        others = len(STUDENTS) * (self.ladder.high - self.ladder.low + 1)
+        others = (len(STUDENTS) - (self.linear is None)) * (self.ladder.high - self.ladder.low + 1)
         return RISK * (_CHAIN_SHARE if chained else (1 - _CHAIN_SHARE) / others)
 
     def attempt(self, size: int, student: str, *, chained: bool = False) -> Trial:
@@ -183,7 +185,18 @@ class Search:
         train, held = (part.features[:, positions] for part in (lesson.train, lesson.held))
         if features.derived:
             train, held = map(np.column_stack, zip((train, held), features.derived, strict=True))
-        if self.linear:
+        if self.linear and student == "linear":
             return self.linear.fit(positions), held
         rows = Rows(train, lesson.targets(STUDENTS[student]), lesson.train.rows.weight)
-        return lesson.boost(rows, positions, **(SMALL if student == "small" else {})), held
+        return lesson.boost(rows, positions, **student_shape(lesson, student)), held
+
+
+def student_shape(lesson: Lesson, student: str) -> dict[str, Any]:
+    """LightGBM's parameters for a kind of student, with "rounds"."""
+    shape = lesson.shape
+    if student != "teacher":
+        return shape | (SMALL if student == "small" else {})
+    # A teacher that stopped early is already shrunk, and as few steps would shrink it again.
+    rounds = max(shape["rounds"], SMALL["rounds"])
+    rate = max(shape.get("learning_rate", 0.1), _FULL_BOOST / rounds)
+    return shape | {"rounds": rounds, "learning_rate": rate}

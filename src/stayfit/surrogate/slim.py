@@ -21,7 +21,7 @@ from stayfit.surrogate.linear import linear_students
 from stayfit.surrogate.ranking import Choices, Method, Ranking, rank_columns
 from stayfit.surrogate.result import Surrogate
 from stayfit.surrogate.rows import hold_out, read_rows
-from stayfit.surrogate.search import SMALL, Search, Trial
+from stayfit.surrogate.search import Search, Trial, student_shape
 from stayfit.surrogate.tolerance import retraining_gap
 from stayfit.surrogate.verification import MIN_ROWS, RISK, rows_needed
 from stayfit.table.cells import fold
@@ -221,7 +221,7 @@ def _student_params(lesson: Lesson, best: Trial) -> dict[str, Any]:
     """The student's kind, and for trees the settings with which it could be fitted again."""
     if best.student == "linear":
         return {"student": best.student}
-    params = lesson.shape | (SMALL if best.student == "small" else {})
+    params = student_shape(lesson, best.student)
     return {"student": best.student, "rounds": params.pop("rounds"), "params": params}
 
 

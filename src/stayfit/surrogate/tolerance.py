@@ -8,6 +8,7 @@ from sklearn.base import clone
 from stayfit.learning.boosting import Rows
 from stayfit.learning.metrics import mean
 from stayfit.surrogate.lesson import Lesson
+from stayfit.surrogate.search import student_shape
 from stayfit.surrogate.verification import row_gaps
 
 
@@ -15,14 +16,15 @@ def retraining_gap(lesson: Lesson) -> float:
     """The gap from the teacher to a bootstrap refit, or else between two such fits of our own."""
     rng, weight = np.random.default_rng(lesson.seed), lesson.held.rows.weight
     y = _labels(lesson, rng)
-    if lesson.has_labels or lesson.outcome.classes:
-        refitted = (_own_fit if lesson.is_lightgbm else _foreign_fit)(lesson, y, rng)
-        if refitted is not None:
-            return mean(lesson.gaps(refitted), weight)
+    refitted = (_own_fit if lesson.is_lightgbm else _foreign_fit)(lesson, y, rng)
+    moved = 0.0 if refitted is None else mean(lesson.gaps(refitted), weight)
+    if refitted is not None and (lesson.has_labels or lesson.outcome.classes):
+        return moved
     first, second = (_own_fit(lesson, y, rng) for _ in range(2))
     if lesson.held.taught.labels_only:
         return mean(lesson.outcome.decide(first) != lesson.outcome.decide(second), weight)
-    return mean(row_gaps(first, second), weight)
+    # A teacher that is refitted on its own numbers, as a line is, may not move at all.
+    return max(moved, mean(row_gaps(first, second), weight))
 
 
 def _labels(lesson: Lesson, rng: np.random.Generator) -> np.ndarray:
@@ -62,5 +64,8 @@ def _own_fit(lesson: Lesson, y: np.ndarray, rng: np.random.Generator) -> np.ndar
     rows = Rows(lesson.train.features, y, lesson.train.rows.weight)
     sample = rng.integers(len(y), size=len(y))
     left_out = None if lesson.is_lightgbm else rows.take(np.setdiff1d(np.arange(len(y)), sample))
-    trees = lesson.boost(rows.take(sample), np.arange(rows.features.shape[1]), left_out)
+    shape = student_shape(
+        lesson, "labels" if lesson.has_labels or lesson.outcome.classes else "teacher"
+    )
+    trees = lesson.boost(rows.take(sample), np.arange(rows.features.shape[1]), left_out, **shape)
     return trees.predict(lesson.held.features)
