@@ -24,6 +24,7 @@ from stayfit.tuning.transcript import transcribe
 def table(rows, seed, task):
     frame = blank(blank(untimed(rows, seed, task), "b", 0.2), "region", 0.05)
     codes = pl.col("y") if task == "regression" else pl.col("y").rank("dense") - 1
+    frame = frame.with_columns(pl.col("d").round(), (pl.col("a") - 5).round())  # splits at zero
     return frame.with_columns(codes).to_pandas().astype({"region": "category"})
 
 

@@ -67,7 +67,10 @@ def _in_our_terms(
         values, seen = values[~np.isnan(values)], seen[~np.isnan(values)]
         missing_left[nodes] = [_goes_left(forest, node, blank)[0] for node in nodes]
         if not text[position] and nodes[0] not in forest.levels and (np.diff(seen) >= 0).all():
-            threshold[nodes] = np.interp(threshold[nodes], seen, values, -FAR, FAR)
+            # Rounding must not take a threshold up to the first value that goes right.
+            above = np.append(values, np.inf)[np.searchsorted(seen, threshold[nodes], "right")]
+            between = np.interp(threshold[nodes], seen, values, -FAR, FAR)
+            threshold[nodes] = np.minimum(between, np.nextafter(above, -np.inf))
         elif np.isin(values, np.arange(MAX_LEVELS + 1)).all():
             for node in nodes.tolist():  # the side that a missing value takes must be the right
                 levels[node] = values[_goes_left(forest, node, seen) != missing_left[node]]
