@@ -1,6 +1,6 @@
 """Rule trees beside CART, FIGS, RuleFit, RUG and STreeD.
 
-Usage: python benchmarks/rules.py [quality] [optimal] [constraints] [scale] [small]
+Usage: python benchmarks/rules.py [quality[=TASK,...]] [optimal] [constraints] [scale] [small]
 
 The peers need `pip install imodels six ruleopt pystreed`. Set OMP_NUM_THREADS=1 and
 OPENBLAS_NUM_THREADS=1, so that CPU seconds compare. A random quarter of each table is the test set.
@@ -105,9 +105,9 @@ def contenders(split, size):
         yield "RUG", *max(run[1:] for run in runs if len(run[0].decision_rules) <= size)
 
 
-def quality():
-    for task, names in TABLES.items():
-        splits = {name: Split(name) for name in names}
+def quality(*tasks):
+    for task in tasks or TABLES:
+        splits = {name: Split(name) for name in TABLES[task]}
         for size in 8, 16:
             found = defaultdict(dict)
             for name, split in splits.items():
@@ -200,5 +200,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     stayfit.RuleTreeClassifier().fit(*synthetic(500))  # loads the compiled kernels
     parts = {part.__name__: part for part in (scale, quality, optimal, constraints, small)}
-    for chosen in sys.argv[1:] or parts:
-        parts[chosen]()
+    for argument in sys.argv[1:] or parts:
+        name, _, values = argument.partition("=")
+        parts[name](*filter(None, values.split(",")))

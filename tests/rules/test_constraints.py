@@ -192,3 +192,12 @@ def test_a_tree_that_keeps_a_limit_beats_a_better_one_that_all_but_keeps_it(loan
     frame, _, _ = loans
     called = fit(loans, rules=6, sensitive="sex", max_parity_gap=0).predict(frame) == BAD
     assert called[frame["sex"] == "f"].mean() == called[frame["sex"] == "m"].mean()
+
+
+def test_a_scheduler_reads_a_failure_from_the_json(cli, loans):
+    loans[0].with_columns(y=loans[1]["binary"]).write_parquet("loans.parquet")
+    limits = "--max-rules", 2, "--max-error", 0
+    run = cli("rules", "loans.parquet", "--target", "y", *limits, "--json", "--exit-zero")
+    answer = json.loads(run.out)
+    assert (run.code, answer["model"]) == (0, None)
+    assert "max_error=0 is missed" in answer["reason"]

@@ -145,6 +145,12 @@ def test_linear_leaves_recover_slopes_and_do_not_extrapolate():
     assert not tree.rules_.optimal
 
 
+def test_linear_leaves_find_a_slight_bend_in_a_steep_plane():
+    x = np.random.default_rng(0).normal(size=(3000, 2)) @ [[1, 1], [0, 0.2]]
+    y = x[:, 1] - x[:, 0] + 0.05 * np.abs(x[:, 0])
+    assert RuleTreeRegressor(2, leaves="linear").fit(x, y).score(x, y) > 0.999
+
+
 def test_rules_that_add_nothing_are_left_out():
     assert len(RuleTreeClassifier().fit([[0], [1]], ["a", "b"]).rules_) == 2
     x = np.random.default_rng(0).normal(size=(3000, 3))

@@ -1,12 +1,14 @@
 """``stayfit rules``."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
 from stayfit.cli.flags import flags
-from stayfit.cli.run import Output, Run
+from stayfit.cli.run import Output, Run, say
+from stayfit.errors import ConstraintError
 from stayfit.options import Problem, Reading, Roles, check_number, pick
 from stayfit.rules.constraints import Constraints, Settings
 
@@ -43,6 +45,7 @@ def command(
         The seed of the search.
     """
     from stayfit.learning.labelled import label
+    from stayfit.report.result import SCHEMA_VERSION
     from stayfit.rules.fitting import fit_rules
     from stayfit.rules.request import require_positive
     from stayfit.table.table import open_table
@@ -53,13 +56,13 @@ def command(
     check_number("seed", seed, 0, 2**31 - 1, whole=True)
     labelled = label(open_table(run.table(data)), run.options)
     require_positive(labelled, constraints, run.options.get("positive"))
-    rules = fit_rules(
-        labelled,
-        settings,
-        constraints,
-        test=run.table(test),
-        estimate=True,
-        seed=seed,
-        progress=True,
-    )
+    try:
+        held = run.table(test)
+        rules = fit_rules(
+            labelled, settings, constraints, test=held, estimate=True, seed=seed, progress=True
+        )
+    except ConstraintError as error:
+        if run.output.json:  # With --exit-zero, nothing else tells a scheduler.
+            say(json.dumps({"schema_version": SCHEMA_VERSION, "model": None, "reason": str(error)}))
+        raise
     return run.finish(rules, model=rules.model, extra={SQL_FILE: f"{rules.to_sql()}\n".encode()})

@@ -160,5 +160,6 @@ def latest_or_random(rows: Labelled, count: int, seed: int) -> np.ndarray:
         places = np.random.default_rng(seed).permutation(len(sizes))[groups]
     else:
         places = (np.bincount(groups, rows.times) / np.maximum(sizes, 1))[groups]
-    held = places >= np.sort(places)[-count]
-    return places > places.min() if held.all() else held
+    border = np.sort(places)[-count]
+    too_many = np.mean(places >= border) > 0.5 and border < places.max()
+    return places > border if too_many or border == places.min() else places >= border

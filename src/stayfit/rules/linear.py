@@ -7,12 +7,14 @@ import numpy as np
 
 from stayfit.rules import costs
 from stayfit.rules.costs import Objective
-from stayfit.rules.families import squared_forest
+from stayfit.rules.families import NOISE_FLOOR, squared_forest
 from stayfit.rules.mixture import Forest
 from stayfit.rules.space import Path, Space, Tree
 
 # On standardised inputs, as if this many more rows showed no slope.
 RIDGE = 10.0
+# The ridge is full once a single formula leaves this share of the variance unexplained.
+FULL_NOISE = 0.3
 # The search prices rules with the most important inputs only: its work grows with their cube.
 SEARCH_INPUTS = 5
 MAX_COEFFICIENTS = 5
@@ -38,8 +40,11 @@ class Formulas:
 
     @cached_property
     def ridge(self) -> float:
-        """`RIDGE`, or less on a table so small that it would flatten real slopes."""
-        return min(RIDGE, len(self.target) / 1000)
+        """`RIDGE`, or less where it would flatten real slopes: with few rows or little noise."""
+        inputs = self.inputs[:, :SEARCH_INPUTS]
+        residual = self.target - inputs @ np.linalg.lstsq(inputs, self.target)[0]
+        noise = min(1.0, float(residual.var()) / FULL_NOISE + NOISE_FLOOR)
+        return noise * min(RIDGE, len(self.target) / 1000)
 
     def fit(self, trees: list[Tree], leaves: list[np.ndarray]) -> Forest:
         """Fit each rule's formula to what the other trees leave."""
