@@ -1,6 +1,9 @@
 """`slim` beside RFECV, probatus, shap-select and powershap, and how often it verifies falsely.
 
-Usage: python benchmarks/slim.py [tables[=TABLE,...]] [false] [flights] [peers=PYTHON[,NAME...]]
+Usage: python benchmarks/slim.py [tables[=TABLE,...]] [unseen[=TABLE,...]] [false] [flights]
+                                 [peers=PYTHON[,NAME...]]
+
+`tables` slims on the teacher's own training rows. `unseen` gives each of the two a half of them.
 
 PYTHON is the interpreter of an environment that has the peers; see slim_peers.py. Names after it
 pick tables and peers, since probatus takes many minutes on the large tables.
@@ -10,6 +13,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import lightgbm as lgb
@@ -29,7 +33,7 @@ PEERS = ("RFECV", "probatus", "shap-select", "powershap")
 class Case:
     """A table as numbers, split at random, and LightGBM at its defaults as the teacher."""
 
-    def __init__(self, name):
+    def __init__(self, name, unseen=False):
         frame, facts = public_table(name)
         frame = frame.sample(min(len(frame), 50_000), shuffle=True, seed=1)
         self.numeric = facts["task"] == "regression"
@@ -38,24 +42,27 @@ class Case:
         x = frame.drop(facts["target"], *filter(None, [facts["time"]]))
         self.x = x.with_columns(pl.col(pl.String).rank("dense")).cast(pl.Float64).to_numpy()
         self.cut = len(self.y) * 3 // 4
+        half = self.cut // 2
+        self.first = slice(half if unseen else self.cut)
+        self.second = slice(half if unseen else 0, self.cut)
         self.teacher = self.fit(slice(None))
         self.taught = self.outputs(self.teacher, self.x[self.cut :])
 
     def fit(self, columns):
         learner = (lgb.LGBMRegressor if self.numeric else lgb.LGBMClassifier)(verbose=-1, n_jobs=1)
-        return learner.fit(self.x[: self.cut, columns], self.y[: self.cut])
+        return learner.fit(self.x[self.first, columns], self.y[self.first])
 
     def outputs(self, model, x):
         return model.predict(x) if self.numeric else model.predict_proba(x)
 
     def slim(self, **options):
         rows = pl.DataFrame(
-            self.x[: self.cut], [f"x{j}" for j in range(self.x.shape[1])], orient="row"
+            self.x[self.second], [f"x{j}" for j in range(self.x.shape[1])], orient="row"
         )
         return timed(
             stayfit.slim,
             self.teacher,
-            rows.with_columns(y=self.y[: self.cut]),
+            rows.with_columns(y=self.y[self.second]),
             target="y",
             **options,
         )
@@ -73,10 +80,10 @@ class Case:
         return gaps.sum(axis=1).mean() / 2, score
 
 
-def tables(*names):
+def tables(*names, unseen=False):
     rows = []
     for name in names or TABLES:
-        case = Case(name)
+        case = Case(name, unseen)
         run = case.slim()
         (gap, score), surrogate = case.judge(run.value.model), run.value
         rows.append(
@@ -91,7 +98,7 @@ def tables(*names):
                 "CPU s": run.cpu,
             }
         )
-    print_table("Columns kept and score lost", rows)
+    print_table("Columns kept and score lost" + ", on rows new to the teacher" * unseen, rows)
     kept, lost = ([row[key] for row in rows] for key in ("kept", "score lost"))
     print(f"Median share kept {np.median(kept):.2f}; mean score lost {np.mean(lost):.4f}\n")
 
@@ -186,6 +193,7 @@ if __name__ == "__main__":
     )  # Imports and compiles.
     parts = {
         "tables": tables,
+        "unseen": partial(tables, unseen=True),
         "false": false_verification,
         "flights": linked_flights,
         "peers": peers,

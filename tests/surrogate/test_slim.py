@@ -250,3 +250,10 @@ def test_trees_take_over_from_a_line_that_is_not_near_enough():
     surrogate = stayfit.slim(teacher, x, tolerance=0.05, protect=["X0"])
     assert surrogate.trials["student"][0] == "linear"
     assert (surrogate.verified, surrogate.columns) == (True, ["x0"])
+
+
+def test_a_failure_on_the_teachers_own_rows_says_so():
+    teacher = fitted(DecisionTreeRegressor(), "used", rows=600)
+    for seed in (0, 1):
+        surrogate = stayfit.slim(teacher, accounts(seed, 600), target="used", tolerance=0.01)
+        assert ("rows that it has not seen" in surrogate.reason) == (seed == 0)

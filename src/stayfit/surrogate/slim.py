@@ -10,7 +10,7 @@ from stayfit.errors import InputError
 from stayfit.explanation.explain import Method as Explainer
 from stayfit.explanation.subject import Network, open_model
 from stayfit.learning.labelled import Labelled
-from stayfit.learning.metrics import headline_score
+from stayfit.learning.metrics import headline_score, mean, row_losses
 from stayfit.model.scorer import Scorer
 from stayfit.options import Problem, Roles, check_number, keywords
 from stayfit.progress import progress_bar
@@ -28,6 +28,8 @@ from stayfit.table.cells import fold
 from stayfit.table.schema import Schema, fit_schema
 from stayfit.table.table import open_table
 from stayfit.table.times import write_moment
+
+_MEMORISED = 0.5  # of the best student's loss
 
 
 @keywords(Roles, Problem)
@@ -235,6 +237,11 @@ def _reason(search: Search, best: Trial, choices: Choices) -> str:
     if best.verified:
         return f"{found}, and at most {show(best.bound)}. That is within {limit}."
     remedy = f"A tolerance of {show(best.bound * 1.01)} would pass."
+    if _has_memorised(search):
+        remedy += (
+            " The teacher does far better on these rows than any student. If it was trained on "
+            "them, give rows that it has not seen."
+        )
     if best.gap >= tolerance:
         return f"{found}, above {limit}. {remedy}"
     # The bound nears the gap with the square root of the rows.
@@ -245,3 +252,12 @@ def _reason(search: Search, best: Trial, choices: Choices) -> str:
         f"{found}, but those are too few rows to show that it is within {limit}. "
         f"It would take roughly {needed / rows:,.1f} times as many. {remedy}"
     )
+
+
+def _has_memorised(search: Search) -> bool:
+    """Whether the teacher's loss on the held-out rows is too low to be believed."""
+    lesson, rows = search.lesson, search.lesson.held.rows
+    if not lesson.has_labels or lesson.held.taught.labels_only:
+        return False
+    loss = mean(row_losses(rows.y, lesson.held.taught.scores, rows.outcome), rows.weight)
+    return loss < _MEMORISED * min(trial.loss for trial in search.trials)
