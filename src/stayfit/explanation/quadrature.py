@@ -33,7 +33,6 @@ STEP = np.dtype(
         ("r", "f8"),
         ("z", "f8"),
         ("share", "f8"),  # Of the parent's cover.
-        ("reach", "f8"),  # Of the root's cover.
         ("distinct", "i8"),
     ],
     align=True,
