@@ -35,6 +35,7 @@ class Contest:
     rows: Labelled
     old: Predictions
     new: Predictions
+    risk: float = 1.0  # its share of the chance of a false pass, where another test has the rest
 
     @property
     def labels_only(self) -> bool:
@@ -96,12 +97,11 @@ class Contest:
         """Whether the candidate's loss is shown to be below ``ratio`` times the baseline's."""
         old, new = self.losses
         if self.labels_only and self.design.is_plain:
-            return (
-                mcnemar_p(int((new > old).sum()), (new < old).sum() + (ratio - 1) * old.sum())
-                < ALPHA
-            )
+            allowed = (new < old).sum() + (ratio - 1) * old.sum()
+            return mcnemar_p(int((new > old).sum()), allowed) < self.risk * ALPHA
         behind = self.mean_losses[1] >= ratio * self.mean_losses[0]
-        return not behind and estimate(new - ratio * old, self.design).above(APPROXIMATE) < 0
+        level = self.risk * APPROXIMATE
+        return not behind and estimate(new - ratio * old, self.design).above(level) < 0
 
     def shown_above(self, ratio: float) -> bool:
         """Whether it is shown to be above."""

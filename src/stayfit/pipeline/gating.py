@@ -20,6 +20,7 @@ from stayfit.tuning.method import Recipe
 from stayfit.tuning.trainer import Trainer
 
 MIN_HISTORY = 0.9  # of a baseline's training rows, which the history must hold for a stand-in
+OWN_RISK = 0.25
 SAMPLE_ROWS = 20_000
 SAME_LOSS = 1.1  # a baseline's loss on the gate rows, over that on the training rows
 
@@ -83,19 +84,29 @@ def gate_rounds(
         return Gated(judge(Contest(rows, constant, new), Gate(margin=0), loss_only=True))
     pairs = list(zip(rounds, baselines, strict=True))
     replayed, notes = zip(*(replay.predictions(r.rows, old) for r, old in pairs), strict=True)
-    contest = Contest(rows, _joined(replayed), new)
-    comparison = judge(contest, gate)
-    if real := [r for r in rounds if r.real] * (not rounds[0].real):
-        # Stand-ins cannot speak for the real baseline, so its own rows have a veto.
-        own = slice(len(rows) - sum(len(r.rows) for r in real), None)
-        veto = judge(Contest(rows.take(own), contest.old.take(own), new.take(own)), gate)
-        comparison = veto if veto.verdict == "fail" else comparison
+    real = sum(len(r.rows) for r in rounds if r.real)
+    comparison = _judge_periods(Contest(rows, _joined(replayed), new), real, gate)
     if notes[-1]:
         comparison = comparison.noting(notes[-1])
     if not replay.findings:
         return Gated(comparison)
     intact = judge(Contest(rows, _joined([r.rows.predictions(old) for r, old in pairs]), new), gate)
     return _after_replay(comparison, intact, quoted(replay.findings))
+
+
+def _judge_periods(contest: Contest, real: int, gate: Gate) -> Comparison:
+    """Only the last ``real`` rows met the baseline itself, and the others a stand-in.
+
+    Stand-ins cannot speak for it, so its own rows have a veto. With a share of the risk, they
+    can also pass a candidate whose lead is clear there and uneven over the earlier periods.
+    """
+    if real in (0, len(contest.rows)):
+        return judge(contest, gate)
+    pooled, last = judge(replace(contest, risk=1 - OWN_RISK), gate), slice(-real, None)
+    parts = contest.rows.take(last), contest.old.take(last), contest.new.take(last)
+    own = judge(Contest(*parts, risk=OWN_RISK), gate)
+    settles = own.verdict == "pass" and pooled.verdict == "inconclusive"
+    return own if own.verdict == "fail" or settles else pooled
 
 
 def doubt_baseline(
