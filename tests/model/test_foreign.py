@@ -130,6 +130,19 @@ def test_a_booster_gives_the_label_1_and_positive_names_it_only_where_that_is_op
     assert result.metrics["baseline_loss"] == pytest.approx(truth)
 
 
+@pytest.mark.parametrize("form", ["booster", "string", "file"])
+def test_a_boosters_task_constraints_and_numbered_levels_are_found(form, tmp_path):
+    features = OLD[["a", "b"]].assign(shop=(OLD["c"].rank() // 200 * 7).astype("category"))
+    booster = booster_on(features, mc=[1, -1, 0])
+    booster.save_model(path := tmp_path / "m.txt")
+    forms = {"booster": booster, "string": lightgbm.Booster(model_str=path.read_text())}
+    scorer = as_scorer(forms.get(form, path))
+    table = open_table(features.astype({"shop": float}))
+    assert not scorer.foreign.is_regressor
+    assert scorer.monotone(table, [], None) == {"a": 1, "b": -1}
+    assert scorer.foreign.output(table, table.names) == pytest.approx(booster.predict(features))
+
+
 def test_a_model_without_names_reads_the_test_table_in_the_order_of_the_history():
     booster, names = booster_on(OLD[FEATURES[:4]].to_numpy()), [*FEATURES[:4], "y"]
     run = stayfit.refresh(

@@ -109,22 +109,31 @@ class LightGBM(Foreign):
 
     @property
     def is_regressor(self) -> bool:
-        objective = str(self.booster.params.get("objective", "regression"))
-        return not re.match("binary|multi|softmax|ov[ar]|cross_entropy|xentropy|custom", objective)
+        if objective := self._stated(r"^objective=(.*)"):
+            return not objective.startswith(("binary", "multiclass", "cross_entropy"))
+        return super().is_regressor  # a custom objective could be for either
 
     @property
     def directions(self) -> Any:
-        aliases = "monotone_constraints", "mc", "monotone_constraint", "monotonic_cst"
-        return next(filter(None, map(self.booster.params.get, aliases)), None)
+        return self._stated(r"^monotone_constraints=(.*)") or None
+
+    @cached_property
+    def _text(self) -> str:
+        return self.booster.model_to_string(num_iteration=1)
+
+    def _stated(self, pattern: str) -> str:
+        """A setting in the model's text. ``params`` has aliases, and is empty in some Boosters."""
+        found = re.search(pattern, self._text, re.MULTILINE)
+        return found[1] if found else ""
 
     def encode(self, table: Table, columns: Sequence[str]) -> np.ndarray:
         """The columns as the codes and numbers that the model was trained on."""
-        params, waiting = self.booster.params, list(self.booster.pandas_categorical or [])
-        declared = params.get("categorical_column") or params.get("categorical_feature") or ()
+        waiting = list(self.booster.pandas_categorical or [])
+        declared = self._stated(r"^\[categorical_feature: (.*)\]").split(",") if waiting else []
         features = np.empty((len(table), len(columns)))
         for position, name in enumerate(columns):
             is_text = table.column(name).dtype in (pl.String, pl.Categorical, pl.Enum)
-            if waiting and (is_text or (isinstance(declared, list) and position in declared)):
+            if waiting and (is_text or str(position) in declared):
                 codes = Column(name, "text", tuple(waiting.pop(0))).codes(table.column(name))
                 features[:, position] = np.where(codes > 0, codes - 1, np.nan)
             else:
