@@ -121,6 +121,17 @@ def test_another_learner_is_tuned_and_pickled_but_not_saved(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_lightgbm_space_takes_aliases_and_binning():
+    data = untimed(800)
+    slow = tune(data, space={"eta": [1e-4], "n_estimators": [5], "max_bins": [3]}, trials=1)
+    assert slow.params == {"learning_rate": 1e-4, "max_bin": 3, "rounds": 5}
+    assert np.ptp(slow.model.predict_proba(data)[:, 1]) < 1e-2
+    forest = slow.model.predictor.forest
+    assert 0 < len(set(forest.threshold[(forest.left >= 0) & (forest.feature == 0)])) < 3
+    stopped = tune(data, space={"n_estimators": [500]}, trials=1)
+    assert len(stopped.model.predictor.forest.roots) == stopped.params["rounds"] < 100
+
+
 class Fragile(RegressorMixin, BaseEstimator):
     def __init__(self, trouble=None):
         self.trouble = trouble
@@ -159,6 +170,9 @@ def test_it_says_when_the_baseline_is_best():
     ({"monotone": {"region": 1}}, "needs numbers"),
     ({"positive": "yess"}, 'Did you mean "yes"'),
     ({"learner": LogisticRegression(), "space": {"c": (1, 2)}}, 'Did you mean "C"'),
+    ({"space": {"num_leavs": (2, 9)}}, 'Did you mean "num_leaves"'),
+    ({"space": {"loss": ["tweedie"]}}, 'cannot hold "loss"'),
+    ({"space": {"learning_rate": [0.1], "eta": [0.2]}}, "second name"),
     ({"metric": "poisson"}, "numbers are expected"),
 ])  # fmt: skip
 def test_bad_input_names_its_cause(options, words):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,8 @@ from stayfit.threads import cores
 THREADED_CELLS = 1_000_000  # below this, more threads cost more CPU time than they save waiting
 FINE_ROWS = 40  # rows for each feature; with fewer, scanning fine bins is most of the work
 PATIENCE = 12  # rounds without a gain on the validation rows before boosting stops
+# The parameters that LightGBM takes as it bins the rows, and refuses to change afterwards.
+BINNING = "max_bin", "min_data_in_bin", "bin_construct_sample_cnt", "use_missing", "zero_as_missing"
 _OBJECTIVES = {"squared": "regression", "absolute": "regression_l1", "poisson": "poisson"}
 
 
@@ -52,6 +54,7 @@ class Booster:
     validation: Rows | None = None  # with these, a fit stops at its best round
     seed: int = 0
     sharing: int = 1  # how many fits run at once, and so share the cores
+    binning: Mapping[str, Any] = field(default_factory=dict)  # any of ``BINNING``
 
     def fit(
         self,
@@ -88,6 +91,7 @@ class Booster:
             "feature_pre_filter": False,
             "max_bin": 255 if rows >= FINE_ROWS * width else 63,
             "num_threads": max(cores() // self.sharing, 1) if large else 1,
+            **self.binning,
         }
 
     @cached_property

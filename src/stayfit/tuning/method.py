@@ -221,7 +221,8 @@ def _plan(task: Task) -> Plan:
         space, choices = lightgbm_space(*shape, timed=timed), {}
         starts = starting_points(space, task.inherited)
     else:
-        (space, choices), starts = read_space(search.space or {}), []
+        space, choices = read_space(search.space or {}, for_lightgbm=search.learner is None)
+        starts = []
     if search.learner is not None:
         check_learner(search.learner, space, task.rows.outcome)
     journal = Journal(Path(search.journal), _fingerprint(task, space)) if search.journal else None

@@ -11,10 +11,22 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from stayfit.errors import InputError
+from stayfit.errors import InputError, suggestion
 
 LOG_SPAN = 20  # a range of positive numbers this wide is searched on a logarithmic scale
 WIDE, FEW = 100, 0.15  # the features from which each tree sees only a share, and that share
+
+# A trial that changed these would give trees that are scored, or constrained, as something else.
+FIXED = (
+    "objective",
+    "num_class",
+    "sigmoid",
+    "reg_sqrt",
+    "linear_tree",
+    "monotone_constraints",
+    "categorical_feature",
+    "early_stopping_round",
+)
 
 Space = dict[str, BaseDistribution]
 
@@ -56,13 +68,13 @@ def starting_points(space: Space, inherited: Mapping[str, Any]) -> list[dict[str
     return [{name: _within(point[name], space[name]) for name in space} for point in points]
 
 
-def read_space(given: Any) -> tuple[Space, dict[str, Sequence[Any]]]:
+def read_space(given: Any, *, for_lightgbm: bool) -> tuple[Space, dict[str, Sequence[Any]]]:
     """A user's space for Optuna, and the lists whose items it knows only by position."""
     if not isinstance(given, Mapping):
         raise InputError('space must map names to ranges, such as {"max_depth": (2, 12)}.')
     space: Space = {}
     choices: dict[str, Sequence[Any]] = {}
-    for name, values in given.items():
+    for name, values in (_by_main_names(given) if for_lightgbm else given).items():
         if isinstance(values, BaseDistribution):
             space[name] = values
         elif isinstance(values, tuple) and len(values) in (2, 3) and _numbers(values[:2]):
@@ -78,6 +90,28 @@ def read_space(given: Any) -> tuple[Space, dict[str, Sequence[Any]]]:
                 raise InputError(f'In space, the list for "{name}" is empty.')
             space[name] = CategoricalDistribution(range(len(choices[name])))
     return space, choices
+
+
+def _by_main_names(given: Mapping[str, Any]) -> dict[str, Any]:
+    """LightGBM ignores an unknown name, and an alias of a parameter that the trainer sets."""
+    from lightgbm.basic import _ConfigAliases
+
+    main = {"rounds": "rounds", "recency": "recency"}
+    for name, aliases in _ConfigAliases._get_all_param_aliases().items():
+        main |= dict.fromkeys(aliases, "rounds" if name == "num_iterations" else name)
+    renamed: dict[str, Any] = {}
+    for name, values in given.items():
+        if name not in main:
+            raise InputError(f'LightGBM has no parameter "{name}". {suggestion(name, main)}')
+        if main[name] in FIXED:
+            raise InputError(
+                f'space cannot hold "{name}", which stayfit sets. To search it, pass '
+                "LGBMClassifier() or LGBMRegressor() as the learner."
+            )
+        if main[name] in renamed:
+            raise InputError(f'In space, "{name}" is a second name for "{main[name]}". Keep one.')
+        renamed[main[name]] = values
+    return renamed
 
 
 def _numbers(values: Sequence[Any]) -> bool:

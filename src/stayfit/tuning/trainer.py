@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stayfit.learning.boosting import Booster, Rows
+from stayfit.learning.boosting import BINNING, Booster, Rows
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors import Predictor
 from stayfit.model.predictors.domains import PerDomain
@@ -128,6 +128,7 @@ class Trainer:
             validation,
             self.seed,
             self.sharing,
+            {name: params[name] for name in BINNING if name in params},
         )
         return booster.fit(defaults | params, rounds=rounds, callbacks=[clock] if clock else [])
 
