@@ -29,7 +29,7 @@ from stayfit.table.schema import fit_schema
 from stayfit.table.table import open_table
 
 TIMED = ("bank_marketing", "electricity", "bike_hourly", "flights")
-ENDS = (0.32, 0.43, 0.54, 0.66, 0.77, 0.88)
+ENDS = (0.28, 0.395, 0.515, 0.63, 0.735, 0.865)
 FAULTY = ("credit_default", "spambase", "california_housing", "bike_hourly", "flights")
 
 
@@ -86,7 +86,7 @@ def quality():
             if tool == "stayfit" and dropped:
                 print("dropped from untouched", name, end, dropped, file=sys.stderr)
     for name in FAULTY:
-        history, batch, roles = split(name, 0.82)
+        history, batch, roles = split(name, 0.68)
         plain = Plain(history, roles)
         ranking = plain.ranking()
         text = [column for column in ranking if not history[column].dtype.is_numeric()]
@@ -158,7 +158,12 @@ def memory():
             pl.LazyFrame({"row": np.arange(10_000_000)}).select(columns).sink_parquet(
                 path, compression="lz4"
             )
-        run = timed(subprocess.run, [sys.executable, "-m", "stayfit", "drift", *paths], check=True)
+        run = timed(
+            subprocess.run,
+            [sys.executable, "-m", "stayfit", "drift", *paths],
+            check=True,
+            capture_output=True,
+        )
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
     print_table(
         "Two Parquet files of 10 million rows × 50 columns",

@@ -212,3 +212,13 @@ def test_more_months_are_no_fault_but_renamed_ones_are(later, dropped):
 
     drift = stayfit.check_drift(months(["may", "jun"], 0), months(later, 1), target="y")
     assert drift.dropped == dropped
+
+
+@pytest.mark.parametrize(("share", "dropped"), [(0.96, []), (1, ["channel"])])
+def test_a_level_that_was_taking_over_may_go_on_but_not_stick(share, dropped):
+    def channel(shares, seed):
+        mobile = np.random.default_rng(seed).random(len(shares)) < shares
+        return untimed(len(shares), seed).with_columns(channel=np.where(mobile, "mobile", "fixed"))
+
+    history = channel(np.repeat([0, 0, 0, 0.9], 2_000), 0)
+    assert stayfit.check_drift(history, channel(np.full(2_000, share), 1)).dropped == dropped

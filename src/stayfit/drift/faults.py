@@ -110,6 +110,9 @@ def _constant(old: ColumnProfile, scan: Scan) -> Finding | None:
     long_runs = rows * old.history.changes < MANY_RUNS or before > USUAL
     if (old.history.runs and long_runs) or (old.history.stalls and value == old.mode[0]):
         return None
+    # A value that has taken over before may do so again. Only a default leaves no other.
+    if now < 1 and old.history.runs and _jump(before + old.history.wander, now) < CONSTANT_JUMP:
+        return None
     jump = _jump(before, now)
     if jump < CONSTANT_JUMP or not _beyond_chance(before, now, rows):
         return None
