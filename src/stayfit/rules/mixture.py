@@ -71,7 +71,6 @@ class Breadth:
     finalists: int = 2
     replant: bool = True
     most_trees: int = TREE_COUNTS[-1]
-    lone_rounds: int = SWEEP_ROUNDS  # of growth, in each sweep of a finalist with only one tree
 
 
 def mix(space: Space, family: Family, budget: int, effort: Effort, breadth: Breadth) -> Forest:
@@ -87,7 +86,7 @@ def mix(space: Space, family: Family, budget: int, effort: Effort, breadth: Brea
         if not (forests and effort.spent()):
             forests.append(search.start(plan))
     forests = sorted(map(search.sweep, forests), key=search.score)[: breadth.finalists]
-    forests = sorted((search.converge(f, breadth.lone_rounds) for f in forests), key=search.score)
+    forests = sorted(map(search.converge, forests), key=search.score)
     several = [forest for forest in forests if len(forest.trees) > 1 and breadth.replant]
     return min([forests[0], *map(search.replant, several[:1])], key=search.score)
 
@@ -127,16 +126,15 @@ class _Search:
             index += 1
         return forest
 
-    def converge(self, forest: Forest, lone_rounds: int) -> Forest:
+    def converge(self, forest: Forest) -> Forest:
         """Sweep until that no longer pays for a rule."""
         for _ in range(SWEEPS - 1):
-            rounds = lone_rounds if len(forest.trees) == 1 else SWEEP_ROUNDS
-            before, forest = self.score(forest), self.sweep(forest, rounds)
+            before, forest = self.score(forest), self.sweep(forest)
             if self.score(forest) >= before - self.rule_price:
                 break
         return forest
 
-    def sweep(self, forest: Forest, rounds: int = SWEEP_ROUNDS) -> Forest:
+    def sweep(self, forest: Forest) -> Forest:
         """Regrow each tree with the others fixed, then try moving a leaf between trees."""
         larger, smaller, count = [], [], len(forest.trees)
         for index in range(count):
@@ -145,7 +143,7 @@ class _Search:
             current = forest.trees[index]
             size = current.size + self.budget - forest.size
             graph = Graph(self.space, self.family.objective(forest, index))
-            grow(graph, size, rounds, self.effort, start=current)
+            grow(graph, size, SWEEP_ROUNDS, self.effort, start=current)
             frontier, price = graph.solve(size + 1), self.rule_price * forest.unit
             tree = frontier.best(size, price)
             if tree != current:

@@ -35,8 +35,6 @@ LINEAR_ROUNDS = 8
 # Each step costs several times more with formulas or with many classes, so fewer are taken.
 LINEAR_BREADTH = Breadth(starts=1, most_trees=2)
 MULTICLASS_BREADTH = Breadth(starts=2, finalists=1, replant=False)
-# For numbers one tree often wins, so it is searched nearly as long as with beta=1.
-NUMBERS_BREADTH = Breadth(lone_rounds=12)
 
 
 @dataclass(frozen=True)
@@ -130,7 +128,7 @@ def _unconstrained(
     if settings.beta != 1:
         family = family_of(sample, layers, searched, settings)
         many = MULTICLASS_BREADTH if sample.classes > 2 else Breadth()
-        breadth = LINEAR_BREADTH if linear else many if sample.classes else NUMBERS_BREADTH
+        breadth = LINEAR_BREADTH if linear else many
         with effort.part(1 / 2 if single else 1):
             forest = mix(searched, family, settings.max_rules, effort, breadth)
         found.append(Found(layers, space, forest.trees))
