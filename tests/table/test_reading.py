@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 from stayfit import InputError, read_table
 from stayfit.options import Reading
 from stayfit.table import delimited, textfile, workbook
-from stayfit.table.reading import read_file, read_with_cells
+from stayfit.table.reading import read_page, read_with_cells
 from stayfit.table.table import open_table
 
 CLEAN = """shop,code,day,sum,count,open
@@ -205,7 +205,8 @@ def test_a_cell_far_below_the_sample_still_decides_the_type(file, late, last):
 
 def test_a_models_kinds_keep_levels_and_read_codes_and_day_numbers(file):
     kinds = {"a": "text", "b": "number", "c": "date", "d": "number"}
-    frame = read_file(file("A,b,c,d,e\nNA,007,46234,,yes\n1.50,8,46234,,no\n"), Reading(), kinds)
+    path = file("A,b,c,d,e\nNA,007,46234,,yes\n1.50,8,46234,,no\n")
+    frame, _ = read_page(path, Reading(), kinds)
     day = datetime(2026, 7, 31)
     assert frame.rows() == [("NA", 7, day, None, "yes"), ("1.50", 8, day, None, "no")]
 

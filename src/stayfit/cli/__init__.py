@@ -10,7 +10,7 @@ from stayfit import __version__
 from stayfit.cli.config import with_config
 from stayfit.errors import ConstraintError, StayfitError
 
-BAD_INPUT, REJECTED, INCONCLUSIVE, INTERRUPTED = 2, 3, 4, 130
+BAD_INPUT, REJECTED, INTERRUPTED = 2, 3, 130
 
 # Each command is `command` in the file of its name, which is imported only when it runs.
 COMMANDS = {

@@ -16,7 +16,7 @@ from stayfit.options import Gate
 from stayfit.pipeline.layout import Fold, Layout
 from stayfit.pipeline.replay import Replay
 from stayfit.tuning.anchor import carry
-from stayfit.tuning.method import Recipe
+from stayfit.tuning.recipe import Recipe
 from stayfit.tuning.trainer import Trainer
 
 MIN_HISTORY = 0.9  # of a baseline's training rows, which the history must hold for a stand-in

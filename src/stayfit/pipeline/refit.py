@@ -9,7 +9,7 @@ from stayfit.model.model import Model
 from stayfit.model.predictors import Predictor
 from stayfit.model.predictors.trees import Trees
 from stayfit.surrogate.verification import row_gaps
-from stayfit.tuning.method import Recipe
+from stayfit.tuning.recipe import Recipe
 
 FAR_MORE = 3.0  # times the gap that retraining alone opens
 SAMPLE_ROWS = 5_000

@@ -36,8 +36,10 @@ from stayfit.surrogate.ranking import Choices
 from stayfit.surrogate.result import Surrogate
 from stayfit.surrogate.slim import slim_rows
 from stayfit.threads import thread_map
-from stayfit.tuning.method import Recipe, Task, find_recipe, schema_for
+from stayfit.tuning.method import find_recipe
+from stayfit.tuning.recipe import Recipe
 from stayfit.tuning.result import deliver
+from stayfit.tuning.task import Task, schema_for
 
 EXPLAINED_ROWS, SAMPLED_ROWS = 2_000, 100  # for the importances: from trees, and from other models
 WITNESSES = 20  # gate rows whose positions show the next refresh whether old rows were edited

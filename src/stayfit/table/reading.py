@@ -73,19 +73,14 @@ def read_table(
     return frame.with_columns(s.str.to_lowercase().replace_strict(truth) for s in words)
 
 
-def read_file(path: Path, reading: Reading, kinds: Mapping[str, Kind]) -> pl.DataFrame:
-    """Read a file. ``kinds`` gives the types that a model expects of its columns.
+def read_page(
+    path: Path, reading: Reading, kinds: Mapping[str, Kind]
+) -> tuple[pl.DataFrame, np.ndarray | None]:
+    """A file's rows, with each one's line if it has lines. ``kinds`` are a model's column types.
 
     Yes and no stay text, so that labels come back as the user wrote them. So does a column with
     a cell that does not fit its kind, so that the caller can name the cell.
     """
-    return read_page(path, reading, kinds)[0]
-
-
-def read_page(
-    path: Path, reading: Reading, kinds: Mapping[str, Kind]
-) -> tuple[pl.DataFrame, np.ndarray | None]:
-    """What ``read_file`` gives, and the line of each row in a file that has lines."""
     kind_for = _lookup(kinds)
     with _opening(path):
         if path.suffix.lower() in PARQUET:

@@ -1,10 +1,9 @@
-"""The method, on rows that are already split: search, tie to the baseline, and fit."""
+"""The method, on rows that are already split: search, and tie to the baseline."""
 
 import hashlib
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,127 +11,30 @@ import numpy as np
 
 from stayfit.comparison.changes import Yardstick, telling_threshold, yardstick
 from stayfit.comparison.paired import Design, estimate
-from stayfit.errors import InputError
 from stayfit.learning.boosting import Rows, link_of
-from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import row_losses
-from stayfit.model.predictors import Predictor
-from stayfit.model.predictors.held import Anchor, Held, Tie
-from stayfit.model.scorer import Predictions, Scorer
-from stayfit.options import Search
+from stayfit.model.predictors.held import Anchor, Tie
+from stayfit.model.scorer import Predictions
 from stayfit.progress import progress_bar
 from stayfit.table.cells import Matcher
-from stayfit.table.schema import Schema, fit_column
-from stayfit.table.table import Table
-from stayfit.tuning.anchor import carry, imitate, trimmed
+from stayfit.tuning.anchor import carry, imitate
 from stayfit.tuning.journal import Journal
 from stayfit.tuning.learner import check_learner
 from stayfit.tuning.objective import Objective
-from stayfit.tuning.search import CLOSE, CLOSING_FITS, Plan, Searcher
+from stayfit.tuning.recipe import Recipe
+from stayfit.tuning.search import CLOSE, Plan, Searcher
 from stayfit.tuning.space import lightgbm_space, read_space, starting_points
+from stayfit.tuning.task import Task
 from stayfit.tuning.tie import choose_tie
-from stayfit.tuning.trainer import SEARCH_RATE, SEARCH_ROUNDS, Clock, Trainer, fitted_rounds
+from stayfit.tuning.trainer import SEARCH_ROUNDS, Clock
 from stayfit.tuning.transcript import transcribe
-from stayfit.tuning.trials import Attempt, Bench, hire
+from stayfit.tuning.trials import Bench, hire
 
 SEARCH_ROWS = 100_000  # trials on a sample this large rank settings as all the rows would
-SLOWER = 3.5  # the delivered model learns this much more slowly than a trial, for as much longer
-LONGER = 1.4  # and longer still: a fast trial stops early, at the first lull in a noisy loss
 PROBE = {"rounds": 50, "learning_rate": 0.2, "num_leaves": 15, "feature_fraction_bynode": 0.5}
 PROBE_ROWS = 20_000
 LUCK = 0.01  # the level at which a trial must beat the first, on rows in time order
-STEADY_ROUNDS = 0.9, 2.0  # of the baseline's rounds: one odd period can stop boosting far too soon
 PREPARATION = 0.15  # of the time limit, for each of the anchor and the unstable rows
-
-
-@dataclass(frozen=True, eq=False)
-class Task:
-    """What is to be tuned."""
-
-    rows: Labelled
-    schema: Schema
-    train: np.ndarray  # positions in ``rows``, oldest first
-    validation: Labelled
-    search: Search
-    seed: int
-    baseline: Scorer | None = None  # for the training rows
-    answers: Predictions | None = None  # the baseline's, for the validation rows
-    unseen: bool = False  # whether the baseline is known never to have seen those
-    batch: Table | None = None  # unlabelled rows on which the baseline can be trusted
-
-    @property
-    def inherited(self) -> dict[str, Any]:
-        """The settings of a stayfit baseline, where the search is the usual one."""
-        own = self.baseline.own if self.baseline else None
-        usual = self.search.space is None and self.search.learner is None
-        return own.info.get("params", {}) if own and usual else {}
-
-    @cached_property
-    def trainer(self) -> Trainer:
-        domain, hidden = None, False
-        if self.search.per_domain:
-            name = str(self.rows.roles.domain)
-            domain, hidden = int(self.schema.positions([name])[0]), name in self.rows.roles.reserved
-        outcome, directions = self.rows.outcome, self.rows.directions(self.schema)
-        return Trainer(
-            outcome,
-            self.schema.categorical,
-            directions,
-            self.seed,
-            self.search.learner,
-            domain,
-            hidden,
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    """The outcome of a search, from which a model can be fitted on any rows."""
-
-    task: Task
-    searcher: Searcher
-    chosen: int  # the trial
-    anchor: Anchor | None
-    tie: Tie
-
-    @property
-    def attempt(self) -> Attempt:
-        return self.searcher.attempts[self.chosen]
-
-    @cached_property
-    def params(self) -> dict[str, Any]:
-        """The chosen trial's, with the rate and rounds of the delivered model."""
-        params = self.searcher.plan.settings(self.searcher.records[self.chosen]["params"])
-        slower, longer = (1, 1) if self.task.search.space else (SLOWER, LONGER)
-        rounds = fitted_rounds(self.searched, slower * longer)
-        before = self.task.inherited.get("rounds")
-        if before and rounds and self.task.rows.times is not None and not self.chosen:
-            rounds["rounds"] = round(
-                float(np.clip(rounds["rounds"] / before, *STEADY_ROUNDS)) * before
-            )
-        return ({"learning_rate": SEARCH_RATE / slower} if rounds else {}) | params | rounds
-
-    @property
-    def searched(self) -> Predictor:
-        """The chosen trial's own model."""
-        assert self.attempt.predictor is not None
-        return self.attempt.predictor
-
-    def fit(self, rows: np.ndarray) -> Predictor:
-        """The tied model, trained on these positions, oldest first."""
-        train = self.task.rows.encode(self.task.schema, rows)
-        return self.tied(self.task.trainer.fit(train, self.params) or self.searched)
-
-    def fit_in_time(self, rows: np.ndarray) -> Predictor:
-        """``fit``, unless time is up or the search was interrupted: then the trial's own model."""
-        scale = len(rows) / len(self.searcher.crew.bench.train.y)
-        needed = (CLOSING_FITS - 1) * self.attempt.seconds * scale
-        return self.fit(rows) if self.searcher.clock.left > needed else self.tied(self.searched)
-
-    def tied(self, main: Predictor) -> Predictor:
-        if self.anchor is None or not (self.tie.blend or self.tie.reach):
-            return main
-        return Held(main, trimmed(self.anchor, main), self.tie, link_of(self.task.rows.outcome))
 
 
 def find_recipe(task: Task, progress: bool) -> Recipe:
@@ -197,21 +99,6 @@ def _finalists(task: Task, searcher: Searcher) -> dict[int, np.ndarray]:
             return {0: scores[0]}
     least = searcher.records[best]["loss"] * (1 + CLOSE)
     return {n: found for n, found in scores.items() if searcher.records[n]["loss"] <= least}
-
-
-def schema_for(schema: Schema, rows: Labelled, search: Search) -> Schema:
-    """The schema, with the domain added where a model for each needs it to choose one."""
-    domain = rows.roles.domain
-    if (search.per_domain or search.domain_weights) and domain is None:
-        raise InputError(
-            "per_domain and domain_weights need a domain. Name its column with domain."
-        )
-    if not search.per_domain or domain is None:
-        return schema
-    column = fit_column(rows.table.column(domain))[0]
-    if column.kind == "date":
-        raise InputError(f'per_domain cannot use the dates in "{domain}". Give it text or numbers.')
-    return schema if domain in schema.names else Schema((*schema.columns, column))
 
 
 def _plan(task: Task) -> Plan:

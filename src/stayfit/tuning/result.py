@@ -13,7 +13,7 @@ from stayfit.model.predictors import Predictor
 from stayfit.report.blocks import Block, Facts, Grid, Heading, Plot, Text, Trace, Verdict, show
 from stayfit.report.result import Result, jsonable
 from stayfit.table.table import series_of
-from stayfit.tuning.method import Recipe
+from stayfit.tuning.recipe import Recipe
 
 _SHARES = ("improved", "regressed", "regressed stable", "weight")
 

@@ -10,8 +10,9 @@ from stayfit.options import Problem, Roles, Search, check_number, keywords, pick
 from stayfit.table.schema import fit_schema
 from stayfit.table.table import open_table
 from stayfit.tuning.calibration import recalibrate
-from stayfit.tuning.method import Task, find_recipe, schema_for
+from stayfit.tuning.method import find_recipe
 from stayfit.tuning.result import Tuning, deliver
+from stayfit.tuning.task import Task, schema_for
 
 
 @keywords(Roles, Problem, Search)
