@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from sklearn import linear_model, svm
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer
@@ -237,8 +238,15 @@ def test_a_teacher_of_few_rounds_is_not_shrunk_again():
     assert outputs(student, new).std() == pytest.approx(outputs(teacher, new).std(), rel=0.03)
 
 
-def test_a_regressor_is_verified_without_labels_under_the_default_tolerance():
-    teacher = fitted(lgb.LGBMRegressor(n_estimators=60, verbose=-1, n_jobs=1), "used")
+@pytest.mark.parametrize(
+    "model",
+    [
+        lgb.LGBMRegressor(n_estimators=60, verbose=-1, n_jobs=1),
+        HistGradientBoostingRegressor(max_iter=10),
+    ],
+)
+def test_a_regressor_is_verified_without_labels_under_the_default_tolerance(model):
+    teacher = fitted(model, "used")
     unlabelled = stayfit.slim(teacher, accounts(1))
     assert unlabelled.verified
     assert unlabelled.tolerance < stayfit.slim(teacher, accounts(1), target="used").tolerance

@@ -17,14 +17,20 @@ def retraining_gap(lesson: Lesson) -> float:
     rng, weight = np.random.default_rng(lesson.seed), lesson.held.rows.weight
     y = _labels(lesson, rng)
     refitted = (_own_fit if lesson.is_lightgbm else _foreign_fit)(lesson, y, rng)
-    moved = 0.0 if refitted is None else mean(lesson.gaps(refitted), weight)
     if refitted is not None and (lesson.has_labels or lesson.outcome.classes):
-        return moved
+        return mean(lesson.gaps(refitted), weight)
+    moved = 0.0 if refitted is None else mean(lesson.gaps(_unshrunk(refitted, lesson)), weight)
     first, second = (_own_fit(lesson, y, rng) for _ in range(2))
     if lesson.held.taught.labels_only:
         return mean(lesson.outcome.decide(first) != lesson.outcome.decide(second), weight)
     # A teacher that is refitted on its own numbers, as a line is, may not move at all.
     return max(moved, mean(row_gaps(first, second), weight))
+
+
+def _unshrunk(refitted: np.ndarray, lesson: Lesson) -> np.ndarray:
+    """A refit on the teacher's own numbers is shrunk twice, which retraining would not be."""
+    design = np.column_stack([np.ones(len(refitted)), refitted - refitted.mean()])
+    return design @ np.linalg.lstsq(design, lesson.held.taught.scores)[0]
 
 
 def _labels(lesson: Lesson, rng: np.random.Generator) -> np.ndarray:
