@@ -144,3 +144,10 @@ stayfit.flights().head(4000).write_csv("f.csv")
 sys.exit(stayfit.cli.main("refresh f.csv --batch f.csv --target late --trials 1".split()))
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == 0
+
+
+def test_labels_keep_their_outer_spaces():
+    rows = untimed(400).with_columns(y=" " + pl.col("y"))
+    model = stayfit.tune(rows, target="y", trials=1).model
+    assert model.classes_.tolist() == [" no", " yes"]
+    assert stayfit.compare(untimed(400, 1), baseline=model, candidate=model).regressed == 0

@@ -156,8 +156,7 @@ def _count_classes(table: Table, series: pl.Series, known: Sequence[Any]) -> dic
     for position in np.argsort(-rows, kind="stable"):
         if spelt := spell(cell := cells[position]):
             key = spelt.casefold() if len(spelt) > 1 or rows[position] < 10 else spelt
-            label = spelt if isinstance(cell, str) else cell
-            label = labels.setdefault(key, label if isinstance(label, str | int) else float(label))
+            label = labels.setdefault(key, cell if isinstance(cell, str | int) else float(cell))
             counts[label] = counts.get(label, 0) + int(rows[position])
     matcher = Matcher(known)
     matched = {matcher.find(label): label for label in counts}
