@@ -4,6 +4,7 @@ import lightgbm
 import numpy as np
 import pytest
 from samples import FEATURES, blank, untimed
+from sklearn import linear_model
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -25,6 +26,14 @@ CODES = (OLD["y"] == "yes").astype(int)
 def pipeline():
     parts = make_column_transformer((StandardScaler(), FEATURES[:4]), (OneHotEncoder(), ["region"]))
     return make_pipeline(parts, LogisticRegression()).fit(OLD[FEATURES], OLD["y"])
+
+
+def onnx_exporter():
+    """skl2onnx 1.20 imports two estimators, unused here, that scikit-learn 1.10 has removed."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("PassiveAggressiveClassifier", "PassiveAggressiveRegressor"):
+            patch.setattr(linear_model, name, type(name, (), {}), raising=False)
+        return pytest.importorskip("skl2onnx")
 
 
 def build(kind, folder):
@@ -51,7 +60,7 @@ def build(kind, folder):
     expected = model.predict_proba(test)[:, 1]
     if kind == "onnx":
         sample = x[:1].astype(dict.fromkeys(FEATURES[:4], "float32") | {"region": object})
-        exported = pytest.importorskip("skl2onnx").to_onnx(model, sample)
+        exported = onnx_exporter().to_onnx(model, sample)
         (model := folder / "m.onnx").write_bytes(exported.SerializeToString())
     elif kind == "text":
         model.booster_.save_model(model := folder / "m.txt")
@@ -157,10 +166,13 @@ def test_a_model_without_names_reads_the_test_table_in_the_order_of_the_history(
     assert run.comparison.metrics["baseline_loss"] == pytest.approx(truth)
 
 
-def test_an_xgboost_boosters_constraints_are_found_and_turned_to_the_last_class():
+@pytest.mark.parametrize("kind", ["gbtree", "dart"])
+def test_an_xgboost_boosters_constraints_are_found_and_turned_to_the_last_class(kind):
     xgboost = pytest.importorskip("xgboost")
     params = {"objective": "binary:logistic", "monotone_constraints": "(1,-1,0,0)", "nthread": 1}
-    booster = xgboost.train(params, xgboost.DMatrix(OLD[FEATURES[:4]], CODES), 2)
+    booster = xgboost.train(
+        params | {"booster": kind}, xgboost.DMatrix(OLD[FEATURES[:4]], CODES), 2
+    )
     scorer, table = as_scorer(booster, for_positive=True), open_table(DATA)
     for positive, sign in ((1, 1), (0, -1)):
         outcome = Outcome("binary", "log_loss", ("bad", "good"), positive)

@@ -55,6 +55,7 @@ class Foreign:
         """The model's monotone constraints, by position or by name."""
         if hasattr(self.model, "save_config"):  # an XGBoost Booster
             trees = json.loads(self.model.save_config())["learner"]["gradient_booster"]
+            trees = trees.get("gbtree", trees)  # where DART keeps them
             return trees.get("tree_train_param", {}).get("monotone_constraints")
         return getattr(self.model, "get_params", dict)().get("monotone_constraints")
 
