@@ -7,7 +7,6 @@ The baseline is trained on the first 40% of a table and every candidate on the f
 electricity and bike_hourly.
 """
 
-import os
 import sys
 import warnings
 
@@ -33,7 +32,7 @@ TABLES = (
     "california_housing",
     "communities_crime",
 )
-SEEDS = range(int(os.environ.get("SEEDS", "3")))
+SEEDS = (3, 4, 5)
 
 
 def score(y, answers, classes):
@@ -73,7 +72,7 @@ class Contest:
 
     def __init__(self, name, seed):
         frame, facts = public_table(name, seed)
-        frame = frame[: len(frame) * (10 - seed) // 10] if facts["time"] else frame
+        frame = frame[: len(frame) * (23 - seed) // 20] if facts["time"] else frame
         self.roles = {key: facts[key] for key in ("target", "time")}
         self.options = self.roles | {"task": facts["task"], "seed": seed}
         cut = int(0.8 * len(frame))

@@ -27,7 +27,8 @@ MAX_EXTRA_LOSS = 0.01
 BLENDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 REACHES = (0.0, 0.04, 0.08, 0.12, 0.16, 0.2, 0.25, 0.3, 0.36, 0.43, 0.5, 0.6, 0.8, 1.1)
 FREE = 0.9  # of the tolerance, which is measured on other rows than it will be applied to
-SEEN_BLEND = 0.1  # the most that an anchor is believed where it may have seen the rows
+# The most that an anchor is believed. It meets a fast trial here, on rows that it may have seen.
+BELIEVED = 0.1
 IMITATED_BLEND = 0.2  # more of a stand-in mostly adds its own errors
 WORTHWHILE = 0.97  # a tie must cut the regressed rows to this share, to be worth its size
 MAX_CELLS = 60_000
@@ -38,7 +39,6 @@ class Choice:
     """A tie, and what is expected of it."""
 
     tie: Tie
-    objective: float
     gain: float
     regressed: float  # beyond what is acceptable
     loss: float
@@ -55,38 +55,34 @@ class Forecast:
 
     def of(self, tie: Tie, scores: np.ndarray) -> Choice:
         expect = self._classes if self.measure.outcome.classes else self._numbers
-        improved, regressed, gain, loss = expect(scores)
-        value, average = self.objective.value(improved, regressed), self.objective.average
-        return Choice(tie, value, gain, self.objective.harm(regressed), average(loss))
+        regressed, gain, loss = expect(scores)
+        return Choice(tie, gain, self.objective.harm(regressed), self.objective.average(loss))
 
-    def _classes(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+    def _classes(self, scores: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
         outcome, rows = self.measure.outcome, np.arange(len(scores))
         chances, decided = outcome.probabilities(self.truth), outcome.decide(scores)
         changed = decided != self.baseline
-        improved, regressed = (
-            chances[rows, decided] * changed,
-            chances[rows, self.baseline] * changed,
-        )
+        regressed = chances[rows, self.baseline] * changed
         loss = -(chances * np.log(outcome.probabilities(scores) + 1e-9)).sum(axis=1)
-        gains = improved - regressed
+        gains = chances[rows, decided] * changed - regressed
         if outcome.task == "binary":  # a threshold says what the two kinds of error cost
             gains = 2 * changed * (outcome.chance(self.truth) - outcome.threshold)
             gains *= np.where(decided == outcome.positive, 1, -1)
-            improved, regressed = (changed + gains) / 2, (changed - gains) / 2
-        return improved, regressed, self.objective.average(gains), loss
+            regressed = (changed - gains) / 2
+        return regressed, self.objective.average(gains), loss
 
-    def _numbers(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+    def _numbers(self, scores: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
         """Each row's own residual counts on both sides of the truth."""
         outcome, residual = self.measure.outcome, self.measure.y - self.truth
         outcome = replace(outcome, metric="squared") if outcome.metric == "poisson" else outcome
         sides = []
         for y in (self.truth + residual, self.truth - residual):
-            changes = replace(self.measure, y=y, errors=np.abs(y - self.baseline)).changes(scores)
-            sides.append([*changes, *(row_losses(y, s, outcome) for s in (scores, self.baseline))])
-        improved, regressed, loss, before = np.mean(sides, axis=0)
+            _, worse = replace(self.measure, y=y, errors=np.abs(y - self.baseline)).changes(scores)
+            sides.append([worse, *(row_losses(y, s, outcome) for s in (scores, self.baseline))])
+        regressed, loss, before = np.mean(sides, axis=0)
         power = 0.5 if outcome.metric == "squared" else 1
         ratio = self.objective.average(loss) / (self.objective.average(before) or 1)
-        return improved, regressed, 1 - ratio**power, np.zeros(len(loss))
+        return regressed, 1 - ratio**power, np.zeros(len(loss))
 
 
 def choose_tie(
@@ -100,10 +96,10 @@ def choose_tie(
     exact: bool,
     timed: bool,
 ) -> Choice:
-    """The tie with the best objective, among those that keep most of the gain and reach the aim.
+    """The tie with the most gain among those that reach the aim, or else the nearest to it.
 
-    Where none reaches it, the nearest is taken. The objective alone would hold too few numbers:
-    a value that is just beyond the tolerance is about as likely to improve as to regress.
+    The penalty sets the aim. I - penalty × R itself would hold too few numbers, since a value
+    just beyond the tolerance is about as likely to improve as to regress.
 
     ``plain`` has no blend and no reach. ``unseen`` says that the baseline never saw these rows,
     and ``exact`` that the anchor is the baseline itself. Where rows are ``timed``, a blend lags
@@ -111,10 +107,10 @@ def choose_tie(
     """
     measure, link = objective.baseline, link_of(objective.outcome)
     assert measure is not None
-    limit = 0.0 if baseline.labels_only else BLENDS[-1] if unseen else SEEN_BLEND
+    limit = 0.0 if baseline.labels_only else BLENDS[-1] if unseen else BELIEVED
     blends = [blend for blend in BLENDS if blend <= limit]
     borne_out = min(blends, key=lambda b: objective.loss(Tie(b).apply(scores, anchor, link)))
-    truth = Tie(borne_out).apply(scores, anchor, link)
+    truth = Tie(min(borne_out, BELIEVED)).apply(scores, anchor, link)
     forecast = Forecast(objective, measure, baseline.decided, truth)
     scale = 1.0 if measure.outcome.classes else 4 * measure.tolerance
     plain = replace(plain, free=FREE * measure.tolerance)
@@ -133,5 +129,5 @@ def choose_tie(
         and choice.loss <= untied.loss * (1 + MAX_EXTRA_LOSS)
     ]
     aim = AIM * untied.regressed / (1 + objective.search.penalty)
-    best = max(allowed, key=lambda c: (-max(c.regressed, aim), c.objective, -c.regressed))
+    best = max(allowed, key=lambda c: (-max(c.regressed, aim), c.gain, -c.regressed))
     return best if best.regressed < WORTHWHILE * untied.regressed else untied
