@@ -33,7 +33,7 @@ def read_xgboost(booster: Any) -> tuple[Forest | None, dict[int, list[Any]]]:
     model = boosting.get("gbtree", boosting)["model"]
     if not model.get("trees") or int(model["trees"][0]["tree_param"]["size_leaf_vector"]) > 1:
         return None, {}
-    weights = boosting.get("weight_drop", np.ones(len(model["trees"])))
+    weights = (boosting | model).get("weight_drop", np.ones(len(model["trees"])))
     trees = [_xgboost_tree(*pair) for pair in zip(model["trees"], weights, strict=True)]
     n_outputs = max(int(settings["num_class"]), int(settings["num_target"]))
     forest = _join(trees, model["tree_info"], np.zeros(n_outputs), single_precision=True)
