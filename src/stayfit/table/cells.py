@@ -64,6 +64,8 @@ def to_values(series: pl.Series, kind: Kind) -> tuple[np.ndarray, np.ndarray]:
     Missing cells, infinities and unreadable cells are NaN. Dates are seconds since 1970, by the
     clock on the wall. The floats may be a read-only view of the series.
     """
+    if kind != "date" and series.dtype.is_numeric():
+        return _finite(series), np.empty(0, int)
     is_date = series.dtype in (pl.Date, pl.Datetime)
     if series.dtype in (pl.String, pl.Categorical, pl.Enum):
         return _parse(series.cast(pl.String), kind)
@@ -75,10 +77,12 @@ def to_values(series: pl.Series, kind: Kind) -> tuple[np.ndarray, np.ndarray]:
     elif series.dtype.is_temporal():
         unit = getattr(series.dtype, "time_unit", "ns")
         series = series.to_physical() / {"ms": 1e3, "us": 1e6, "ns": 1e9}[unit]
+    return _finite(series), np.empty(0, int)
+
+
+def _finite(series: pl.Series) -> np.ndarray:
     values = series.cast(pl.Float64).to_numpy()
-    if series.dtype.is_float() and np.isinf(values).any():
-        values = np.where(np.isinf(values), np.nan, values)
-    return values, np.empty(0, int)
+    return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
 
 
 def spell(value: Any) -> str | None:

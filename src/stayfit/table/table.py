@@ -52,12 +52,15 @@ class Table:
     @cached_property
     def _spellings(self) -> dict[str, str | None]:
         folded = Counter(map(fold, self.names))
-        loose = {fold(name): name if folded[fold(name)] == 1 else None for name in self.names}
-        return loose | {name: name for name in self.names}
+        return {fold(name): name if folded[fold(name)] == 1 else None for name in self.names}
+
+    @cached_property
+    def _exact(self) -> frozenset[str]:
+        return frozenset(self.names)
 
     def find(self, name: str) -> str | None:
         """The table's spelling of a name, ignoring case and outer spaces where unambiguous."""
-        return self._spellings.get(name) or self._spellings.get(fold(name))
+        return name if name in self._exact else self._spellings.get(fold(name))
 
     def require(self, names: Iterable[str], why: str = "") -> list[str]:
         """The table's spelling of each name, or an error that lists those it lacks."""
@@ -94,7 +97,7 @@ class Table:
         return {name: "text" for name, dtype in self.frame.schema.items() if dtype in text}
 
     def column(self, name: str) -> pl.Series:
-        return self.frame.get_column(self.require([name])[0])
+        return self.frame.get_column(self.find(name) or self.require([name])[0])
 
     def values(self, name: str, kind: Kind) -> np.ndarray:
         """A column of numbers, booleans or dates as floats, or an error that names a bad cell."""
