@@ -1,5 +1,7 @@
 """Real trees of other libraries, carried inside a stayfit model."""
 
+import tracemalloc
+
 import lightgbm
 import numpy as np
 import polars as pl
@@ -68,6 +70,43 @@ def test_the_transcript_gives_the_librarys_scores_on_new_rows(kind, task):
     )
     read_back = lightgbm.Booster(model_str=trees.text).predict(features, raw_score=True)
     np.testing.assert_allclose(read_back, trees.raw(features), atol=1e-9)
+
+
+def transcript_of(model, frame):
+    """What the transcript that is made on ``frame`` predicts for a table, or None."""
+    rows = label(open_table(frame), {"target": "y"})
+    schema, _ = fit_schema(rows.table, ["y"])
+    trees = transcribe(as_scorer(model), rows, schema)
+    return trees and (lambda new: trees.predict(schema.encode(open_table(new))))
+
+
+@pytest.mark.parametrize("kind", ["lightgbm", "xgboost", "pipeline"])
+def test_splits_beyond_the_range_of_todays_rows_are_kept(kind):
+    old, now = table(800, 0, "regression"), table(3_000, 1, "regression")
+    model = build(kind, "regression").fit(old[FEATURES], old["y"])
+    predict, new = transcript_of(model, now[now["c"].between(0.7, 2)]), now[FEATURES]
+    assert np.isclose(predict(new), model.predict(new), atol=1e-4).mean() > 0.99
+
+
+def test_trees_that_take_zero_for_missing_are_not_carried():
+    old = table(800, 0, "regression")
+    model = build("lightgbm", "regression").set_params(zero_as_missing=True)
+    assert transcript_of(model.fit(old[["c"]], old["y"]), old) is None
+
+
+def test_a_wide_one_hot_pipeline_is_carried_without_being_made_dense(monkeypatch):
+    monkeypatch.setattr("stayfit.tuning.transcript.MAX_CELLS", 30_000)
+    shop = np.random.default_rng(0).integers(200, size=20_000)
+    frame = pl.DataFrame({"shop": [f"s{k}" for k in shop], "y": shop**2 / 7}).to_pandas()
+    model = make_pipeline(OneHotEncoder(), ensemble.GradientBoostingRegressor(n_estimators=10))
+    model.fit(frame[["shop"]], frame["y"])
+    transcript_of(model, frame[:3_000])  # imports and compiles
+    tracemalloc.start()
+    predict = transcript_of(model, frame)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20_000 * 200 * 8 / 2
+    np.testing.assert_allclose(predict(frame), model.predict(frame[["shop"]]))
 
 
 def test_a_forest_of_probabilities_is_carried():

@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 
 from stayfit.errors import InputError
+from stayfit.explanation.features import prepare
 from stayfit.explanation.opened import open_trees
 from stayfit.explanation.subject import Subject
 from stayfit.learning.boosting import link_of
@@ -21,6 +22,7 @@ from stayfit.model.scorer import Scorer
 from stayfit.table.schema import MAX_LEVELS, Schema
 
 MAX_NODES = 200_000  # a stand-in is smaller and faster than a forest beyond this
+MAX_CELLS = 20_000_000  # of a pipeline's features, which are held dense however sparse they are
 ERROR, FAITHFUL = 1e-3, 0.9  # of the spread, on this share of rows: rare levels are pooled here
 FAR = 1e300
 
@@ -33,20 +35,32 @@ def transcribe(baseline: Scorer, rows: Labelled, schema: Schema) -> Trees | None
         return None
     names = baseline.columns(table, reserved)
     try:
-        opened = open_trees(Subject(baseline, table, names))
+        rows = _affordable(Subject(baseline, table, names), rows, schema)
+        opened = open_trees(Subject(baseline, rows.table, names))
         if opened is None or len(opened.forest.left) > MAX_NODES:
             return None
-        theirs = opened.encode(table)
+        theirs = opened.encode(rows.table)
     except InputError:  # it can still be called, and so imitated
         return None
     known = {name: position for position, name in enumerate(schema.features)}
     positions = np.array([known.get(names[owner], -1) for owner in opened.owners])
-    ours = schema.encode(table)
+    ours = schema.encode(rows.table)
     forest = _in_our_terms(opened.forest, theirs, ours, positions, schema.categorical)
     if forest is None:
         return None
     scores = rows.predictions(baseline).scores
     return _matched(forest, ours, scores, link_of(rows.outcome), baseline)
+
+
+def _affordable(subject: Subject, rows: Labelled, schema: Schema) -> Labelled:
+    """Fewer rows, but still one of every level, where a pipeline makes very many features."""
+    width = prepare(subject, rows.table.take(slice(1))).shape[1] if subject.stages.steps else 0
+    step = len(rows) * width // MAX_CELLS + 1
+    if step == 1:
+        return rows
+    codes = schema.encode(rows.table)[:, schema.categorical]
+    firsts = [np.unique(column, return_index=True)[1] for column in codes.T]
+    return rows.take(np.unique(np.concatenate([np.arange(0, len(rows), step), *firsts])))
 
 
 def _in_our_terms(
@@ -57,6 +71,8 @@ def _in_our_terms(
     whole = len(inner) == 2 * inner.sum() + len(forest.roots)  # XGBoost keeps pruned nodes
     if not whole or forest.value.shape[1] > 1 or (positions[forest.feature[inner]] < 0).any():
         return None
+    if forest.zero_missing is not None and forest.zero_missing.any():  # no threshold says that
+        return None
     left, right, missing_left = forest.left.copy(), forest.right.copy(), forest.missing_left.copy()
     threshold, levels = forest.threshold.astype(float), {}
     for feature in np.unique(forest.feature[inner]):
@@ -65,12 +81,11 @@ def _in_our_terms(
         seen = theirs[first, feature].astype("f4" if forest.single_precision else "f8")
         blank = seen[-1:] if np.isnan(values[-1]) else np.array([np.nan])
         values, seen = values[~np.isnan(values)], seen[~np.isnan(values)]
+        if not len(values):
+            return None
         missing_left[nodes] = [_goes_left(forest, node, blank)[0] for node in nodes]
         if not text[position] and nodes[0] not in forest.levels and (np.diff(seen) >= 0).all():
-            # Rounding must not take a threshold up to the first value that goes right.
-            above = np.append(values, np.inf)[np.searchsorted(seen, threshold[nodes], "right")]
-            between = np.interp(threshold[nodes], seen, values, -FAR, FAR)
-            threshold[nodes] = np.minimum(between, np.nextafter(above, -np.inf))
+            threshold[nodes] = _our_thresholds(threshold[nodes], seen.astype(float), values)
         elif np.isin(values, np.arange(MAX_LEVELS + 1)).all():
             for node in nodes.tolist():  # the side that a missing value takes must be the right
                 levels[node] = values[_goes_left(forest, node, seen) != missing_left[node]]
@@ -87,6 +102,22 @@ def _in_our_terms(
         missing_left=missing_left,
         levels={node: codes.astype(int) for node, codes in levels.items()},
     )
+
+
+def _our_thresholds(thresholds: np.ndarray, seen: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Thresholds on a feature that is ``seen`` at each of our ``values``, and rises with them.
+
+    A split beyond these rows can be placed only if the feature is a straight line in the values.
+    """
+    between = np.interp(thresholds, seen, values, -FAR, FAR)
+    if span := np.ptp(seen):
+        slope = np.ptp(values) / span
+        if np.abs(values[0] + slope * (seen - seen[0]) - values).max() <= ERROR * np.ptp(values):
+            beyond = thresholds - np.clip(thresholds, seen[0], seen[-1])
+            between = np.clip(np.interp(thresholds, seen, values) + slope * beyond, -FAR, FAR)
+    # Rounding must not take a threshold up to the first value that goes right.
+    above = np.append(values, np.inf)[np.searchsorted(seen, thresholds, "right")]
+    return np.minimum(between, np.nextafter(above, -np.inf))
 
 
 def _goes_left(forest: Forest, node: int, values: np.ndarray) -> np.ndarray:
