@@ -7,6 +7,7 @@ from samples import FEATURES, customers, untimed
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 
 import stayfit
 from stayfit.comparison.changes import yardstick
@@ -172,6 +173,7 @@ def test_it_says_when_the_baseline_is_best():
     ({"learner": LogisticRegression(), "space": {"c": (1, 2)}}, 'Did you mean "C"'),
     ({"space": {"num_leavs": (2, 9)}}, 'Did you mean "num_leaves"'),
     ({"space": {"loss": ["tweedie"]}}, 'cannot hold "loss"'),
+    ({"space": {"zero_as_missing": [True]}}, 'cannot hold "zero_as_missing"'),
     ({"space": {"learning_rate": [0.1], "eta": [0.2]}}, "second name"),
     ({"metric": "poisson"}, "numbers are expected"),
 ])  # fmt: skip
@@ -219,3 +221,10 @@ def test_naming_the_other_class_as_positive_turns_what_is_inherited():
     old = tune(untimed(500), **options).model
     new = tune(untimed(900, 1), baseline=old, positive="no").model.info["options"]
     assert (new["threshold"], new["monotone"]) == (0.8, {"a": -1})
+
+
+def test_a_learner_that_is_always_certain_is_tuned_against_bare_labels():
+    data = untimed(600)
+    labels, space = np.where(data["a"] > 5.5, "yes", "no"), {"splitter": ["best"]}
+    model = tune(data, baseline=labels, learner=DecisionTreeClassifier(), space=space).model
+    assert (model.predict(data) == data["y"].to_numpy()).all()

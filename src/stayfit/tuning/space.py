@@ -25,6 +25,7 @@ FIXED = (
     "linear_tree",
     "monotone_constraints",
     "categorical_feature",
+    "zero_as_missing",
     "early_stopping_round",
 )
 

@@ -126,7 +126,7 @@ def choose_tie(
         choice
         for choice in choices
         if choice.gain >= floors[choice.regressed < HALVED * untied.regressed]
-        and choice.loss <= untied.loss * (1 + MAX_EXTRA_LOSS)
+        and choice.loss <= max(untied.loss, 0) * (1 + MAX_EXTRA_LOSS)  # certainty rounds below 0
     ]
     aim = AIM * untied.regressed / (1 + objective.search.penalty)
     best = max(allowed, key=lambda c: (-max(c.regressed, aim), c.gain, -c.regressed))
