@@ -6,7 +6,7 @@ import numpy as np
 
 from stayfit.learning.metrics import mean
 from stayfit.model.outcome import Outcome
-from stayfit.model.scorer import Predictions
+from stayfit.model.predictions import Predictions
 
 TOLERATED = 0.5  # a number's error may change by this share of the baseline's mean absolute error
 RARE, HARDLY_FLAGGED = 0.2, 0.1  # shares of the rows, and of the positives

@@ -15,7 +15,8 @@ from stayfit.comparison.result import Comparison
 from stayfit.errors import InputError, quoted
 from stayfit.learning.labelled import Labelled, label, labelled_until
 from stayfit.learning.metrics import mean
-from stayfit.model.scorer import Predictions, Scorer, as_scorer, with_implied_task
+from stayfit.model.predictions import Predictions
+from stayfit.model.scorer import Scorer, as_scorer, with_implied_task
 from stayfit.options import Gate, Problem, Roles, keywords, pick
 from stayfit.table.table import open_table
 

@@ -11,7 +11,7 @@ import numpy as np
 from stayfit.comparison.paired import Design, estimate, mcnemar_p
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import LOSS_NAMES, auc, mean, row_losses, share_below
-from stayfit.model.scorer import Predictions
+from stayfit.model.predictions import Predictions
 from stayfit.options import Gate
 from stayfit.table.cells import distinct
 

@@ -14,7 +14,8 @@ import polars as pl
 from stayfit.errors import InputError
 from stayfit.learning.boosting import Rows
 from stayfit.model.outcome import Outcome, fit_outcome
-from stayfit.model.scorer import Predictions, Scorer
+from stayfit.model.predictions import Predictions
+from stayfit.model.scorer import Scorer
 from stayfit.options import Problem, Roles, pick
 from stayfit.report.result import jsonable
 from stayfit.table.cells import BOOLEAN_PAIRS, fold, holds_values, partition, spell

@@ -9,7 +9,8 @@ import polars as pl
 from stayfit.drift.faults import Finding
 from stayfit.errors import InputError, quoted
 from stayfit.learning.labelled import Labelled
-from stayfit.model.scorer import Predictions, Scorer
+from stayfit.model.predictions import Predictions
+from stayfit.model.scorer import Scorer
 from stayfit.table.cells import kind_of, to_values
 from stayfit.table.schema import Column, fit_column
 from stayfit.table.table import Table

@@ -13,8 +13,9 @@ from stayfit.learning.boosting import Booster, Rows
 from stayfit.learning.labelled import Labelled
 from stayfit.model.foreign import LightGBM, library_of
 from stayfit.model.outcome import Outcome
+from stayfit.model.predictions import Predictions
 from stayfit.model.predictors.trees import Trees
-from stayfit.model.scorer import Predictions, Scorer
+from stayfit.model.scorer import Scorer
 from stayfit.surrogate.verification import row_gaps
 from stayfit.table.schema import Schema
 

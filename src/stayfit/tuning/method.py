@@ -13,8 +13,8 @@ from stayfit.comparison.changes import Yardstick, telling_threshold, yardstick
 from stayfit.comparison.paired import Design, estimate
 from stayfit.learning.boosting import Rows, link_of
 from stayfit.learning.metrics import row_losses
+from stayfit.model.predictions import Predictions
 from stayfit.model.predictors.held import Anchor, Tie
-from stayfit.model.scorer import Predictions
 from stayfit.progress import progress_bar
 from stayfit.table.cells import Matcher
 from stayfit.tuning.anchor import carry, imitate

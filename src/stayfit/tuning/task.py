@@ -8,7 +8,8 @@ import numpy as np
 
 from stayfit.errors import InputError
 from stayfit.learning.labelled import Labelled
-from stayfit.model.scorer import Predictions, Scorer
+from stayfit.model.predictions import Predictions
+from stayfit.model.scorer import Scorer
 from stayfit.options import Search
 from stayfit.table.schema import Schema, fit_column
 from stayfit.table.table import Table

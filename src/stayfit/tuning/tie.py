@@ -12,8 +12,8 @@ import numpy as np
 from stayfit.comparison.changes import Yardstick
 from stayfit.learning.boosting import link_of
 from stayfit.learning.metrics import row_losses
+from stayfit.model.predictions import Predictions
 from stayfit.model.predictors.held import Tie
-from stayfit.model.scorer import Predictions
 from stayfit.tuning.objective import Objective
 
 # Floors on the share of the gain that is kept, without which a high penalty would copy the
