@@ -185,6 +185,16 @@ def test_small_tables_and_short_periods_are_gated_on_several_slices(old):
             assert not np.isin(fold.test, np.concatenate(used)).any()
 
 
+def test_where_the_real_baselines_rows_decide_the_report_is_of_those_alone(old):
+    history, batch = HISTORY[:5200], blank(BATCH, "d")
+    run = refresh(history, baseline=old, batch=batch, max_regressed=0, penalty=0)
+    assert any(fold.stale is not None for fold in layout_of(history, old).folds)
+    assert run.verdict == "fail" and (run.split["gate"], run.split["stand_ins"]) == (200, 0)
+    alone = stayfit.compare(history[5000:], baseline=old, candidate=run.model)
+    repaired = run.intact_comparison.metrics["baseline_loss"]
+    assert repaired == pytest.approx(alone.metrics["baseline_loss"])
+
+
 def test_a_refit_that_strays_is_not_delivered():
     history = customers(6000, task="regression")
     wild = pl.when(pl.col("day") >= 280).then(pl.col("y") + 500).otherwise("y")

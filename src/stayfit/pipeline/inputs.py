@@ -10,8 +10,7 @@ from stayfit.errors import InputError, quoted
 from stayfit.learning.labelled import Labelled, label, labelled_until
 from stayfit.learning.splits import Lottery, Timeline, fresh_rows, hold_lottery
 from stayfit.model.scorer import Scorer, as_scorer, with_implied_task
-from stayfit.pipeline.gating import can_stand_in
-from stayfit.pipeline.layout import Layout, by_hash, by_time, with_test
+from stayfit.pipeline.layout import Layout, by_hash, by_time, can_stand_in, with_test
 from stayfit.table.hashing import row_hashes
 from stayfit.table.schema import Schema, fit_schema
 from stayfit.table.table import Table, open_table

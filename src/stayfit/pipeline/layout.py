@@ -8,6 +8,7 @@ import numpy as np
 
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.splits import GATE_SHARE, MAX_HELD_OUT, Timeline, hold_out, require_rows
+from stayfit.model.scorer import Scorer
 from stayfit.table.cells import distinct
 
 # One slice with fewer rows, or fewer of its second class, seldom settles anything. Whether to
@@ -16,6 +17,7 @@ SHORT_ROWS, SHORT_EVENTS = 1_000, 40
 FOLDS, PERIODS, EARLIER_PERIODS = 4, 3, 6
 VALIDATION_ROWS = 1_500  # validation reaches back into older rows to have this many
 OLDEST_SHARE = 0.4  # of the history, which no period of a backtest reaches into
+MIN_HISTORY = 0.9  # of a baseline's training rows, which the history must hold for a stand-in
 PURGED_SHARE = 0.2  # the most training rows that are given up to keep a group out of the gate
 
 
@@ -38,6 +40,15 @@ class Layout:
     unseen: bool  # whether the baseline is known not to have seen the validation rows
     gate_seen: bool = False  # whether it is known to have seen the gate rows
     split: dict[str, Any] | None = None  # the draw that the next refresh inherits
+
+
+def can_stand_in(baseline: Scorer | None, rows: Labelled, fresh: np.ndarray | None) -> bool:
+    """Whether the baseline's training can be repeated on older rows."""
+    info = baseline.own.info if baseline and baseline.own else {}
+    repeatable = info.get("method") == "refresh" and "rounds" in info.get("params", {})
+    repeatable = repeatable and not (baseline and baseline.fills)
+    repeatable = repeatable and "domain_rounds" not in info["params"] and "surrogate" not in info
+    return repeatable and fresh is not None and (~fresh).sum() >= MIN_HISTORY * info["rows"]
 
 
 def with_test(timeline: Timeline, fresh: np.ndarray | None) -> Layout:

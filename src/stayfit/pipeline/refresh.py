@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stayfit.comparison.late import late_labels
 from stayfit.errors import quoted
 from stayfit.explanation.explain import explain
 from stayfit.learning.splits import Timeline
@@ -22,7 +21,8 @@ from stayfit.options import (
     names_of,
     pick,
 )
-from stayfit.pipeline.gating import Gated, Round, doubt_baseline, doubt_pass, gate_rounds, play
+from stayfit.pipeline.doubts import with_doubts
+from stayfit.pipeline.gating import Gated, gate_candidate
 from stayfit.pipeline.inputs import Inputs, read_inputs
 from stayfit.pipeline.layout import Layout
 from stayfit.pipeline.leaks import leak_notes
@@ -35,9 +35,7 @@ from stayfit.rules.describe import describe_model
 from stayfit.surrogate.ranking import Choices
 from stayfit.surrogate.result import Surrogate
 from stayfit.surrogate.slim import slim_rows
-from stayfit.threads import thread_map
 from stayfit.tuning.method import find_recipe
-from stayfit.tuning.recipe import Recipe
 from stayfit.tuning.result import deliver
 from stayfit.tuning.task import Task, schema_for
 
@@ -120,9 +118,8 @@ def refresh(
         tuning = deliver(recipe, recipe.fit_in_time(fitted_on), given.left_out, ())
         surrogate = _slim(tuning.model, given, layout, protect, seed) if slim else None
         model = surrogate.model if surrogate and surrogate.verified else tuning.model
-        gated = _gate(
-            given, layout, recipe, model, gate, replay, checked, doubt_labels=labels_until is None
-        )
+        gated = gate_candidate(model, recipe, given, layout, gate, replay)
+        gated = with_doubts(gated, given, layout, checked, labels_complete=labels_until is not None)
     notes = [*given.notes, *checked.notes, *leak_notes(given.rows, tuning.model.schema)]
     notes += [*tuning.notes, *gated.comparison.notes]
     if surrogate and not surrogate.verified:
@@ -131,9 +128,10 @@ def refresh(
         wanted = given.rows.times is not None if refit is None else refit
         if wanted and len(fitted_on) < len(given.rows) and not recipe.searcher.interrupted:
             model, refusal = refit_checked(recipe, model, fitted_on, timeline.order)
-            notes, fitted_on = (
-                ([*notes, refusal], fitted_on) if refusal else (notes, timeline.order)
-            )
+            if refusal:
+                notes.append(refusal)
+            else:
+                fitted_on = timeline.order
         model = _stamped(model, tuning.model, timeline, layout, fitted_on, gated, checked)
         sample = (
             SAMPLED_ROWS if search.learner is not None else EXPLAINED_ROWS // model.outcome.outputs
@@ -156,7 +154,7 @@ def refresh(
         comparison=gated.comparison,
         intact_comparison=gated.intact,
         importance=importance,
-        split=_sizes(given, layout, fitted_on),
+        split=_sizes(given, layout, gated, fitted_on),
     )
 
 
@@ -206,38 +204,6 @@ def _slim(
     return slim_rows(model, *parts, Choices(protect=tuple(kept)), seed=seed)
 
 
-def _gate(
-    given: Inputs,
-    layout: Layout,
-    recipe: Recipe,
-    model: Model,
-    gate: Gate,
-    replay: Replay,
-    checked: Screening,
-    *,
-    doubt_labels: bool,
-) -> Gated:
-    history, baseline, last = given.rows, given.gate_baseline, layout.folds[-1]
-    if given.test is not None:
-        rows, rounds = given.test, [Round(given.test, baseline, model)]
-    else:
-        rows = history.take(np.concatenate([fold.test for fold in layout.folds]))
-        rounds = thread_map(lambda f: play(recipe, f, baseline, model, f is last), layout.folds)
-    gated = gate_rounds(rounds, rows, history, gate, replay)
-    if baseline is not None:
-        known = given.test is not None or given.fresh is not None or layout.unseen
-        gated = doubt_baseline(
-            gated, baseline, history, layout, known=known, dropped=checked.dropped
-        )
-    gated = doubt_pass(gated, checked.repaired) if given.test is None else gated
-    if doubt := doubt_labels and late_labels(given.test or history, len(last.test)):
-        advice = "Run again with labels_until, or once the labels are in."
-        return replace(
-            gated, comparison=gated.comparison.amended(doubt, "inconclusive"), advice=advice
-        )
-    return gated
-
-
 def _stamped(
     model: Model,
     tuned: Model,
@@ -262,14 +228,16 @@ def _stamped(
     return replace(model, info=model.info | lineage | facts, profile=checked.profile)
 
 
-def _sizes(given: Inputs, layout: Layout, fitted_on: np.ndarray) -> dict[str, Any]:
-    gate = len(given.test) if given.test else sum(len(fold.test) for fold in layout.folds)
+def _sizes(given: Inputs, layout: Layout, gated: Gated, fitted_on: np.ndarray) -> dict[str, Any]:
+    gate, folds = int(gated.comparison.metrics["rows"]), layout.folds
+    if gate < sum(len(fold.test) for fold in folds):  # the real baseline's rows decided alone
+        folds = [fold for fold in folds if fold.stale is None]
     return {
         "by": "test" if given.test else "hash" if given.rows.times is None else "time",
         "train": len(layout.train),
         "validation": len(layout.validation),
         "gate": gate,
-        "folds": len(layout.folds),
-        "stand_ins": sum(fold.stale is not None for fold in layout.folds),
+        "folds": len(folds),
+        "stand_ins": sum(fold.stale is not None for fold in folds),
         "fitted": len(fitted_on),
     }
