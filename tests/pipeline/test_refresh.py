@@ -195,6 +195,12 @@ def test_where_the_real_baselines_rows_decide_the_report_is_of_those_alone(old):
     assert repaired == pytest.approx(alone.metrics["baseline_loss"])
 
 
+def test_a_history_with_no_new_row_says_that_the_baseline_is_a_copy(old):
+    run = refresh(HISTORY[:5000], baseline=old)
+    assert run.split["stand_ins"] == run.split["folds"]
+    assert any("No row of the history is newer" in note for note in run.notes)
+
+
 def test_a_refit_that_strays_is_not_delivered():
     history = customers(6000, task="regression")
     wild = pl.when(pl.col("day") >= 280).then(pl.col("y") + 500).otherwise("y")

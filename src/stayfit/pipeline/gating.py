@@ -89,6 +89,11 @@ def _judge_rounds(
     replayed, notes = zip(*(replay.predictions(r.rows, old) for r, old in pairs), strict=True)
     real = sum(len(r.rows) for r in rounds if r.real)
     comparison, decisive = _judge_periods(Contest(rows, _joined(replayed), new), real, gate)
+    if not real:
+        comparison = comparison.noting(
+            "No row of the history is newer than the baseline, so its scores are those of a copy "
+            "that was trained on older rows. Add the newly labelled rows to test the real one."
+        )
     if notes[-1]:
         comparison = comparison.noting(notes[-1])
     if not replay.findings:
