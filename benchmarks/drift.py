@@ -1,17 +1,19 @@
-"""`check_drift` beside feature-engine's PSI selector, adversarial validation and SciPy.
+"""`check_drift` beside feature-engine's PSI selector, adversarial validation, Evidently and SciPy.
 
-    uv run --group bench python benchmarks/drift.py [quality | speed | memory]
+    uv run --group bench --with evidently --with "pandas<3" python benchmarks/drift.py [quality | speed | memory]
 
 Thresholds were chosen on synthetic tables, bank_marketing, electricity, adult, magic and
 wine_quality. Few real tables have a time, so all those here have shaped some rule, at other splits.
 """
 
+import os
 import resource
 import subprocess
 import sys
 import tempfile
 import warnings
 from collections import defaultdict
+from importlib.util import find_spec
 from pathlib import Path
 
 import lightgbm
@@ -64,6 +66,24 @@ def adversarial(history, batch, roles):
     return dropped
 
 
+def evidently_preset(history, batch, roles):
+    """The columns that Evidently's default tests call drifted."""
+    os.environ["DO_NOT_TRACK"] = "1"
+    from evidently import Report
+    from evidently.presets import DataDriftPreset
+
+    names = [n for n in arrays(history, batch, roles)[0].names if batch[n].count()]
+    empty = [n for n in batch.columns if not batch[n].count()]  # it refuses these
+    with warnings.catch_warnings(action="ignore"):
+        run = Report([DataDriftPreset()]).run(batch[names].to_pandas(), history[names].to_pandas())
+    tests = [(m["config"], m["value"]) for m in run.dict()["metrics"] if "column" in m["config"]]
+    return empty + [
+        test["column"]
+        for test, value in tests
+        if (value < test["threshold"]) == ("p_value" in test["method"])
+    ]
+
+
 SELECTORS = {
     "stayfit": lambda old, new, roles: stayfit.check_drift(old, new, **roles).dropped,
     "stayfit, strict": lambda old, new, roles: (
@@ -71,7 +91,7 @@ SELECTORS = {
     ),
     "feature-engine PSI": psi_selector,
     "adversarial validation": adversarial,
-}
+} | ({"Evidently": evidently_preset} if find_spec("evidently") else {})
 
 
 def quality():

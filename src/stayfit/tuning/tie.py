@@ -68,7 +68,7 @@ class Forecast:
         if outcome.task == "binary":  # a threshold says what the two kinds of error cost
             gains = 2 * changed * (outcome.chance(self.truth) - outcome.threshold)
             gains *= np.where(decided == outcome.positive, 1, -1)
-            regressed = (changed - gains) / 2
+            regressed = np.clip((changed - gains) / 2, 0, 1)
         return regressed, self.objective.average(gains), loss
 
     def _numbers(self, scores: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
