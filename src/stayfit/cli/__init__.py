@@ -29,6 +29,9 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # LightGBM's idle threads spin for long, which starves its others on a busy machine.
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     app = App(
         name="stayfit",
         help="Retrain a tabular model in production without surprises.",
