@@ -14,6 +14,7 @@ from stayfit.threads import cores
 
 THREADED_CELLS = 1_000_000  # below this, more threads cost more CPU time than they save waiting
 FINE_ROWS = 40  # rows for each feature; with fewer, scanning fine bins is most of the work
+BINNED_ROWS = 100_000  # place the bins; they are copied at the peak of a large fit's memory
 PATIENCE = 12  # rounds without a gain on the validation rows before boosting stops
 # The parameters that LightGBM takes as it bins the rows, and refuses to change afterwards.
 BINNING = "max_bin", "min_data_in_bin", "bin_construct_sample_cnt", "use_missing", "zero_as_missing"
@@ -89,6 +90,7 @@ class Booster:
             "deterministic": True,
             "force_col_wise": True,
             "feature_pre_filter": False,
+            "bin_construct_sample_cnt": BINNED_ROWS,
             "max_bin": 255 if rows >= FINE_ROWS * width else 63,
             "num_threads": max(cores() // self.sharing, 1) if large else 1,
             **self.binning,
