@@ -1,6 +1,8 @@
 """`check_drift` beside feature-engine's PSI selector, adversarial validation, Evidently and SciPy.
 
-    uv run --group bench --with evidently --with "pandas<3" python benchmarks/drift.py [quality | speed | memory]
+    uv run --group bench python benchmarks/drift.py [quality | speed | memory]
+
+Evidently takes part where it is installed. It needs a pandas older than 3.
 
 Thresholds were chosen on synthetic tables, bank_marketing, electricity, adult, magic and
 wine_quality. Few real tables have a time, so all those here have shaped some rule, at other splits.
