@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from stayfit.errors import InputError
 from stayfit.federation import descent
@@ -52,6 +52,8 @@ class Moderator:
         )
         self._checkpoint: Path | None = None
         self._refused: dict[str, str] = {}  # in this round
+        # Found before a transport starts: that search deadlocks with another thread's import.
+        self._pools = ThreadpoolController()
 
     def resume(self, checkpoint: Path) -> None:
         """Continue from a checkpoint if there is one, and write it after every round."""
@@ -64,7 +66,7 @@ class Moderator:
 
     def run(self, announce: Callable[[Message], Any] | None = None) -> dict[str, Message]:
         """Play the remaining rounds, and return each site's closing report."""
-        with threadpool_limits(1):  # threads only slow down matrices this small
+        with self._pools.limit(limits=1):  # threads only slow down matrices this small
             while len(self.state.history) < self.training.rounds:
                 self.transport.begin(self._round)
                 self.state.history.append(self.play_round())

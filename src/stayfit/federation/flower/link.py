@@ -5,6 +5,7 @@ The moderator needs neither, since it shares the link's state, so nothing can re
 """
 
 import base64
+import math
 import socket
 import ssl
 import threading
@@ -92,6 +93,7 @@ class Link:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
+            _until(lambda: server.started or not thread.is_alive(), math.inf)
             yield listener.getsockname()[1]
         finally:
             server.should_exit = True
