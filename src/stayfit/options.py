@@ -27,9 +27,11 @@ class Roles:
     group: Annotated[str | None, "A column, such as a customer, that no split divides."] = None
     domain: Annotated[str | None, "The column that splits the rows into domains."] = None
     ignore: Annotated[tuple[str, ...], "Columns that are no features."] = ()
+    categorical: Annotated[tuple[str, ...], "Columns of numbers that are codes."] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ignore", names_of(self.ignore))
+        object.__setattr__(self, "categorical", names_of(self.categorical))
         for role in ("target", "time", "weight", "group", "domain"):
             name = getattr(self, role)
             if not isinstance(name, str | int | None):

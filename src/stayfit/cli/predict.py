@@ -60,7 +60,7 @@ def command(
         refuse_existing([output.out], overwrite=output.overwrite, inputs=inputs)
     fitted = load(model)
     written, frame, lines = read_with_cells(data, reading, fitted.schema.kinds)
-    table = Table(frame, str(data), lines=lines)
+    table = Table(frame, str(data), lines=lines, file=File(data, reading))
     added = _score(fitted, table, {name: File(path, reading) for name, path in linked.items()})
     if not no_check and (broken := _broken(fitted, table)):
         return _refuse(table, broken, output)

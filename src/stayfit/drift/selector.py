@@ -11,6 +11,7 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, v
 
 from stayfit.drift.check import Preset, check_drift
 from stayfit.errors import InputError
+from stayfit.table.native import native
 from stayfit.table.table import Table, open_table, series_of
 
 _TARGET = "\0target"  # no column of the user's has this name
@@ -87,7 +88,7 @@ class DriftSelector(TransformerMixin, BaseEstimator):
         X = _read(X)
         if hasattr(self, "feature_names_in_") and hasattr(X, "columns") and not self.support_.all():
             table = open_table(X, "X", allow_empty=True)
-            return table.native(table.require(self.get_feature_names_out()))
+            return native(table, table.require(self.get_feature_names_out()))
         X, kept = self._validate(X, reset=False), self.get_support(indices=True).tolist()
         if hasattr(X, "column_names"):
             return X.select(kept)

@@ -17,6 +17,7 @@ from stayfit.model.foreign import Foreign, library_of
 from stayfit.model.predictors.learned import Learned
 from stayfit.model.predictors.trees import to_raw
 from stayfit.model.scorer import Scorer, as_scorer
+from stayfit.table.native import native
 from stayfit.table.table import Table, open_table
 from stayfit.threads import row_blocks
 
@@ -51,7 +52,7 @@ class PyGam(Foreign):
         return str(self.model.distribution) != "binomial"
 
     def output(self, table: Table, columns: Sequence[str]) -> np.ndarray:
-        return self.model.predict_mu(np.asarray(table.native(columns), float))
+        return self.model.predict_mu(np.asarray(native(table, columns), float))
 
 
 def open_model(model: Any, role: str = "model") -> Scorer:

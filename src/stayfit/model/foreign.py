@@ -13,6 +13,7 @@ import polars as pl
 
 from stayfit.errors import InputError, import_extra
 from stayfit.table.cells import fold
+from stayfit.table.native import native
 from stayfit.table.schema import Column
 from stayfit.table.table import Table
 
@@ -76,7 +77,7 @@ class Foreign:
 
     def given(self, table: Table, columns: Sequence[str]) -> Any:
         """The columns as the model takes them: under its own names, or as an array."""
-        frame: Any = table.native(columns)
+        frame: Any = native(table, columns)
         if self.names is not None and list(columns) != self.names:
             frame = _renamed(frame, self.names)
         if library_of(self.model) == "xgboost" and table.source is None and hasattr(frame, "iloc"):
@@ -145,7 +146,7 @@ class LightGBM(Foreign):
 
     def output(self, table: Table, columns: Sequence[str]) -> np.ndarray:
         if hasattr(table.source, "iloc") and self.booster.pandas_categorical:
-            frame = table.native(columns)
+            frame = native(table, columns)
             categories = sum(dtype.name == "category" for dtype in frame.dtypes)
             if categories == len(self.booster.pandas_categorical):
                 return self._by_class(self.booster.predict(frame))

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -41,6 +40,7 @@ class Table:
     positions: np.ndarray | None = None  # of these rows in the source; None for all, in order
     changed: tuple[str, ...] = ()  # columns that no longer equal the source's
     lines: np.ndarray | None = None  # of the source's rows in its file
+    file: File | None = None  # where it was read from
 
     def __len__(self) -> int:
         return self.frame.height
@@ -77,7 +77,7 @@ class Table:
 
     def resolve(self, roles: Roles) -> Roles:
         """The roles, in this table's spelling."""
-        named = {r: name for r, name in vars(roles).items() if r != "ignore" and name}
+        named = {r: name for r, name in vars(roles).items() if isinstance(name, str)}
         spelt = {r: self.require([name], f"given as {r}")[0] for r, name in named.items()}
         for role, name in spelt.items():
             if role != "target" and name == spelt.get("target"):
@@ -131,41 +131,6 @@ class Table:
         changed = (*self.changed, *(column.name for column in columns))
         return replace(self, frame=self.frame.with_columns(columns), changed=changed)
 
-    def native(self, names: Sequence[str]) -> Any:
-        """Some columns, in the frame type and dtypes that the user passed.
-
-        A file's come as pandas where that is installed, since most foreign models expect it.
-        """
-        frame = self.frame.select(pl.Series(n, self.frame.get_column(n)) for n in names)
-        library = type(self.source).__module__.partition(".")[0]
-        if library == "pandas":
-            return self._as_pandas(frame)
-        if library == "pyarrow":
-            arrow = frame.to_arrow()
-            kinds = [(arrow if n in self.changed else self.source).schema.field(n) for n in names]
-            return arrow.cast(sys.modules["pyarrow"].schema(kinds))
-        if library == "numpy":
-            return frame.to_numpy()
-        if self.source is None and find_spec("pandas"):
-            import pandas as pd
-
-            return pd.DataFrame({series.name: series.to_numpy() for series in frame})
-        return frame
-
-    def _as_pandas(self, frame: pl.DataFrame) -> Any:
-        labels = dict(zip(self.names, self.source.columns, strict=False))
-        native = self.source[[labels[name] for name in frame.columns]]
-        native = native if self.positions is None else native.iloc[self.positions]
-        for name in set(self.changed) & set(frame.columns):
-            native = native.copy(deep=False)
-            dtype, values = native[labels[name]].dtype, frame.get_column(name).to_numpy()
-            if dtype.name == "category":
-                values = np.where(np.isin(values, dtype.categories), values, np.array(None))
-            native[labels[name]] = values
-            if dtype.kind not in "iub":  # these cannot hold blanks or fractions
-                native[labels[name]] = native[labels[name]].astype(dtype)
-        return native
-
 
 def open_table(
     table: Any,
@@ -185,7 +150,7 @@ def open_table(
         opened = table
     elif isinstance(table, File):
         frame, lines = read_page(table.path, table.reading, kinds or {})
-        opened = Table(frame, str(table.path), lines=lines)
+        opened = Table(frame, str(table.path), lines=lines, file=table)
     else:
         opened = Table(_named(_to_polars(table, name)), name, table)
     if not len(opened) and not allow_empty:
