@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError, import_extra
+from stayfit.model.adapters.stated import Cutoff, StatedLoss
 from stayfit.table.cells import fold
 from stayfit.table.native import native
 from stayfit.table.schema import Column
@@ -59,6 +60,28 @@ class Foreign:
             trees = trees.get("gbtree", trees)  # where DART keeps them
             return trees.get("tree_train_param", {}).get("monotone_constraints")
         return getattr(self.model, "get_params", dict)().get("monotone_constraints")
+
+    @property
+    def cutoff(self) -> Cutoff | None:
+        """The cut-off on a probability that the model states."""
+        stated = getattr(self.model, "best_threshold_", getattr(self.model, "threshold", None))
+        if not isinstance(stated, float | np.floating) or len(self.classes) != 2:
+            return None
+        label = getattr(self.model, "pos_label", None)
+        return Cutoff(1 if label is None else self.classes.index(label), float(stated))
+
+    @property
+    def loss(self) -> StatedLoss | None:
+        """The loss that a model of numbers states."""
+        poisson = getattr(self.model, "objective", None) == "poisson"
+        return StatedLoss("poisson") if poisson else None
+
+    def decisions(self, table: Table, columns: Sequence[str], output: np.ndarray) -> Any:
+        """Each row's position among the classes, if the model has a rule of its own for that."""
+        if (cutoff := self.cutoff) is None:
+            return None
+        reached = output[:, cutoff.position] >= cutoff.probability
+        return np.where(reached, cutoff.position, 1 - cutoff.position)
 
     def columns(self, table: Table, reserved: Sequence[str] = ()) -> list[str]:
         """The table's columns that the model reads, in the model's order."""

@@ -22,6 +22,7 @@ class Predictions:
     scores: np.ndarray
     decided: np.ndarray
     labels_only: bool = False  # whether the scores are mere labels, as zeros and ones
+    own_decisions: bool = False  # whether a foreign model decided by a rule of its own
 
     def take(self, rows: np.ndarray | slice) -> "Predictions":
         return replace(self, scores=self.scores[rows], decided=self.decided[rows])

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError
+from stayfit.model.adapters.stated import StatedLoss
 from stayfit.model.foreign import Foreign, wrap
 from stayfit.model.model import Model, load
 from stayfit.model.outcome import Outcome
@@ -63,6 +64,22 @@ class Scorer:
         """The column of predictions, which must not become a feature."""
         return (self.given.name,) if isinstance(self.given, InColumn) else ()
 
+    @property
+    def stated_loss(self) -> StatedLoss | None:
+        """The loss on which a foreign model of numbers was trained, if it states one."""
+        return self.foreign.loss if self.foreign else None
+
+    def threshold(self, outcome: Outcome) -> float | None:
+        """The cut-off on the positive class's probability that a foreign model states, if any.
+
+        It is on the model's own scale, before any recalibration.
+        """
+        cutoff = self.foreign.cutoff if self.foreign else None
+        if cutoff is None or outcome.task != "binary":
+            return None
+        positive = self._class_order(outcome)[outcome.positive]
+        return float(cutoff.probability if cutoff.position == positive else 1 - cutoff.probability)
+
     def columns(self, table: Table, reserved: Sequence[str] = ()) -> list[str]:
         """The table's columns that the model reads. Unknown, so none, for bare predictions."""
         if self.own:
@@ -98,8 +115,10 @@ class Scorer:
         if self.recalibration is None:
             return self._predict(table, outcome, reserved)
         slope, offset = self.recalibration
-        raw = to_raw(self._predict(table, outcome, reserved).scores, "logit")
-        scores = to_scores(slope * raw + offset, "logit")
+        found = self._predict(table, outcome, reserved)
+        scores = to_scores(slope * to_raw(found.scores, "logit") + offset, "logit")
+        if found.own_decisions:
+            return replace(found, scores=scores)
         return Predictions(scores, outcome.decide(scores))
 
     def divide(self, first: Table, second: Table | None) -> tuple["Scorer | None", "Scorer | None"]:
@@ -126,21 +145,31 @@ class Scorer:
             filled = [pl.Series(name, [cell] * len(table)) for name, cell in self.fills.items()]
             scores = self.own.scores(table.with_columns(filled) if filled else table)
             return self._interpreter.align(scores, self.own.outcome, outcome)
-        return self._interpreter.read(self._output(table, reserved), outcome, table)
+        if self.foreign is None:
+            return self._interpreter.read(self._given(table), outcome, table)
+        columns = self.foreign.columns(table, reserved)
+        with self.blamed(table.name):
+            output = self.foreign.output(table, columns)
+            decisions = self.foreign.decisions(table, columns, output)
+        found = self._interpreter.read(output, outcome, table)
+        if decisions is None:
+            return found
+        decided = np.argsort(self._class_order(outcome))[decisions]
+        return replace(found, decided=decided, own_decisions=True)
+
+    def _class_order(self, outcome: Outcome) -> list[int]:
+        """For each class of the outcome, its position among a foreign model's."""
+        return self._interpreter.class_order(outcome, self.classes or range(len(outcome.classes)))
 
     @property
     def _interpreter(self) -> Interpreter:
         source = "own" if self.own else "foreign" if self.foreign else "given"
         return Interpreter(self.role, source, self.classes, self.for_positive, self.headers)
 
-    def _output(self, table: Table, reserved: Sequence[str]) -> np.ndarray:
+    def _given(self, table: Table) -> np.ndarray:
         if isinstance(self.given, InColumn):
             return table.column(self.given.name).to_numpy()
-        if self.foreign is None:
-            return self.given if table.positions is None else self.given[table.positions]
-        columns = self.foreign.columns(table, reserved)
-        with self.blamed(table.name):
-            return self.foreign.output(table, columns)
+        return self.given if table.positions is None else self.given[table.positions]
 
     @contextmanager
     def blamed(self, table: str = "the table") -> Generator[None]:
