@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 
+from stayfit.compiled import kernel
 from stayfit.table.profile import Relations
 from stayfit.threads import row_blocks, thread_map
 
@@ -67,7 +67,7 @@ def tally(codes: np.ndarray, pairs: np.ndarray, bins: int) -> np.ndarray:
     return joints.reshape(-1, bins, bins)
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _tally(codes: np.ndarray, pairs: np.ndarray, bins: int, joints: np.ndarray) -> None:
     for pair in range(len(pairs)):
         first, second, joint = codes[pairs[pair, 0]], codes[pairs[pair, 1]], joints[pair]

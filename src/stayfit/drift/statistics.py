@@ -1,13 +1,14 @@
 """Two-sample tests and distances."""
 
 import numpy as np
-from numba import njit
 from scipy.special import chdtrc, kolmogorov
+
+from stayfit.compiled import kernel
 
 PSI_FLOOR = 1e-4  # the share that stands in for an empty bin
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def ks_statistic(first: np.ndarray, second: np.ndarray) -> float:
     """The exact Kolmogorov-Smirnov statistic of two sorted samples, in one merge."""
     n, m = len(first), len(second)

@@ -12,15 +12,15 @@ w z / f² s C (H_left - H_right) to its feature.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from stayfit.compiled import kernel
 from stayfit.explanation.lanes import LANES, at_most, full, load, store
 
 _LIGHTGBM_ZERO = float(np.float32(1e-35))
 
 # The kernel allocates nothing, so it can do without numba's reference counting.
-_OPTIONS: Any = {"nogil": True, "cache": True, "error_model": "numpy", "_nrt": False}
-_compiled = njit(**_OPTIONS, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_OPTIONS: Any = {"error_model": "numpy", "_nrt": False}
+_compiled = kernel(**_OPTIONS, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 STEP = np.dtype(
     [
@@ -69,7 +69,7 @@ class Stacks(NamedTuple):
     factors: np.ndarray  # t / f and w z / f²: step of the tree × point.
 
 
-@njit(**_OPTIONS)
+@kernel(**_OPTIONS)
 def add_trees(plan: Plan, blocks: np.ndarray, sums: np.ndarray, stacks: Stacks) -> None:
     """Add every tree's values to `sums`: blocks × columns × outputs × lanes."""
     store(stacks.taken, 0, full(1.0))

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
-from numba import njit
 
+from stayfit.compiled import kernel
 from stayfit.explanation.lanes import LANES
 from stayfit.explanation.quadrature import STEP, Plan, Stacks, add_trees
 from stayfit.model.forest import Forest
@@ -122,7 +122,7 @@ def _level_table(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
     return starts, table
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _walk(
     roots: np.ndarray,
     left: np.ndarray,

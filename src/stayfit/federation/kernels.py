@@ -6,11 +6,11 @@ Every array is contiguous and has the weights' dtype.
 import math
 
 import numpy as np
-from numba import njit
 
+from stayfit.compiled import kernel
 from stayfit.model.predictors.network import Layers
 
-_compiled = njit(nogil=True, cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+_compiled = kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
 
 
 @_compiled

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from stayfit.compiled import kernel
 from stayfit.model.forest import Forest
 from stayfit.threads import row_blocks, thread_map
 
@@ -94,7 +94,7 @@ def _check(forest: Forest) -> None:
         raise ValueError("a leaf has no value")
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _walk(
     features: np.ndarray,
     nodes: np.ndarray,

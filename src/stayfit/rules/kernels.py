@@ -15,6 +15,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 from numpy import ndarray
 
+from stayfit.compiled import kernel
+
 WIDTH = 63
 """Bins per feature, so that a set of bins fits a signed 64-bit integer."""
 MISSING = WIDTH - 1
@@ -32,7 +34,7 @@ RANGE_GAIN = 0.03
 PROMISING = 0.2
 TINY = 1e-12
 
-_kernel = numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+_kernel = kernel(error_model="numpy", no_cfunc_wrapper=True)
 _inner = numba.njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True)
 
 

@@ -1,0 +1,48 @@
+"""numba kernels that are cached on disk where that is possible, and run where it is not."""
+
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+from numba.core.caching import FunctionCache
+
+
+def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """``numba.njit`` without the GIL, and with a cache that no run depends on.
+
+    numba's own ``cache=True`` raises on import if no folder can be written, as in a read-only
+    container, and on the first call if the disk is full.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        compiled: Any = njit(nogil=True, **options)(function)
+        with suppress(RuntimeError, OSError):  # no folder can be written
+            compiled._cache = _OptionalCache(function)
+        return compiled
+
+    return decorate
+
+
+class _OptionalCache(FunctionCache):
+    """A cache whose faults only cost the time to compile."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self._forget()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self._forget()
+
+    def _forget(self) -> None:
+        """Remove the index. It is written first, so it may point to an earlier release's code."""
+        with suppress(OSError):
+            Path(self._cache_file._index_path).unlink()
