@@ -64,11 +64,10 @@ def compare(
     rows = labelled_until(label(table, settled, [old, new], training=False), labels_until)
     own_threshold = options.get("threshold") is None
     before, after = (rows.predictions(m, own_threshold=own_threshold) for m in (old, new))
-    if own_threshold and not old.own and rows.outcome.task == "binary":
-        # The candidate's threshold is on the candidate's scale, so the baseline keeps its own.
-        if not before.own_decisions:
-            usual = replace(rows.outcome, threshold=Problem.threshold)
-            before = replace(before, decided=usual.decide(before.scores))
+    if own_threshold and not (old.own or before.own_decisions) and rows.outcome.task == "binary":
+        # The candidate's threshold is on the candidate's scale, so the baseline keeps the usual.
+        usual = replace(rows.outcome, threshold=Problem.threshold)
+        before = replace(before, decided=usual.decide(before.scores))
     contest = Contest(rows, before, after)
     result = judge(contest, gate)
     if labels_until is None and (doubt := late_labels(rows)):
