@@ -1,6 +1,5 @@
 import errno
 import os
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,7 @@ OLD, NEW = dict.fromkeys(OWNED, b"old"), dict.fromkeys(OWNED, b"new")
 
 # Python announces each call to the file system, so a hook can strike just before any one of them.
 STRIKE = f"""
-import os, sys
+import os, signal, sys
 from pathlib import Path
 from stayfit import StayfitError
 from stayfit.atomic import publish, write_whole
@@ -25,12 +24,12 @@ fault, writer, left, folder = *sys.argv[1:3], int(sys.argv[3]), Path(sys.argv[4]
 def strike(event, arguments):
     global left
     if event in ("open", "os.rename", "os.mkdir", "os.chmod") or (
-        fault == "kill" and event in ("os.remove", "os.rmdir")
+        fault != "full" and event in ("os.remove", "os.rmdir")
     ):
         left -= 1
-        if left == 0 and fault == "kill":
-            os.kill(os.getpid(), 9)
-        if left == 0:
+        if left == 0 and fault != "full":
+            os.kill(os.getpid(), getattr(signal, "SIG" + fault.upper()))
+        elif left == 0:
             raise OSError({errno.ENOSPC}, "No space left on device")
 sys.addaudithook(strike)
 try:
@@ -40,8 +39,11 @@ try:
         publish(folder, {NEW}, owned={OWNED}, overwrite=True)
 except StayfitError:
     os._exit(2)
+except KeyboardInterrupt:
+    os._exit(130)
 os._exit(0 if left > 0 else 5)
 """
+CODES = {"kill": [-9], "term": [-15], "int": [130], "full": [2, 5]}
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and folder locks")
 
 
@@ -61,7 +63,7 @@ def strikes(tmp_path, fault, writer, before):
         if code == 0:
             assert point > 3
             return
-        assert code in ((-signal.SIGKILL,) if fault == "kill" else (2, 5))
+        assert code in CODES[fault]
         yield code, folder
 
 
@@ -72,21 +74,29 @@ def test_a_file_is_the_old_one_or_the_new_one_after_any_fault(tmp_path, fault):
         assert visible(folder) in (OLD, OLD | {"model.stayfit": b"new"})
 
 
-@posix
-def test_a_killed_run_leaves_its_own_folder_whole_or_absent(tmp_path):
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's exchange of two folders")
+def test_a_killed_run_leaves_its_own_folder_whole(tmp_path):
     for _, folder in strikes(tmp_path, "kill", "set", OLD):
-        assert visible(folder) in (OLD, NEW, {})
+        assert visible(folder) in (OLD, NEW)
         publish(folder, NEW, owned=OWNED, overwrite=True)
         assert visible(folder) == NEW
 
 
 @posix
-def test_a_killed_run_beside_other_files_leaves_no_mix_and_no_lone_model(tmp_path):
+def test_a_killed_run_beside_other_files_leaves_a_model_and_no_mix(tmp_path):
     for _, folder in strikes(tmp_path, "kill", "set", OLD | {"notes.txt": b"mine"}):
         files = visible(folder)
         assert files.pop("notes.txt") == b"mine"
         assert len(set(files.values())) <= 1
-        assert "model.stayfit" not in files or files in (OLD, NEW)
+        assert "model.stayfit" in files
+
+
+@posix
+@pytest.mark.parametrize("fault", ["int", "term"])
+def test_a_request_to_stop_leaves_a_whole_set(tmp_path, fault):
+    mine = {"notes.txt": b"mine"}
+    for _, folder in strikes(tmp_path, fault, "set", OLD | mine):
+        assert visible(folder) in (OLD | mine, NEW | mine)
 
 
 @posix

@@ -1,9 +1,12 @@
 """Files, and sets of files, that appear whole or not at all."""
 
+import ctypes
 import os
 import secrets
 import shutil
+import signal
 import sys
+import threading
 import time
 from collections.abc import Collection, Generator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,6 +16,9 @@ from stayfit.errors import InputError, StayfitError, quoted
 
 STAGE = ".stayfit-partial-"  # starts the name of anything that is still being written
 ABANDONED = 86_400  # seconds after which such a thing can only be left from a killed run
+MODEL_SUFFIX = ".stayfit"
+_STOPS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # of Linux's renameat2
 
 
 def write_whole(path: str | os.PathLike[str], content: bytes, *, mode: int = 0o666) -> None:
@@ -65,31 +71,29 @@ def publish(
 ) -> None:
     """Put ``files`` into ``folder`` as one set, in place of every file named in ``owned``.
 
-    A folder that holds nothing else is swapped by renaming. Beside other files, the old set
-    leaves last name first and the new one arrives in order, so two sets never mix and the last
-    name in ``owned`` and ``files``, the model, is only ever there with the rest.
+    A folder that holds nothing else is exchanged for a new one in a single step, where the system
+    can. Otherwise the files are replaced in turn. Either way two sets never mix, and a folder that
+    held a model holds one at every moment.
     """
     folder = folder.resolve()
     with _writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with _locked(folder.parent):
             refuse_existing([folder / name for name in owned], overwrite=overwrite)
-            swap = _can_swap(folder, owned)
-            stage = _stage_in(folder.parent if swap else folder)
-            new, old = stage / "new", stage / "old"
+            whole = _can_swap(folder, owned)
+            stage = _stage_in(folder.parent if whole else folder)
+            new = stage / "new"
             try:
                 new.mkdir(parents=True)
                 for name, content in files.items():
                     (new / name).write_bytes(content)
                     _flush(new / name)
-                if swap and folder.exists():
-                    shutil.copymode(folder, new)
-                if swap:
-                    _rename_all([(folder, old), (new, folder)])
-                else:
-                    old.mkdir()
-                    leaving = [(folder / name, old / name) for name in reversed([*owned])]
-                    _rename_all(leaving + [(new / name, folder / name) for name in files])
+                with _signals_deferred():
+                    if not folder.exists():
+                        new.rename(folder)
+                    elif not (whole and _exchange(new, folder)):
+                        _replace_in_turn(folder, stage, [*files], owned)
+                    shutil.rmtree(stage, ignore_errors=True)
             finally:
                 shutil.rmtree(stage, ignore_errors=True)
 
@@ -103,18 +107,59 @@ def _can_swap(folder: Path, owned: Collection[str]) -> bool:
     )
 
 
-def _rename_all(moves: list[tuple[Path, Path]]) -> None:
-    """Rename each source that exists, and undo them all if one fails."""
-    done: list[tuple[Path, Path]] = []
+def _exchange(new: Path, folder: Path) -> bool:
+    """Swap two folders in one step, and say whether the system could."""
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    if renameat2 is None:
+        return False
+    shutil.copymode(folder, new)
+    return renameat2(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(folder), _RENAME_EXCHANGE) == 0
+
+
+def _replace_in_turn(folder: Path, stage: Path, names: list[str], owned: Collection[str]) -> None:
+    """The old reports leave, the new model takes the old one's place, and its reports arrive."""
+    new, old = stage / "new", stage / "old"
+    old.mkdir()
+    earlier = [name for name in owned if os.path.lexists(folder / name)]
+    old_models = [name for name in earlier if name.endswith(MODEL_SUFFIX)]
+    new_models = [name for name in names if name.endswith(MODEL_SUFFIX)]
+    for name in old_models:
+        shutil.copy2(folder / name, old / name, follow_symlinks=False)
     try:
-        for source, destination in moves:
-            if os.path.lexists(source):
-                source.rename(destination)
-                done.append((source, destination))
+        for name in (name for name in earlier if name not in old_models):
+            (folder / name).rename(old / name)
+        for name in new_models:
+            (new / name).replace(folder / name)
+        for name in (name for name in old_models if name not in names):
+            (folder / name).unlink()
+        for name in (name for name in names if name not in new_models):
+            (new / name).replace(folder / name)
     except BaseException:
-        for source, destination in reversed(done):
-            destination.rename(source)
+        for saved in [*old.iterdir()]:
+            saved.replace(folder / saved.name)
+        for name in (name for name in names if name not in earlier):
+            (folder / name).unlink(missing_ok=True)
         raise
+
+
+@contextmanager
+def _signals_deferred() -> Generator[None, None, None]:
+    """Let the block finish before a request to stop takes effect."""
+    numbers = [getattr(signal, name) for name in _STOPS if hasattr(signal, name)]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []  # only the main thread may set a handler
+    received: list[int] = []
+    handlers = {number: signal.getsignal(number) for number in numbers}
+    handlers = {number: handler for number, handler in handlers.items() if handler is not None}
+    try:
+        for number in handlers:
+            signal.signal(number, lambda number, _: received.append(number))
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number in received:
+            signal.raise_signal(number)
 
 
 def _stage_in(folder: Path) -> Path:

@@ -18,8 +18,9 @@ from stayfit.report.text import printable
 if TYPE_CHECKING:
     from stayfit.model.model import Model
 
-# The model comes last, so that it is only ever there with its report.
-OWNED = ("report.html", "report.json", "report.md", "candidate.stayfit", "model.stayfit")
+REPORTS = ("report.html", "report.json", "report.md")
+MODELS = ("candidate.stayfit", "model.stayfit")
+ABOUT_A_MODEL = ("rules.sql", "values.parquet")  # these are stale once another model takes over
 EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 
 
@@ -50,7 +51,8 @@ class Run:
         self.output, self.reading = pick(Output, given), pick(Reading, given)
         own = {field.name for group in (Output, Reading) for field in fields(group)}
         self.options = {k: v for k, v in given.items() if k not in own and v is not None}
-        self.owned: tuple[str, ...] = (*also_writes, *OWNED)
+        self.owned: tuple[str, ...] = (*also_writes, *REPORTS, *(MODELS if makes_model else ()))
+        self.inputs = [path for path in inputs if path is not None]
         self.folder = self.output.out
         if self.folder is None and makes_model:
             self.folder = Path("stayfit-runs", f"{datetime.now():%Y-%m-%d-%H%M%S}-{token_hex(2)}")
@@ -63,7 +65,7 @@ class Run:
             refuse_existing(
                 [self.folder / name for name in self.owned],
                 overwrite=self.output.overwrite,
-                inputs=[path for path in inputs if path is not None],
+                inputs=self.inputs,
             )
 
     def table(self, path: Path | None) -> Any:
@@ -84,15 +86,24 @@ class Run:
         lines = [repr(result), ""]
         if self.folder is not None:
             reports = result.to_html(), as_json, result.to_markdown()
-            files = dict(extra or {}) | dict(zip(OWNED, map(str.encode, reports), strict=False))
-            lines.append(f"Report: {printable(str(self.folder / OWNED[0]))}")
+            files = dict(extra or {}) | dict(zip(REPORTS, map(str.encode, reports), strict=True))
+            lines.append(f"Report: {printable(str(self.folder / REPORTS[0]))}")
             if model is not None:
                 name = "candidate.stayfit" if code else "model.stayfit"
                 files[name] = model.to_bytes()
                 lines.append(f"Model:  {printable(str(self.folder / name))}")
-            publish(self.folder, files, owned=self.owned, overwrite=self.output.overwrite)
+            replaced = [*files] if model is None else [*self.owned, *self._stale(self.folder)]
+            publish(self.folder, files, owned=replaced, overwrite=self.output.overwrite)
         say(as_json if self.output.json else "\n".join(lines))
         return 0 if self.output.exit_zero else code
+
+    def _stale(self, folder: Path) -> list[str]:
+        """What another command wrote about the model that this run replaces."""
+        if not any((folder / name).exists() for name in MODELS):
+            return []
+        read = {path.resolve() for path in self.inputs}
+        others = (name for name in ABOUT_A_MODEL if name not in self.owned)
+        return [name for name in others if (folder / name).resolve() not in read]
 
 
 def say(text: str, end: str = "\n") -> None:

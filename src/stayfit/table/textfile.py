@@ -13,14 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 
 from stayfit.errors import InputError
 from stayfit.options import Reading
 from stayfit.table.layout import SAMPLE_ROWS, Record
 
 MAX_LINE = 1 << 24  # characters
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # among more, short texts are misjudged
+# What a file without a byte order mark is tried as. Latin-1 takes any bytes, so it means "none".
+ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 SEPARATORS = ("\t", ";", ",", "|")  # a tie goes to the one that is rarer inside cells
 BLOCK = 1 << 18  # bytes at a time, which stay in the cache
 
@@ -85,31 +86,27 @@ def open_text(path: Path, reading: Reading) -> TextFile:
             text = TextFile(str(path), path.resolve(), mapped)
         else:
             text = TextFile(str(path), content := file.read(), content)
-    encoding = reading.encoding or _encoding(text)
-    if encoding != "utf_8":
-        try:
-            content = str(text.content, encoding).encode()
-        except (LookupError, ValueError) as error:
-            raise InputError(
-                f"Cannot read {path} as {encoding}: {error}. Give its --encoding."
-            ) from None
-        text = TextFile(text.name, content, content)
+    text = _as_utf8(text, reading.encoding)
     return replace(text, separator=_given_separator(reading) or _find_separator(text))
 
 
-def _encoding(text: TextFile) -> str:
-    """The library's verdict on the first block that could tell one encoding from another."""
-    start = BLOCK * next((n for n, block in enumerate(text.blocks()) if block.max() > 127), 0)
-    end = start + BLOCK
-    while end < len(text.content) and 0x80 <= text.content[end] < 0xC0:  # inside a character
-        end += 4
-    sample = text.content[start:end]
-    found = from_bytes(sample, cp_isolation=ENCODINGS, threshold=99, preemptive_behaviour=False)
-    if not found:
+def _as_utf8(text: TextFile, encoding: str | None) -> TextFile:
+    raw: Any = text.content
+    if encoding:
+        try:
+            content = str(raw, encoding).encode()
+        except (LookupError, ValueError) as error:
+            raise InputError(
+                f"Cannot read {text.name} as {encoding}: {error}. Give its --encoding."
+            ) from None
+        return TextFile(text.name, content, content)
+    decoded = UnicodeDammit(raw, user_encodings=ENCODINGS)
+    if decoded.original_encoding == ENCODINGS[-1]:
         raise _not_text(text.name)
-    return min(
-        (name for match in found for name in match.could_be_from_charset), key=ENCODINGS.index
-    )
+    if decoded.original_encoding == "utf-8":
+        return text
+    content = (decoded.unicode_markup or "").encode()
+    return TextFile(text.name, content, content)
 
 
 def _not_text(name: str) -> InputError:
