@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import ensemble, tree
 
-from stayfit.explanation.foreign_trees import read_sklearn, read_xgboost
 from stayfit.explanation.treeshap import tree_shap
+from stayfit.model.adapters import wrap
+from stayfit.model.adapters.sklearn_trees import read_sklearn
 from stayfit.model.forest import read_lightgbm
 
 
@@ -57,7 +58,7 @@ def test_equals_xgboost_with_levels_and_blanks(classes, booster):
     params = {"objective": "multi:softprob", "num_class": classes, "booster": booster}
     model = xgb.train(params | ({"rate_drop": 0.3} if booster == "dart" else {}), data, 5)
     expected = model.predict(data, pred_contribs=True).transpose(0, 2, 1)
-    np.testing.assert_allclose(tree_shap(read_xgboost(model)[0], x)[0], expected[:, :-1], atol=1e-5)
+    np.testing.assert_allclose(tree_shap(wrap(model).forest, x)[0], expected[:, :-1], atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from stayfit.errors import InputError
 from stayfit.explanation.features import prepare, prepared_matrix
-from stayfit.explanation.pipelines import dense
 from stayfit.explanation.result import Found
 from stayfit.explanation.subject import Subject
+from stayfit.model.adapters.stages import dense
 
 Function = Callable[[np.ndarray], np.ndarray]
 Margin = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]

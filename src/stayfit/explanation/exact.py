@@ -1,7 +1,6 @@
 """Exact values, for the models whose insides can be read: trees, linear models and GAMs."""
 
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,13 @@ from stayfit.errors import InputError
 from stayfit.explanation.features import SCALES, prepared_matrix, raw_scale, sources
 from stayfit.explanation.opened import Opened, open_trees
 from stayfit.explanation.own_trees import own_shap
-from stayfit.explanation.pipelines import dense
 from stayfit.explanation.result import Found
 from stayfit.explanation.subject import Subject
 from stayfit.explanation.treeshap import tree_shap_in_parts
-from stayfit.model.foreign import library_of
+from stayfit.model.adapters.catboost import CatBoost
+from stayfit.model.adapters.libraries import is_a, is_from
+from stayfit.model.adapters.pygam import PyGam
+from stayfit.model.adapters.stages import dense
 from stayfit.table.table import Table
 
 _LINEAR = ("sklearn.linear_model", "sklearn.svm", "sklearn.discriminant_analysis")
@@ -27,8 +28,9 @@ def exact_shap(subject: Subject) -> Found | None:
         return own_shap(subject, subject.scorer.own)
     if _is_linear(learner):
         return _linear_terms(subject, share_mixed=False)
-    if library_of(learner) == "catboost":
-        return _catboost(subject, learner)
+    adapter = subject.scorer.foreign and subject.scorer.foreign.learner
+    if isinstance(adapter, CatBoost) and not subject.stages.steps:
+        return _catboost(subject, adapter)
     opened = open_trees(subject)
     return _opened_trees(subject, opened) if opened else None
 
@@ -37,14 +39,14 @@ def is_gam(subject: Subject) -> bool:
     """Whether the model is pyGAM's, or a linear model of splines."""
     steps, learner = subject.stages.steps, subject.stages.learner
     parts = [*steps, *(part for step in steps for part in step.get_params().values())]
-    splines = any(type(part).__name__ == "SplineTransformer" for part in parts)
-    return library_of(learner) == "pygam" or (splines and _is_linear(learner))
+    splines = any(is_a(part, "sklearn.preprocessing", "SplineTransformer") for part in parts)
+    return PyGam.takes(learner) or (splines and _is_linear(learner))
 
 
 def gam_terms(subject: Subject) -> Found:
     """Each column's term, less its mean."""
     learner = subject.stages.learner
-    if library_of(learner) == "pygam":
+    if PyGam.takes(learner):
         return _pygam_terms(subject, learner)
     found = _linear_terms(subject, share_mixed=True) if _is_linear(learner) else None
     if found is None:
@@ -56,33 +58,37 @@ def gam_terms(subject: Subject) -> Found:
 
 
 def _opened_trees(subject: Subject, opened: Opened) -> Found:
-    tables, shape = subject.parts(), (len(subject.rows), len(subject.names))
-    first = next(tables)
-    features = opened.encode(first)
-    parts = chain([features], map(opened.encode, tables))
+    parts, shape = map(opened.encode, subject.parts()), (len(subject.rows), len(subject.names))
     values, base = tree_shap_in_parts(opened.forest, parts, opened.owners, shape)
-    if opened.raw is not None:
-        base = opened.raw(first.take(slice(1)), features[:1]).ravel() - values[0].sum(axis=0)
-    return Found(values, base, opened.scale)
+    return _by_sorted_class(subject, Found(values, base + opened.intercept, opened.scale))
 
 
-def _catboost(subject: Subject, learner: Any) -> Found | None:
-    """CatBoost's trees test statistics of its own making, so it computes the values itself."""
-    import catboost
+def _by_sorted_class(subject: Subject, found: Found) -> Found:
+    """Values for several classes in sorted order, which need not be the model's own."""
+    own = subject.scorer.foreign.own_classes if subject.scorer.foreign else []
+    if len(own) != len(found.base) or own == sorted(own):
+        return found
+    order = [own.index(label) for label in sorted(own)]
+    return Found(found.values[:, :, order], found.base[order], found.scale)
 
-    if subject.stages.steps:
-        return None
-    rows, text = subject.native(subject.table), learner.get_cat_feature_indices()
+
+def _catboost(subject: Subject, adapter: CatBoost) -> Found:
+    """CatBoost's trees may test statistics of its own making, so it computes the values itself."""
     with subject.scorer.blamed(subject.table.name):
-        pool = catboost.Pool(rows, cat_features=text)
-        values = learner.get_feature_importance(pool, "ShapValues")
-    values = values.reshape(len(values), -1, values.shape[-1]).transpose(0, 2, 1)
-    return Found(values[:, :-1], values[0, -1], raw_scale(subject))
+        pool = adapter.pool(adapter.cells(subject.table, subject.names), subject.names)
+        values = adapter.model.get_feature_importance(pool, "ShapValues")
+    scale, factor = raw_scale(subject)
+    values = factor * values.reshape(len(values), -1, values.shape[-1]).transpose(0, 2, 1)
+    return _by_sorted_class(subject, Found(values[:, :-1], values[0, -1], scale))
 
 
 def _is_linear(learner: Any) -> bool:
     duels = hasattr(learner, "support_vectors_") and len(getattr(learner, "classes_", ())) > 2
-    return type(learner).__module__.startswith(_LINEAR) and hasattr(learner, "coef_") and not duels
+    return (
+        any(is_from(learner, module) for module in _LINEAR)
+        and hasattr(learner, "coef_")
+        and not duels
+    )
 
 
 def _linear_terms(subject: Subject, *, share_mixed: bool) -> Found | None:
@@ -107,7 +113,7 @@ def _linear_terms(subject: Subject, *, share_mixed: bool) -> Found | None:
         total += features.sum(axis=0) @ weights
     values = np.concatenate(terms)
     values -= values.mean(axis=0)
-    scale = "decision value" if subject.gives_margins else raw_scale(subject)
+    scale = "decision value" if subject.gives_margins else raw_scale(subject)[0]
     return Found(values, total / len(values) + learner.intercept_, scale)
 
 

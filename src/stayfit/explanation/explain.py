@@ -10,10 +10,10 @@ import polars as pl
 from stayfit.errors import InputError
 from stayfit.explanation import gradcam
 from stayfit.explanation.exact import exact_shap, gam_terms, is_gam
-from stayfit.explanation.features import raw_scale
 from stayfit.explanation.result import Explanation, Found, most_moved_row, rank
 from stayfit.explanation.sampled import sampled_shap
 from stayfit.explanation.subject import Network, Subject, open_model
+from stayfit.model.adapters.libraries import is_from
 from stayfit.model.predictors.linked import Linked
 from stayfit.model.scorer import Scorer
 from stayfit.options import Roles, check_choice, check_number, keywords, pick
@@ -164,7 +164,7 @@ def _by_structure(subject: Subject) -> Method:
     learner = subject.stages.learner
     if isinstance(subject.scorer.foreign, Network):
         return "gradcam" if gradcam.has_convolution(learner) else "auto"
-    if type(learner).__module__.startswith("sklearn.svm") and subject.scorer.classes:
+    if is_from(learner, "sklearn.svm") and subject.scorer.classes:
         return "counterfactual"
     return "gam" if is_gam(subject) else "auto"
 
@@ -199,7 +199,8 @@ def _run(subject: Subject, method: Method, layer: Any, seed: int) -> Found:
     if not subject.has_log_odds:
         return Found(*sampled_shap(subject.predict, probe.matrix, seed=seed), subject.scale, False)
     values, base = sampled_shap(subject.log_odds, probe.matrix, seed=seed)
-    return Found(values, base, raw_scale(subject), exact=False)
+    scale = "log-odds" if len(subject.scorer.classes) == 2 else "raw score"
+    return Found(values, base, scale, exact=False)
 
 
 def _grad_cam(subject: Subject, layer: Any) -> Found:

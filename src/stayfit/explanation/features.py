@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from stayfit.explanation.pipelines import dense, dependence, named_after
+from stayfit.explanation.pipelines import dependence, named_after
 from stayfit.explanation.subject import Subject
-from stayfit.table.table import Table, open_table
+from stayfit.model.adapters.stages import dense
+from stayfit.table.table import Table
 
 Encode = Callable[[Table], np.ndarray]
 
@@ -28,18 +29,6 @@ def prepared_matrix(subject: Subject, table: Table) -> np.ndarray:
         return dense(prepared)
 
 
-def prepared_table(subject: Subject, table: Table, absent: float = 0.0) -> tuple[Table, list[str]]:
-    """The same as a table, with its columns. `absent` fills the gaps of a sparse matrix."""
-    if not subject.stages.steps:
-        return table, subject.names
-    prepared = prepare(subject, table)
-    if hasattr(prepared, "tocoo"):
-        cells, prepared = prepared.tocoo(), np.full(prepared.shape, absent)
-        prepared[cells.row, cells.col] = cells.data
-    table = open_table(prepared)
-    return table, table.names
-
-
 def sources(subject: Subject, encode: Encode) -> np.ndarray:
     """Which columns each feature is made of (features × columns). None of them, if unknown."""
     if not subject.stages.steps:
@@ -54,5 +43,10 @@ def sources(subject: Subject, encode: Encode) -> np.ndarray:
     return moves
 
 
-def raw_scale(subject: Subject) -> str:
-    return "log-odds" if len(subject.scorer.classes) == 2 else "raw score"
+def raw_scale(subject: Subject) -> tuple[str, float]:
+    """The unit in which a foreign model's raw output is explained, and the factor that gives it."""
+    assert subject.scorer.foreign is not None
+    learner = subject.scorer.foreign.learner
+    if learner.log_odds is not None:
+        return "log-odds", learner.log_odds
+    return "decision value" if len(learner.classes) == 2 else "raw score", learner.turn

@@ -53,8 +53,19 @@ def _bins(values: np.ndarray, discrete: bool) -> np.ndarray:
     known = np.isfinite(values)
     if not known.any():
         return np.full(len(values), -1, np.int32)
-    edges = np.unique(values[known] if discrete else np.percentile(values[known], [25, 50, 75]))
+    edges = np.unique(values[known]) if discrete else _edges(values[known])
     return np.where(known, np.searchsorted(edges, values), -1).astype(np.int32)
+
+
+def _edges(values: np.ndarray) -> np.ndarray:
+    """The upper limits of a column's bins but the last: its quartiles.
+
+    A value that spans two quartiles, or the last one, gets a bin to itself. It would otherwise
+    share one with the values below it, and the effect of a flag or a cap would go unseen.
+    """
+    edges, spans = np.unique(np.percentile(values, [25, 50, 75, 100]), return_counts=True)
+    below = [values[values < edge].max() for edge in edges[spans > 1] if edge > values.min()]
+    return np.union1d(edges[:-1], below)
 
 
 def _draw(
@@ -62,9 +73,10 @@ def _draw(
 ) -> np.ndarray:
     """Sample within each wanted quartile from a normal that is truncated to it."""
     drawn = np.full(len(wanted), np.nan)
-    low = np.min(values[bins >= 0], initial=np.inf)
-    quartiles = np.percentile(values[bins >= 0], [25, 50, 75, 100]) if low < np.inf else []
-    edges = np.concatenate([[low], np.unique(quartiles[:3]), quartiles[3:]])
+    known = values[bins >= 0]
+    if not len(known):
+        return drawn
+    edges = np.concatenate([[known.min()], _edges(known), [known.max()]])
     for quartile in np.unique(wanted[wanted >= 0]):
         inside, chosen = values[bins == quartile], wanted == quartile
         mean, spread, limits = inside.mean(), inside.std(), edges[quartile : quartile + 2]

@@ -1,54 +1,10 @@
-"""scikit-learn pipelines: the last step, its features, and the column behind each feature."""
+"""Which of the user's columns each feature of a pipeline is made of."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 _PROBE_ROWS = 64  # besides those at which a feature is largest and smallest
-
-
-@dataclass(frozen=True)
-class Stages:
-    """An estimator as the steps that prepare its features, and the learner that reads them."""
-
-    steps: tuple[Any, ...]
-    learner: Any
-
-    def prepare(self, table: Any) -> Any:
-        for step in self.steps:
-            table = step.transform(table)
-        return table
-
-    def feature_names(self, names: Sequence[str]) -> list[str]:
-        """The features' names, or nothing where a step does not give them."""
-        try:
-            for step in self.steps:
-                names = step.get_feature_names_out(names)
-        except (AttributeError, ValueError):
-            return []
-        return [str(name) for name in names]
-
-
-def unwrap(estimator: Any) -> Stages:
-    """Look through pipelines, finished searches and frozen estimators."""
-    steps: list[Any] = []
-    while True:
-        if type(estimator).__name__ == "FrozenEstimator":
-            estimator = estimator.estimator
-        elif hasattr(estimator, "best_estimator_"):
-            estimator = estimator.best_estimator_
-        elif hasattr(estimator, "named_steps"):
-            *before, estimator = (step for _, step in estimator.steps)
-            steps += [step for step in before if hasattr(step, "transform")]
-        else:
-            return Stages(tuple(steps), estimator)
-
-
-def dense(matrix: Any) -> np.ndarray:
-    """A frame, sparse matrix or array as an array of floats."""
-    return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix, dtype=float)
 
 
 def dependence(

@@ -1,6 +1,5 @@
 """The model that is explained, with the rows that it is explained on."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,13 +10,13 @@ from scipy.special import expit, softmax
 
 from stayfit.errors import InputError
 from stayfit.explanation.gradcam import evaluating, run_network
-from stayfit.explanation.pipelines import Stages, unwrap
 from stayfit.explanation.probe import Probe, open_probe
-from stayfit.model.foreign import Foreign, library_of
+from stayfit.model.adapters.base import Foreign
+from stayfit.model.adapters.libraries import is_a
+from stayfit.model.adapters.stages import Stages
 from stayfit.model.predictors.learned import Learned
 from stayfit.model.predictors.trees import to_raw
 from stayfit.model.scorer import Scorer, as_scorer
-from stayfit.table.native import native
 from stayfit.table.table import Table, open_table
 from stayfit.threads import row_blocks
 
@@ -30,8 +29,8 @@ class Network(Foreign):
 
     logit: bool = False  # Whether a single output is the log-odds of a class.
 
-    def output(self, table: Table, columns: Sequence[str]) -> np.ndarray:
-        rows = np.column_stack([table.values(name, "number") for name in columns])
+    def score(self, cells: Table, columns: Sequence[str]) -> np.ndarray:
+        rows = np.column_stack([cells.values(name, "number") for name in columns])
         with evaluating(self.model):
             output = run_network(self.model, rows)
         if output.shape[1] == 1:
@@ -40,49 +39,12 @@ class Network(Foreign):
         return output if shares else softmax(output, axis=1)
 
 
-class PyGam(Foreign):
-    """A model of pyGAM, whose `predict` would round a probability."""
-
-    @property
-    def width(self) -> int:
-        return self.model.statistics_["m_features"]
-
-    @property
-    def is_regressor(self) -> bool:
-        return str(self.model.distribution) != "binomial"
-
-    def output(self, table: Table, columns: Sequence[str]) -> np.ndarray:
-        return self.model.predict_mu(np.asarray(native(table, columns), float))
-
-
 def open_model(model: Any, role: str = "model") -> Scorer:
-    """Take whatever `as_scorer` does, except bare predictions, and torch and pyGAM models too."""
-    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
-        model = Network(model)
-    elif library_of(model) == "pygam":
-        model = PyGam(model)
-    scorer = as_scorer(model, role)
+    """Take whatever `as_scorer` does, except bare predictions, and torch's models too."""
+    scorer = as_scorer(Network(model) if is_a(model, "torch.nn", "Module") else model, role)
     if scorer.given is not None:
         raise InputError(f"The {role} must be a fitted model or its file, not its predictions.")
-    if scorer.foreign and not _is_fitted(scorer.foreign.model):
-        raise InputError(f"The {role} is not fitted. Call its fit first.")
     return scorer
-
-
-def _is_fitted(estimator: Any) -> bool:
-    """False only where the library's conventions are known to tell."""
-    library = library_of(estimator)
-    if library == "catboost":
-        return estimator.is_fitted()
-    if library in ("sklearn", "lightgbm", "xgboost", "stayfit") and hasattr(estimator, "fit"):
-        from sklearn.exceptions import NotFittedError
-        from sklearn.utils.validation import check_is_fitted
-
-        try:
-            check_is_fitted(estimator)
-        except NotFittedError:
-            return False
-    return True
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +71,7 @@ class Subject:
 
     @cached_property
     def stages(self) -> Stages:
-        return unwrap(self.scorer.foreign.model if self.scorer.foreign else self.scorer.own)
+        return self.scorer.foreign.stages if self.scorer.foreign else Stages((), self.scorer.own)
 
     @cached_property
     def probe(self) -> Probe:

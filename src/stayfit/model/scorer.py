@@ -1,7 +1,6 @@
 """Anything that users pass as a model, or its bare predictions, as one thing that scores rows."""
 
 import os
-import re
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -12,12 +11,15 @@ import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError
+from stayfit.model.adapters import wrap
+from stayfit.model.adapters.base import Foreign
+from stayfit.model.adapters.files import open_file
 from stayfit.model.adapters.stated import StatedLoss
-from stayfit.model.foreign import Foreign, wrap
 from stayfit.model.model import Model, load
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Interpreter, Predictions
 from stayfit.model.predictors.trees import to_raw, to_scores
+from stayfit.options import Problem
 from stayfit.table.cells import Kind
 from stayfit.table.table import Table, series_of
 
@@ -90,16 +92,15 @@ class Scorer:
     def monotone(
         self, table: Table, reserved: Sequence[str], outcome: Outcome | None = None
     ) -> dict[str, int]:
-        """A foreign LightGBM or XGBoost model's constraints, on the last class or the value."""
-        directions = self.foreign.directions if self.foreign else None
-        if isinstance(directions, str):
-            directions = [int(number) for number in re.findall(r"-?\d", directions)]
-        if directions is not None and not isinstance(directions, dict):
-            directions = dict(zip(self.columns(table, reserved), directions, strict=False))
-        binary = directions and outcome is not None and outcome.task == "binary"
-        turned = binary and self._interpreter.class_order(outcome, self.classes or [0, 1])[0]
-        turn = -1 if turned else 1
-        return {name: turn * int(sign) for name, sign in (directions or {}).items() if sign}
+        """A foreign model's constraints, on the outcome's last class or on the value."""
+        if self.foreign is None:
+            return {}
+        columns = self.columns(table, reserved)
+        with self.blamed(table.name):
+            signs = self.foreign.monotone(table, columns)
+        binary = signs and outcome is not None and outcome.task == "binary"
+        turn = -1 if binary and self._class_order(outcome)[0] else 1
+        return {name: turn * sign for name, sign in signs.items()}
 
     def check_length(self, table: Table) -> None:
         """Raise unless bare predictions number the rows of the user's whole table."""
@@ -152,10 +153,13 @@ class Scorer:
             output = self.foreign.output(table, columns)
             decisions = self.foreign.decisions(table, columns, output)
         found = self._interpreter.read(output, outcome, table)
+        own_rule = decisions is not None
+        if not own_rule and output.shape[1:] == (2,) and outcome.threshold == Problem.threshold:
+            decisions = output.argmax(axis=1)  # At exactly 0.5, the libraries give the first class.
         if decisions is None:
             return found
         decided = np.argsort(self._class_order(outcome))[decisions]
-        return replace(found, decided=decided, own_decisions=True)
+        return replace(found, decided=decided, own_decisions=own_rule)
 
     def _class_order(self, outcome: Outcome) -> list[int]:
         """For each class of the outcome, its position among a foreign model's."""
@@ -186,9 +190,8 @@ def as_scorer(model: Any, role: str = "model", *, for_positive: bool = False) ->
     if isinstance(model, Scorer):
         return model
     if isinstance(model, str | os.PathLike):
-        path = Path(model)
-        foreign = path.is_file() and path.suffix.lower() != ".stayfit" and not _is_zip(path)
-        model = wrap(path) if foreign else load(path)
+        foreign = open_file(Path(model))
+        model = load(Path(model)) if foreign is None else foreign
     if isinstance(fitted := getattr(model, "model_", None), Model):
         model = fitted
     if isinstance(model, Model):
@@ -197,6 +200,8 @@ def as_scorer(model: Any, role: str = "model", *, for_positive: bool = False) ->
         raise InputError(f"The {role} is the class {model.__name__}. Pass a fitted model.")
     if isinstance(model, Foreign) or hasattr(model, "predict") or hasattr(model, "get_inputs"):
         adapter = model if isinstance(model, Foreign) else wrap(model)
+        if not adapter.is_fitted:
+            raise InputError(f"The {role} is not fitted. Call its fit first.")
         return Scorer(role, foreign=adapter, for_positive=for_positive)
     given = model if isinstance(model, InColumn) else _as_array(model, role)
     headers = tuple(
@@ -240,8 +245,3 @@ def _as_array(predictions: Any, role: str) -> np.ndarray:
         f"Cannot use a {type(predictions).__name__} as the {role}. Pass a fitted model, the path "
         "of a model file, or one prediction for each row."
     )
-
-
-def _is_zip(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(2) == b"PK"

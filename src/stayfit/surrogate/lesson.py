@@ -11,7 +11,7 @@ import numpy as np
 from stayfit.explanation.subject import Subject
 from stayfit.learning.boosting import Booster, Rows
 from stayfit.learning.labelled import Labelled
-from stayfit.model.foreign import LightGBM, library_of
+from stayfit.model.adapters.lightgbm import LightGBM
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Predictions
 from stayfit.model.predictors.trees import Trees
@@ -87,7 +87,7 @@ class Lesson:
         trees = getattr(untied, "pooled", untied)
         if own and isinstance(trees, Trees):
             stated, text = own.info.get("params") or {}, trees.text
-        elif library_of(learner) == "lightgbm":
+        elif LightGBM.takes(learner):
             text = LightGBM(learner).booster.model_to_string()
             stated = {k: float(v) for k, v in re.findall(r"\n\[(\w+): (-?[\d.e+-]+)\]", text)}
         else:

@@ -11,38 +11,52 @@ import polars as pl
 from stayfit.table.table import Table
 
 
-def native(table: Table, names: Sequence[str]) -> Any:
-    """Some columns, in the frame type and dtypes that the user passed.
+def native(table: Table, names: Sequence[str], renamed: Sequence[str] | None = None) -> Any:
+    """Some columns, in the frame type and dtypes that the user passed, perhaps under other names.
 
     A file's come as pandas where that is installed, since most foreign models expect it.
     """
     frame = table.frame.select(pl.Series(n, table.frame.get_column(n)) for n in names)
-    library = type(table.source).__module__.partition(".")[0]
-    if library == "pandas":
-        return _as_pandas(table, frame)
-    if library == "pyarrow":
-        arrow = frame.to_arrow()
-        kinds = [(arrow if n in table.changed else table.source).schema.field(n) for n in names]
-        return arrow.cast(sys.modules["pyarrow"].schema(kinds))
-    if library == "numpy":
+    labels, source = list(names if renamed is None else renamed), table.source
+    if isinstance(source, np.ndarray):
         return frame.to_numpy()
-    if table.source is None and find_spec("pandas"):
+    if hasattr(source, "iloc"):
+        taken = _from_source(table, frame)
+        return taken if renamed is None else taken.set_axis(labels, axis=1)
+    if (pyarrow := sys.modules.get("pyarrow")) and isinstance(
+        source, pyarrow.Table | pyarrow.RecordBatch
+    ):
+        arrow = frame.to_arrow()
+        kinds = [(arrow if n in table.changed else source).schema.field(n) for n in names]
+        return arrow.cast(pyarrow.schema(kinds)).rename_columns(labels)
+    frame.columns = labels
+    if source is None and find_spec("pandas"):
         import pandas as pd
 
-        return pd.DataFrame({series.name: series.to_numpy() for series in frame})
+        return pd.DataFrame({cells.name: _for_pandas(cells) for cells in frame})
     return frame
 
 
-def _as_pandas(table: Table, frame: pl.DataFrame) -> Any:
-    labels = dict(zip(table.names, table.source.columns, strict=False))
-    native = table.source[[labels[name] for name in frame.columns]]
-    native = native if table.positions is None else native.iloc[table.positions]
+def _for_pandas(cells: pl.Series) -> np.ndarray:
+    """An array in which a blank is NaN, as it is when pandas reads a file."""
+    values = cells.to_numpy()
+    if values.dtype == object and cells.has_nulls():
+        return np.where(cells.is_null().to_numpy(), np.nan, values)
+    return values
+
+
+def _from_source(table: Table, frame: pl.DataFrame) -> Any:
+    """The user's own pandas columns, but for those that have been overwritten."""
+    labels = dict(zip(table.names, table.source.columns, strict=False))  # for one without a name
+    labels |= {str(label): label for label in table.source.columns}
+    taken = table.source[[labels[name] for name in frame.columns]]
+    taken = taken if table.positions is None else taken.iloc[table.positions]
     for name in set(table.changed) & set(frame.columns):
-        native = native.copy(deep=False)
-        dtype, values = native[labels[name]].dtype, frame.get_column(name).to_numpy()
-        if dtype.name == "category":
+        taken = taken.copy(deep=False)
+        dtype, values = taken[labels[name]].dtype, _for_pandas(frame.get_column(name))
+        if hasattr(dtype, "categories"):
             values = np.where(np.isin(values, dtype.categories), values, np.array(None))
-        native[labels[name]] = values
+        taken[labels[name]] = values
         if dtype.kind not in "iub":  # these cannot hold blanks or fractions
-            native[labels[name]] = native[labels[name]].astype(dtype)
-    return native
+            taken[labels[name]] = taken[labels[name]].astype(dtype)
+    return taken

@@ -1,0 +1,89 @@
+"""A model as scikit-learn nests it: steps that prepare features, a learner, and wrappers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stayfit.model.adapters.libraries import is_a, predicts_as
+from stayfit.table.table import Table, open_table
+
+_THRESHOLDS = ("FixedThresholdClassifier", "TunedThresholdClassifierCV")
+
+
+@dataclass(frozen=True)
+class Stages:
+    """An estimator as the steps that prepare its features, and the learner that reads them."""
+
+    steps: tuple[Any, ...]
+    learner: Any
+    decider: Any = None  # the outermost wrapper that sets a threshold
+
+    def prepare(self, table: Any) -> Any:
+        for step in self.steps:
+            table = step.transform(table)
+        return table
+
+    def feature_names(self, names: Sequence[str]) -> list[str]:
+        """The features' names, or nothing where a step does not give them."""
+        try:
+            for step in self.steps:
+                names = step.get_feature_names_out(names)
+        except (AttributeError, ValueError):
+            return []
+        return [str(name) for name in names]
+
+
+def unwrap(estimator: Any, *, rescaled: bool = False) -> Stages:
+    """Look through pipelines, finished searches, and frozen and threshold wrappers.
+
+    With ``rescaled``, also through those that change the scores but keep their order.
+    """
+    steps, decider = [], None
+    while True:
+        if is_a(estimator, "sklearn.frozen", "FrozenEstimator"):
+            estimator = estimator.estimator
+        elif predicts_as(estimator, "sklearn.model_selection", *_THRESHOLDS):
+            decider = estimator if decider is None else decider
+            estimator = getattr(estimator, "estimator_", estimator.estimator)
+        elif hasattr(estimator, "best_estimator_"):
+            estimator = estimator.best_estimator_
+        elif is_a(estimator, "sklearn.pipeline", "Pipeline"):
+            *before, estimator = (step for _, step in estimator.steps)
+            steps += [step for step in before if hasattr(step, "transform")]
+        elif rescaled and (inner := _before_rescaling(estimator)) is not None:
+            estimator = inner
+        else:
+            return Stages(tuple(steps), estimator, decider)
+
+
+def _before_rescaling(estimator: Any) -> Any:
+    """The model inside a fitted CalibratedClassifierCV or TransformedTargetRegressor."""
+    if hasattr(estimator, "calibrated_classifiers_"):
+        return estimator.calibrated_classifiers_[0].estimator
+    if hasattr(estimator, "regressor_") and hasattr(estimator, "transformer_"):
+        low, high = np.ravel(estimator.transformer_.inverse_transform(np.array([[0.25], [0.75]])))
+        return estimator.regressor_ if low < high else None
+    return None
+
+
+def parts(step: Any) -> Iterator[Any]:
+    """A fitted transformer, and all those inside it."""
+    yield step
+    for attribute in ("steps", "transformers_", "transformer_list"):
+        for _, inner, *_ in getattr(step, attribute, ()):
+            yield from parts(inner)
+
+
+def dense(matrix: Any) -> np.ndarray:
+    """A frame, sparse matrix or array as an array of floats."""
+    return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix, dtype=float)
+
+
+def as_table(prepared: Any, absent: float = 0.0) -> Table:
+    """What a pipeline's steps give, as a table. ``absent`` fills the gaps of a sparse matrix."""
+    if hasattr(prepared, "tocoo"):
+        cells, prepared = prepared.tocoo(), np.full(prepared.shape, absent)
+        prepared[cells.row, cells.col] = cells.data
+    return open_table(prepared, "the pipeline's features")
