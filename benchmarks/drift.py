@@ -1,11 +1,12 @@
 """`check_drift` beside feature-engine's PSI selector, adversarial validation, Evidently and SciPy.
 
-    uv run --group bench python benchmarks/drift.py [quality | speed | memory]
+    uv run --group bench python benchmarks/drift.py [quality | small | speed | memory]
 
 Evidently takes part where it is installed. It needs a pandas older than 3.
 
 Thresholds were chosen on synthetic tables, bank_marketing, electricity, adult, magic and
 wine_quality. Few real tables have a time, so all those here have shaped some rule, at other splits.
+The rules for small batches were chosen on those five alone, and `small` reports on other tables.
 """
 
 import os
@@ -147,6 +148,30 @@ def record_fault(found, plain, history, broken, roles, column, fault):
                 found[tool]["won"].append(plain.points(broken, dropped) - plain.points(broken))
 
 
+def small(tables=FAULTY):
+    """Batches of neighbouring rows, as a daily job scores them, against a saved profile."""
+    found = defaultdict(lambda: defaultdict(list))
+    for name in tables:
+        history, batch, roles = split(name, 0.68)
+        model = stayfit.refresh(history, **roles, trials=1, rules=False).model
+        ranking = Plain(history, roles).ranking()
+        main = [column for column in ranking if history[column].dtype.is_numeric()][:2]
+        for size in (1, 5, 20, 100):
+            for start in np.linspace(0, len(batch) - size, 40).astype(int).tolist():
+                rows, tally = batch[start : start + size], found[size]
+                healthy = stayfit.check_drift(model, rows)
+                tally["Healthy, stopped"].append(bool(healthy.dropped))
+                tally["Healthy, warned of"].append(bool(healthy.doubts))
+                for label, factor in (("÷ 1,000", 1e-3), ("× 100", 100)):
+                    drift = stayfit.check_drift(model, rows.with_columns(rows[main] * factor))
+                    tally[f"{label}, stopped"].append(bool(drift.dropped))
+                    tally[f"{label}, stopped or warned of"].append(
+                        bool(drift.dropped or drift.doubts)
+                    )
+    rows = [{"Rows": n} | {k: np.mean(v) for k, v in tally.items()} for n, tally in found.items()]
+    print_table("Shares of small batches, untouched or with two main columns in other units", rows)
+
+
 def speed():
     rng = np.random.default_rng(0)
     old, new = (
@@ -194,5 +219,5 @@ def memory():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("quality", "speed", "memory"):
-        {"quality": quality, "speed": speed, "memory": memory}[part]()
+    for part in sys.argv[1:] or ("quality", "small", "speed", "memory"):
+        {"quality": quality, "small": small, "speed": speed, "memory": memory}[part]()

@@ -16,6 +16,26 @@ class InputError(StayfitError, ValueError):
     """A file, column, value or option that stayfit cannot use."""
 
 
+class AmbiguousCell(InputError):
+    """A cell that can be read in two ways. Whoever knows its table raises ``explained``."""
+
+    def __init__(self, cell: str, doubt: str, remedy: str) -> None:
+        super().__init__(f'"{cell}" is ambiguous. {doubt} {remedy}')
+        self.cell, self.doubt, self.remedy = cell, doubt, remedy
+
+    def row_in(self, cells: Iterable[str | None]) -> int:
+        """The first row that holds the cell, padded or not."""
+        rows = (row for row, cell in enumerate(cells) if cell and self.cell == cell.strip())
+        return next(rows, 0)
+
+    def explained(self, column: str, source: str, place: str, remedy: str = "") -> InputError:
+        """The error for the user."""
+        return InputError(
+            f'Column "{column}" in {source} holds "{self.cell}" {place}, which is ambiguous. '
+            f"{self.doubt} {remedy or self.remedy}"
+        )
+
+
 class ConstraintError(StayfitError):
     """Constraints that no model found could meet."""
 

@@ -89,6 +89,15 @@ def test_a_broken_column_stops_the_scoring_unless_told(cli, model, batch):
     assert len(pl.read_csv("s.csv")) == len(batch)
 
 
+def test_a_small_batch_is_stopped_by_a_sure_fault_and_told_of_a_doubtful_one(cli, model, batch):
+    batch[:20].with_columns(pl.col("distance") / 1000).write_csv("new.csv")
+    assert cli("predict", model, "new.csv").code == 3
+    batch[:60].with_columns(carrier=pl.lit("AA")).write_csv("new.csv")
+    run = cli("predict", model, "new.csv", "--json")
+    assert run.code == 0 and '"carrier" in new.csv may be broken' in run.err
+    assert list(json.loads(run.out)["doubts"]) == ["carrier"]
+
+
 def test_a_missing_column_or_a_bad_cell_is_bad_input(cli, model, batch):
     batch.drop("hour").write_csv("new.csv")
     run = cli("predict", model, "new.csv")

@@ -93,8 +93,9 @@ def test_clocks_and_runs_may_leave_their_range():
 
 
 def test_a_small_batch_only_warns_unless_the_fault_is_beyond_doubt():
-    warned = stayfit.check_drift(OLD, FAULTS["constant"][1][:100], target="y")
-    assert warned.dropped == [] and "too few rows" in reason(warned, "c")
+    warned = stayfit.check_drift(OLD, NEW[:100].with_columns(region=pl.lit("west")), target="y")
+    assert warned.dropped == [] and "too few rows" in warned.doubts["region"]
+    assert "No column is broken" not in repr(warned) and "in doubt" in repr(warned)
     assert stayfit.check_drift(OLD, blank(NEW[:1], "a"), target="y").dropped == []
     assert stayfit.check_drift(OLD, blank(NEW[:20], "a"), target="y").dropped == ["a"]
     assert stayfit.check_drift(OLD, NEW[:1].drop("a"), target="y").dropped == ["a"]
@@ -222,3 +223,88 @@ def test_a_level_that_was_taking_over_may_go_on_but_not_stick(share, dropped):
 
     history = channel(np.repeat([0, 0, 0, 0.9], 2_000), 0)
     assert stayfit.check_drift(history, channel(np.full(2_000, share), 1)).dropped == dropped
+
+
+PRICED = [frame.with_columns(price=5000 + 500 * pl.col("d")) for frame in (OLD, NEW)]
+
+
+@pytest.mark.parametrize(
+    ("name", "broken", "fewest"),
+    [
+        ("price", pl.col("price") / 1000, 1),
+        ("price", pl.col("price") * 100, 1),
+        ("price", pl.col("price") * 3, 20),
+        ("price", pl.col("price") - 40_000, 3),
+        ("price", pl.lit(0), 5),
+        ("b", pl.col("b") / 1000, 10),
+        ("c", pl.col("c") / 1000, 5),
+        ("c", pl.lit(1.0), 5),
+        ("region", "r-" + pl.col("region"), 5),
+        ("a", pl.when(pl.int_range(pl.len()) % 5 > 1).then("a"), 20),
+    ],
+)
+def test_what_cannot_be_chance_is_dropped_at_any_size(name, broken, fewest):
+    for rows in (fewest, 20, 499, 500):
+        batch = PRICED[1][:rows].with_columns(broken.alias(name))
+        assert stayfit.check_drift(PRICED[0], batch, target="y").dropped == [name], rows
+
+
+def test_healthy_small_batches_pass(model):
+    for rows in (1, 3, 20):
+        for start in range(0, 2000, 20):
+            assert stayfit.check_drift(model, NEW[start : start + rows]).dropped == []
+
+
+def test_blanks_are_judged_by_how_often_and_how_they_came_before():
+    assert stayfit.check_drift(OLD, blank(NEW, "a", 0.2), target="y").dropped == ["a"]
+    assert stayfit.check_drift(OLD, blank(NEW, "a", 0.05), target="y").dropped == []
+    assert (
+        stayfit.check_drift(blank(OLD, "a", 0.2), blank(NEW, "a", 0.45), target="y").dropped == []
+    )
+    outages = OLD.with_columns(pl.when(pl.int_range(pl.len()) % 500 >= 50).then("a"))
+    assert stayfit.check_drift(outages, blank(NEW[:20], "a"), target="y").dropped == []
+    assert stayfit.check_drift(outages, blank(NEW, "a"), target="y").dropped == ["a"]
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda x: x.astype(np.float32),
+        lambda x: x.round(6),
+        lambda x: x + np.random.default_rng(1).normal(0, 1e-14, x.shape),
+    ],
+)
+def test_how_a_number_was_stored_is_no_drift(store):
+    rng = np.random.default_rng(0)
+    common = [[9.99, 14.99, 19.99], [0, 1 / 3, 2 / 3], [0.1, 0.1, 0.1]]
+    old, new = (
+        np.column_stack([rng.choice(values, rows, p=[0.94, 0.04, 0.02]) for values in common])
+        for rows in (3000, 1500)
+    )
+    for pair in ((old, store(new)), (store(old), new)):
+        drift = stayfit.check_drift(*pair)
+        assert drift.dropped == drift.differential == []
+
+
+@pytest.mark.parametrize(
+    ("levels", "rows"), [(100, 700), (300, 3000), (400, 3000), (480, 3000), (4000, 60_000)]
+)
+def test_many_levels_are_no_drift_but_new_ones_are(levels, rows):
+    for seed in range(5):
+        codes = np.random.default_rng(seed).integers(levels, size=rows + 1500)
+        frame = pl.DataFrame({"k": codes}).select(k=pl.format("K{}", "k"))
+        drift = stayfit.check_drift(frame[:rows], frame[rows:])
+        assert drift.dropped == drift.differential == []
+    if levels == 300:
+        renamed = stayfit.check_drift(frame[:rows], frame[rows:].select(k="new " + pl.col("k")))
+        assert renamed.dropped == renamed.differential == ["k"]
+
+
+def test_declared_codes_are_checked_as_levels():
+    old, new = (
+        frame.with_columns(region=10 * pl.col("region").rank("dense")) for frame in (OLD, NEW)
+    )
+    moved = new.with_columns(pl.col("region") + 1)
+    assert stayfit.check_drift(old, new, target="y", categorical="region").dropped == []
+    assert stayfit.check_drift(old, moved, target="y").dropped == []
+    assert stayfit.check_drift(old, moved, target="y", categorical="region").dropped == ["region"]

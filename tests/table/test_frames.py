@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import date, datetime
 
 import numpy as np
@@ -53,7 +54,7 @@ FORMS = {
 
 
 def assert_same_features(table):
-    assert fit_schema(table)[0] == SCHEMA
+    assert tuple(replace(c, zone=None) for c in fit_schema(table)[0].columns) == SCHEMA.columns
     np.testing.assert_array_equal(SCHEMA.encode(table), SCHEMA.encode(open_table(FRAME)))
 
 

@@ -1,6 +1,6 @@
 import random
 import zipfile
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 
 import polars as pl
 import pytest
@@ -153,7 +153,7 @@ def test_what_cannot_be_known_is_refused_with_its_cause(file, content, message, 
         ("a,b\n20260304,7\n", {"date_format": "%Y%m%d"}, [date(2026, 3, 4)]),
         ("a,b\n03/04/2026,13/04/2026\n", {}, [date(2026, 4, 3)]),
         ("a\n7/31/2026 1:05 PM\n", {}, [datetime(2026, 7, 31, 13, 5)]),
-        ("a\n2026-07-31T13:05:00.000+0200\n", {}, [datetime(2026, 7, 31, 13, 5)]),
+        ("a\n2026-07-31T13:05:00.000+0200\n", {}, [datetime(2026, 7, 31, 11, 5, tzinfo=UTC)]),
         (
             "a\n2026-07-31\n2026-07-31 01:05\n",
             {},

@@ -62,11 +62,15 @@ def command(
     written, frame, lines = read_with_cells(data, reading, fitted.schema.kinds)
     table = Table(frame, str(data), lines=lines, file=File(data, reading))
     added = _score(fitted, table, {name: File(path, reading) for name, path in linked.items()})
-    if not no_check and (broken := _broken(fitted, table)):
-        return _refuse(table, broken, output)
+    broken, doubts = ({}, {}) if no_check else _check(fitted, table)
+    for name, reason in doubts.items():
+        _tell(f'column "{name}" in {table.name} may be broken: {_sentence(reason)}')
+    if broken:
+        return _refuse(table, broken, doubts, output)
     typed = output.out.suffix.lower() == ".parquet" if output.out else output.json
     added = _named_apart(added, table)
-    _deliver((frame if typed else written).hstack(added), [series.name for series in added], output)
+    scored = (frame if typed else written).hstack(added)
+    _deliver(scored, [series.name for series in added], doubts, output)
     return 0
 
 
@@ -83,15 +87,15 @@ def _score(model: Model, table: Table, links: Links) -> list[pl.Series]:
     ]
 
 
-def _broken(model: Model, table: Table) -> dict[str, str]:
-    """The columns that the model reads and its profile shows to be broken, each with why."""
+def _check(model: Model, table: Table) -> tuple[dict[str, str], dict[str, str]]:
+    """The model's columns that its profile shows to be broken, and those in doubt, with why."""
     if model.profile is None or not len(table):
-        return {}
+        return {}, {}
     from stayfit.drift.check import Policy, check_against_model
 
     drift = check_against_model(model, table, Policy(read=list(model.feature_names_in_)), 0)
     reasons = dict(drift.table.select("column", "reason").iter_rows())
-    return {name: reasons[name] for name in drift.dropped}
+    return {name: reasons[name] for name in drift.dropped}, drift.doubts
 
 
 def _named_apart(added: list[pl.Series], table: Table) -> list[pl.Series]:
@@ -105,21 +109,23 @@ def _named_apart(added: list[pl.Series], table: Table) -> list[pl.Series]:
     return [series.alias(name) for series, name in zip(added, names, strict=True)]
 
 
-def _refuse(table: Table, broken: dict[str, str], output: Output) -> int:
+def _refuse(table: Table, broken: dict[str, str], doubts: dict[str, str], output: Output) -> int:
     for name, reason in broken.items():
-        _tell(f'column "{name}" in {table.name} is broken: {reason}{"." * (reason[-1] != "?")}')
+        _tell(f'column "{name}" in {table.name} is broken: {_sentence(reason)}')
     _tell("nothing was written. Repair the table, or add --no-check to score it as it is.")
     if output.json:
-        _say_json(rows=0, out=None, added=[], dropped=list(broken), reasons=broken, table=None)
+        _say_json(broken, doubts, rows=0, out=None, added=[], table=None)
     return 0 if output.exit_zero else REJECTED
 
 
-def _deliver(scored: pl.DataFrame, added: list[str], output: Output) -> None:
+def _deliver(
+    scored: pl.DataFrame, added: list[str], doubts: dict[str, str], output: Output
+) -> None:
     if output.out is not None:
         write_table(scored, output.out, overwrite=output.overwrite)
     if output.json:
         rows = None if output.out else scored
-        _say_json(rows=len(scored), out=output.out, added=added, dropped=[], reasons={}, table=rows)
+        _say_json({}, doubts, rows=len(scored), out=output.out, added=added, table=rows)
     elif output.out is not None:
         say(printable(f"Scored {len(scored):,} row{'s' * (len(scored) != 1)}: {output.out}"))
     else:
@@ -140,8 +146,13 @@ def _print_rows(scored: pl.DataFrame) -> None:
         raise StayfitError(f"Cannot write to standard output: {error.strerror}.") from error
 
 
-def _say_json(**result: Any) -> None:
+def _say_json(broken: dict[str, str], doubts: dict[str, str], **result: Any) -> None:
+    result |= {"dropped": list(broken), "reasons": broken, "doubts": doubts}
     say(json.dumps(jsonable({"schema_version": SCHEMA_VERSION} | result), allow_nan=False))
+
+
+def _sentence(reason: str) -> str:
+    return reason if reason.endswith("?") else f"{reason}."
 
 
 def _tell(message: str) -> None:

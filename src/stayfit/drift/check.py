@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stayfit.drift.faults import ABSENT, SMALL_BATCH, Finding, find_fault, is_clock
+from stayfit.drift.faults import ABSENT, find_fault, is_clock
+from stayfit.drift.finding import SMALL_BATCH, Finding
 from stayfit.drift.leads import (
     MIN_LEADS,
     Lead,
@@ -94,7 +95,7 @@ def check_drift(
         ignored = Matcher(roles.ignore)
         read = [name for name in reference.feature_names_in_ if ignored.find(name) is None]
         return check_against_model(reference, batch, policy(read), seed)
-    table = open_by_column(reference, "the reference")
+    table = open_by_column(reference, "the reference", dict.fromkeys(roles.categorical, "text"))
     batch = open_by_column(batch, "the batch", table.text_kinds)
     return check_against_table(table, table.resolve(roles), batch, policy(), seed, progress)[0]
 
@@ -141,7 +142,7 @@ def _decide(
     for position, old in enumerate(profile.columns):
         if finding := find_fault(old, scans[position]) if position in scans else ABSENT:
             found[position] = finding, ()
-    clocks = {i for i, scan in scans.items() if is_clock(profile.columns[i], scan.seen)}
+    clocks = {i for i, scan in scans.items() if is_clock(profile.columns[i], scan)}
     barred = found.keys() | clocks | {i for i, old in enumerate(profile.columns) if old.flaw}
     leads = measure_leads(profile, scans, len(batch))
     if policy.preset == "strict":

@@ -1,59 +1,56 @@
 """Faults that show in one column alone, and what is said about each."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 import numpy as np
-from scipy.special import bdtrc
 
+from stayfit.drift.finding import (
+    IMPROBABLE,
+    SMALL_BATCH,
+    STEADY_FOLD,
+    STEADY_SIZES,
+    UNITS_FOLD,
+    UNLIKELY,
+    Finding,
+    chance,
+    independent,
+    other_range,
+    other_units,
+)
 from stayfit.drift.scan import MIN_SIZES, Scan
+from stayfit.drift.small import NEARLY_ALL, find_in_few
 from stayfit.table.profile import LEVEL_BINS, ColumnProfile
 
-Fault = Literal[
-    "absent", "type", "missing", "unseen", "constant", "units", "range", "relabelled", "relation"
-]
-
-SMALL_BATCH = 500  # a smaller batch may be one customer's or one hour's, so it mostly only warns
 BLANK_JUMP = 0.5  # of the filled or known cells, the share that must have gone
+# In a column that was seldom blank less will do: this many times its worst period, or this share.
+BLANK_FOLD, LEAST_BLANK_JUMP = 5, 0.15
 CONSTANT_JUMP = 0.9
 MANY_RUNS, USUAL = 30, 0.8  # runs that a batch should hold, and the share of a resting value
-IMPROBABLE = 1e-6
-BLANK_RATE_FLOOR = 0.05  # any feed can lose a cell, even if the training rows lost none
-UNITS_FOLD = 8
-# A smaller change of size counts only where the shape is kept and the history never moved so.
-STEADY_FOLD, STEADY_SIZES, SAME_SHAPE = 2.1, 1.3, 1.15
+RATE_FLOOR = 0.03  # any feed can lose a cell or bring a new level, even if the training rows didn't
+SAME_SHAPE = 1.15
 _KINDS = {"number": "numbers", "boolean": "yes or no", "text": "text", "date": "dates"}
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A fault, in words, with the share of the batch's rows that it touches."""
-
-    fault: Fault
-    reason: str
-    share: float = 1.0
-    certain: bool = False  # whether it is a fault even in a small batch
-
-
 ABSENT = Finding("absent", "absent from the batch: a renamed or removed column?", certain=True)
 
 
 def find_fault(old: ColumnProfile, scan: Scan) -> Finding | None:
-    """The first hard fault that a column shows, if any."""
+    """The first hard fault that a column shows, if any. In a small batch, a certain one leads."""
     if old.flaw == "empty":
         return None
-    checks = [_changed_type, _missing]
-    if not (old.flaw or is_clock(old, scan.seen)):
+    checks, in_few = [_changed_type, _missing], []
+    if not (old.flaw or is_clock(old, scan)):
         checks += [_unseen, _constant, _units, _out_of_range]
-    return next(filter(None, (check(old, scan) for check in checks)), None)
+        in_few = find_in_few(old, scan.numbers)
+    found = [finding for check in checks if (finding := check(old, scan))] + in_few
+    if sum(scan.seen.counts) < SMALL_BATCH:
+        found.sort(key=lambda finding: not finding.certain)
+    return next(iter(found), None)
 
 
-def is_clock(old: ColumnProfile, new: ColumnProfile) -> bool:
+def is_clock(old: ColumnProfile, scan: Scan) -> bool:
     """Whether a column rose with the training rows and carries on from where they ended."""
-    if not (old.history.rises and old.quantiles and new.quantiles):
+    now = scan.seen.quantiles or scan.numbers
+    if not (old.history.rises and old.quantiles and len(now)):
         return False
     low, late, high = np.quantile(old.quantiles, [0, 0.9, 1])
-    return new.quantiles[0] >= late and np.median(new.quantiles) <= high + 2 * (high - low)
+    return now[0] >= late and np.median(now) <= high + 2 * (high - low)
 
 
 def _jump(old: float, new: float) -> float:
@@ -61,38 +58,42 @@ def _jump(old: float, new: float) -> float:
     return (new - old) / (1 - old) if old < 1 else 0.0
 
 
-def _beyond_chance(old: float, new: float, rows: int) -> bool:
-    return bdtrc(round(new * rows) - 1, rows, old) < IMPROBABLE
-
-
 def _changed_type(old: ColumnProfile, scan: Scan) -> Finding | None:
-    if scan.unread < 0.5:
+    if scan.unread < 0.5 and not (scan.unread >= LEAST_BLANK_JUMP and _missing(old, scan)):
         return None
-    held = _KINDS[old.column.kind]
-    return Finding("type", f'holds "{scan.example}" where it held {held}: a new format?', 1, True)
+    reason = f'holds "{scan.example}" where it held {_KINDS[old.column.kind]}: a new format?'
+    return Finding("type", reason, 1, certain=True)
 
 
 def _missing(old: ColumnProfile, scan: Scan) -> Finding | None:
     before, now, rows = old.shares[-1], scan.seen.shares[-1], sum(scan.seen.counts)
-    jump = _jump(before, now)
-    if jump < BLANK_JUMP or not _beyond_chance(max(before, BLANK_RATE_FLOOR), now, rows):
+    jump, usual = _jump(before, now), max(before, RATE_FLOOR)
+    needed = np.clip(BLANK_FOLD * max(before, old.history.blankest), LEAST_BLANK_JUMP, BLANK_JUMP)
+    bar = UNLIKELY if rows < SMALL_BATCH else IMPROBABLE
+    if jump < needed or chance(usual, now, rows) >= bar:
         return None
     extent = "empty in every row" if now == 1 else f"empty in {now:.0%} of the rows"
     reason = f"{extent}, against {before:.0%} before: a feed that stopped?"
-    return Finding("missing", reason, jump, certain=bool(now == 1))
+    # Where blanks came in runs, a small batch may lie within one.
+    certain = chance(usual, now, independent(rows, old.history.blank_persistence)) < IMPROBABLE
+    return Finding("missing", reason, jump, certain)
 
 
 def _unseen(old: ColumnProfile, scan: Scan) -> Finding | None:
     if old.column.kind != "text" or not any(scan.seen.counts[:-1]):
         return None
     before, now = (side.counts[-2] / sum(side.counts[:-1]) for side in (old, scan.seen))
-    rows = sum(scan.seen.counts[:-1])
-    if (jump := _jump(before, now)) < BLANK_JUMP or not _beyond_chance(before, now, rows):
+    before, rows = min(before + old.borderline, 1), sum(scan.seen.counts[:-1])
+    if (jump := _jump(before, now)) < BLANK_JUMP or chance(before, now, rows) >= IMPROBABLE:
         return None
     if old.history.runs and scan.renewed:
         return None
     reason = f'{now:.0%} of the values are new, such as "{scan.example}": renamed levels?'
-    return Finding("unseen", reason, jump)
+    # One new level may be one new customer's.
+    several = now >= NEARLY_ALL and scan.new_levels > 1
+    draws = scan.new_levels if before > RATE_FLOOR else rows
+    certain = several and chance(max(before, RATE_FLOOR), now, draws) < IMPROBABLE
+    return Finding("unseen", reason, jump, certain)
 
 
 def _constant(old: ColumnProfile, scan: Scan) -> Finding | None:
@@ -114,7 +115,7 @@ def _constant(old: ColumnProfile, scan: Scan) -> Finding | None:
     if now < 1 and old.history.runs and _jump(before + old.history.wander, now) < CONSTANT_JUMP:
         return None
     jump = _jump(before, now)
-    if jump < CONSTANT_JUMP or not _beyond_chance(before, now, rows):
+    if jump < CONSTANT_JUMP or chance(before, now, rows) >= IMPROBABLE:
         return None
     reason = f'{now:.0%} of the values are "{shown}", against {before:.0%} before: a default?'
     return Finding("constant", reason, jump)
@@ -135,9 +136,7 @@ def _units(old: ColumnProfile, scan: Scan) -> Finding | None:
     same_shape = folds.max() <= SAME_SHAPE * folds.min() and _rescales(old, scan.seen, ratios[1])
     if near_zero or not (large or (steady and same_shape and folds[1] >= STEADY_FOLD)):
         return None
-    change = f"{float(f'{folds[1]:.2g}'):,g} times {'larger' if ratios[1] > 1 else 'smaller'}"
-    certain = large and _outside(old, scan.seen) >= 0.5
-    return Finding("units", f"values are about {change}: a change of units?", 1, certain)
+    return other_units(ratios[1], certain=bool(large and _outside(old, scan.seen) >= 0.5))
 
 
 def _rescales(old: ColumnProfile, new: ColumnProfile, ratio: float) -> bool:
@@ -152,9 +151,7 @@ def _out_of_range(old: ColumnProfile, scan: Scan) -> Finding | None:
         return None
     if (share := _outside(old, scan.seen)) < 0.5:
         return None
-    span = f"{old.quantiles[0]:.4g} to {old.quantiles[-1]:.4g}"
-    reason = f"{share:.0%} of the values lie far outside the old range, {span}: another scale?"
-    return Finding("range", reason, share)
+    return other_range(share, old.quantiles[0], old.quantiles[-1])
 
 
 def _outside(old: ColumnProfile, new: ColumnProfile) -> float:

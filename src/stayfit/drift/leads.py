@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stayfit.drift.faults import Finding
+from stayfit.drift.finding import Finding
 from stayfit.drift.relations import correlation, reweighted, tally
 from stayfit.drift.scan import Scan
 from stayfit.drift.statistics import total_variation
@@ -20,6 +20,7 @@ WEAKENED, STEADY, UNMOVED, SIGMAS = 0.7, 0.6, 0.1, 4
 STRONG, GONE = 0.3, 0.15  # a correlation, and the share of it that is left
 RELABELLED_DISTANCE = 0.2
 RELABELLED_LEVELS = 6  # with fewer, natural drift can swap frequencies by chance
+RELABELLED_ROWS = 100  # fewer show no set of frequencies
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ def _groups(leads: Leads, barred: set[int]) -> list[set[int]]:
 
 def _relabelled(old: ColumnProfile, scan: Scan, leads: Sequence[Lead]) -> Finding | None:
     """Levels that swapped names keep their set of frequencies, each under another name."""
-    if old.column.kind != "text" or old.history.runs:
+    if old.column.kind != "text" or old.history.runs or sum(scan.seen.counts) < RELABELLED_ROWS:
         return None
     before, now = old.shares[:-3], scan.seen.shares[:-3]
     distance = total_variation(before, now)

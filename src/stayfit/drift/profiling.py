@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from stayfit.drift.relations import fit_relations
 from stayfit.drift.scan import Sample, Scan, draw_sample, profile_column, scan_column
@@ -31,7 +32,9 @@ def profile_table(
     progress: bool = False,
 ) -> tuple[Profile, Scans]:
     """Profile every feature, and scan it in the batch. ``leaders`` limits which may be leads."""
-    names = [name for name in table.names if name not in roles.reserved]
+    table = table.declare(roles.categorical)
+    skipped = {*roles.reserved, *table.index}
+    names = [name for name in table.names if name not in skipped]
     if not names:
         raise InputError(f"{table.subject} has no column to check besides those given a role.")
     order = None if roles.time is None else np.argsort(times_of(table, roles.time), kind="stable")
@@ -40,10 +43,12 @@ def profile_table(
     with progress_bar("Checking columns", len(names), progress) as advance:
 
         def one_column(name: str) -> tuple[ColumnProfile, np.ndarray, Scan | None]:
-            profile, codes, ordered = profile_column(table.column(name), sample)
+            profile, codes, ordered = profile_column(
+                table.typed(name), sample, table.zones.get(name)
+            )
             scan = None
             if batch is not None and batch_sample is not None and batch.find(name):
-                scan = scan_column(profile, batch.column(name), batch_sample, ordered)
+                scan = scan_column(profile, _cells(batch, profile), batch_sample, ordered)
             advance()
             return profile, codes, scan
 
@@ -66,16 +71,20 @@ def scan_batch(profile: Profile, batch: Table, seed: int = 0) -> Scans:
     sample = draw_sample(len(batch), None, seed)
     present = {i: entry for i, entry in enumerate(profile.columns) if batch.find(entry.column.name)}
     scans = thread_map(
-        lambda entry: scan_column(entry, batch.column(entry.column.name), sample),
+        lambda entry: scan_column(entry, _cells(batch, entry), sample),
         present.values(),
         most=COLUMNS_AT_ONCE,
     )
     return dict(zip(present, scans, strict=True))
 
 
+def _cells(batch: Table, profile: ColumnProfile) -> pl.Series:
+    return batch.typed(profile.column.name, profile.column.kind)
+
+
 def _relevance(table: Table, target: str, codes: np.ndarray, sample: Sample) -> list[float]:
     """Each column's q-value, from a chi-squared test against the binned target."""
-    profile, classes, _ = profile_column(table.column(target), sample)
+    profile, classes, _ = profile_column(table.typed(target), sample)
     width = len(profile.counts)
     tables = (
         np.bincount(bins.astype(int) * width + classes, minlength=64 * width) for bins in codes

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import polars as pl
 
-from stayfit.drift.faults import Finding
+from stayfit.drift.finding import Finding
 from stayfit.drift.leads import Lead
 from stayfit.drift.scan import Scan
 from stayfit.drift.statistics import psi
@@ -78,6 +78,12 @@ class Drift(Result):
         """The faults of the dropped columns."""
         return {r.name: r.finding for r in self._rulings if r.finding and r.decision == "drop"}
 
+    @property
+    def doubts(self) -> dict[str, str]:
+        """The reasons of the columns that are kept in spite of a fault, or of unreadable cells."""
+        kept = (r for r in self._rulings if r.decision == "keep")
+        return {r.name: r.reason for r in kept if r.finding or (r.scan and r.scan.unread)}
+
     def summary(self) -> list[Block]:
         return [self._verdict(), self.concerns()]
 
@@ -86,7 +92,8 @@ class Drift(Result):
 
     def concerns(self) -> Grid:
         """The columns that are dropped, or kept in spite of a fault."""
-        listed = self.table.filter((pl.col("decision") == "drop") | pl.col("fault").is_not_null())
+        named = pl.col("column").is_in([*self.dropped, *self.doubts])
+        listed = self.table.filter(named | pl.col("fault").is_not_null())
         return Grid(listed.select("column", "decision", "reason").to_dicts(), most=20)
 
     def pictures(self) -> list[Block]:
@@ -115,8 +122,15 @@ class Drift(Result):
     def _verdict(self) -> Verdict:
         moved = len(set(self.differential) & set(self.kept))
         detail = f"Kept: {len(self.kept):,} columns, {moved:,} of which have moved."
+        if self.doubts and not self.dropped:
+            advice = "Look at each reason below before you score the batch."
+            return Verdict(
+                "inconclusive", f"Kept, but in doubt: {quoted(self.doubts)}", detail, advice
+            )
         if not self.dropped:
-            return Verdict("pass", "No column is broken", detail, "Score the batch.")
+            unread = any(ruling.finding for ruling in self._rulings)
+            headline = "The model's columns are sound" if unread else "No column is broken"
+            return Verdict("pass", headline, detail, "Score the batch.")
         advice = "Repair the feed, or retrain without what broke: stayfit refresh does that."
         return Verdict("fail", f"Dropped: {quoted(self.dropped)}", detail, advice)
 

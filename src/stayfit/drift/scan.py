@@ -1,16 +1,18 @@
 """One column at a time: its profile on the training rows, and how a batch differs from that."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
+from stayfit.drift.finding import SMALL_BATCH
+from stayfit.drift.rounding import without_noise
 from stayfit.drift.statistics import chi_squared_p, ks_p, ks_statistic, total_variation
 from stayfit.table.binning import bin_codes, quantile_edges, sorted_present
 from stayfit.table.cells import holds_values, to_values
 from stayfit.table.profile import LEVEL_BINS, NUMBER_BINS, ColumnProfile, History
-from stayfit.table.schema import MIN_CELL, Column, fit_column
+from stayfit.table.schema import MAX_LEVELS, MIN_CELL, Column, fit_column
 
 SAMPLE_ROWS = 20_000  # relations and behaviour over time are measured on this many rows
 PERIODS = 8
@@ -18,6 +20,7 @@ PERIOD_ROWS = 150  # fewer rows say little about a period
 QUANTILES = 101
 MIN_SIZES = 30  # non-zero values that a typical size needs
 RUN_SHARE = 0.8  # values come in runs if this share of rows equals the row before
+WELL_KNOWN = 3 * MIN_CELL  # a level with fewer rows may have been kept by luck
 RISE = 0.8  # the correlation with time from which a column may be a clock
 
 
@@ -56,19 +59,24 @@ class Scan:
     unread: float = 0.0  # the share of the filled cells that are of another type
     example: str = ""  # one of those cells, or an unseen level
     renewed: bool = False  # whether its new levels could be new periods, as a month's are
+    new_levels: int = 0
+    numbers: np.ndarray = field(default_factory=lambda: np.empty(0))  # a small batch's, sorted
 
 
 def profile_column(
-    series: pl.Series, sample: Sample
+    series: pl.Series, sample: Sample, zone: str | None = None
 ) -> tuple[ColumnProfile, np.ndarray, np.ndarray]:
     """A training column's profile, its sampled rows' bins, and its sorted numbers."""
-    column, flaw = fit_column(series)
+    column, flaw = fit_column(series, zone)
     if column.kind == "text":
         column, values = _by_frequency(column, series)
-        profile, ordered = _describe_levels(column, values), np.empty(0)
+        profile = replace(_describe_levels(column, values), borderline=_borderline(values))
+        ordered = np.empty(0)
     else:
-        values = to_values(series, column.kind)[0]
+        values = to_values(series, column.kind, column.zone)[0]
         ordered = sorted_present(values)
+        if column.kind == "number":
+            values, ordered = without_noise(values, ordered)
         edges = quantile_edges(ordered, NUMBER_BINS, least=MIN_CELL)
         profile = _describe_numbers(column, ordered, len(values), edges)
     codes = _bins(profile, values[sample.rows])
@@ -85,10 +93,12 @@ def scan_column(
         series = series.is_null().replace_strict({False: str(series.dtype)}, default=None)
     if column.kind == "text":
         return _scan_levels(profile, series, sample)
-    values, unread = to_values(series, column.kind)
+    values, unread = to_values(series, column.kind, column.zone)
     if column.kind == "boolean" and (other := (values < 0) | (values % 1 > 0) | (values > 1)).any():
         values, unread = np.where(other, np.nan, values), np.union1d(unread, np.flatnonzero(other))
     batch = sorted_present(values)
+    if column.kind == "number":
+        values, batch = without_noise(values, batch, np.array(profile.quantiles))
     seen = _describe_numbers(column, batch, len(values), np.array(profile.edges))
     old, new = np.array(profile.counts), np.array(seen.counts)
     statistic, p_value = None, 1.0
@@ -105,14 +115,16 @@ def scan_column(
     if series.dtype == pl.Boolean and len(batch) and not set(profile.quantiles) <= {0, 1}:
         share, example = 1.0, str(series.drop_nulls()[0])
     codes = _bins(profile, values[sample.rows])
-    return Scan(seen, codes, statistic, float(effect), p_value, share, example)
+    few = batch if len(values) < SMALL_BATCH else np.empty(0)
+    return Scan(seen, codes, statistic, float(effect), p_value, share, example, numbers=few)
 
 
 def _scan_levels(profile: ColumnProfile, series: pl.Series, sample: Sample) -> Scan:
     values = profile.column.codes(series)
     seen = _describe_levels(profile.column, values)
-    distance = total_variation(profile.shares, seen.shares)
-    p_value = chi_squared_p(np.array([profile.counts, seen.counts]))
+    counts = _comparable(profile, seen)
+    distance = total_variation(*counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))
+    p_value = chi_squared_p(counts)
     example = str(series[int((values == 0).argmax())]) if seen.counts[-2] else ""
     words = pl.Series(profile.column.levels, dtype=pl.String).cast(pl.Float64, strict=False)
     recoded = not profile.flaw and series.dtype.is_numeric() and words.is_null().all()
@@ -121,7 +133,28 @@ def _scan_levels(profile: ColumnProfile, series: pl.Series, sample: Sample) -> S
     # Renaming leaves no old level, and as many new ones as there were.
     added = series.filter(values == 0).n_unique()
     renewed = added != max(len(profile.column.levels), 2) or any(seen.counts[:-2])
-    return Scan(seen, codes, distance, distance, p_value, unread, example, renewed)
+    return Scan(seen, codes, distance, distance, p_value, unread, example, renewed, added)
+
+
+def _comparable(old: ColumnProfile, new: ColumnProfile) -> np.ndarray:
+    """Both sides' counts, less the edge that choosing levels by their count gives training rows."""
+    counts = np.array([old.counts, new.counts], float)
+    if not (old.counts[-2] or old.counts[-3]):
+        return counts
+    named, (other, rare, blank) = counts[:, :-3], counts[:, -3:].T
+    lucky = named[0] < WELL_KNOWN
+    other = other + named[:, lucky].sum(axis=1)
+    excess = rare[1] * counts[0].sum() / max(counts[1].sum(), 1) - rare[0]
+    moved = np.clip(excess, 0, min(2 * old.borderline * counts[0].sum(), other[0]))
+    other, rare = other - np.array([moved, 0]), rare + np.array([moved, 0])
+    return np.column_stack([named[:, ~lucky], other, rare, blank])
+
+
+def _borderline(codes: np.ndarray) -> float:
+    """The share of rows whose level would be rare but for that one row."""
+    rare, *kept = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=1).tolist()
+    least = min(kept) if len(kept) == MAX_LEVELS else MIN_CELL
+    return least * kept.count(least) / len(codes) if rare else 0.0
 
 
 def _by_frequency(column: Column, series: pl.Series) -> tuple[Column, np.ndarray]:
@@ -191,15 +224,25 @@ def _history(
     changes = _changes(now, following)
     runs = changes <= 1 - RUN_SHARE and changes < _changes(now, np.roll(now, len(now) // 3)) / 2
     stalls = any(not _changes(now[p][1:], now[p][:-1]) for p in sample.periods)
+    blanks = np.isnan(now), np.isnan(following)
+    history = History(wander, None, changes, runs, stalls, blankest=float(shares[:, -1].max()))
+    history = replace(history, blank_persistence=_correlation(*blanks))
     if profile.column.kind == "text":
-        return History(wander, None, changes, runs=runs, stalls=stalls)
+        return history
     sizes = [quartiles[1] for p in sample.periods if (quartiles := _size_quartiles(now[p]))]
-    present = codes[~np.isnan(now)].astype(float)
-    varies = len(present) > 2 and present.min() < present.max()
-    rises = bool(varies and np.corrcoef(present, np.arange(len(present)))[0, 1] >= RISE)
-    return History(
-        wander, (min(sizes), max(sizes)) if sizes else None, changes, runs, stalls, rises
+    present, both = codes[~blanks[0]], ~(blanks[0] | blanks[1])
+    return replace(
+        history,
+        magnitudes=(min(sizes), max(sizes)) if sizes else None,
+        rises=_correlation(present, np.arange(len(present))) >= RISE,
+        persistence=_correlation(codes[both], _bins(profile, following[both])),
     )
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Pearson's, or 0 if either side never varies."""
+    varies = len(first) > 2 and first.min() < first.max() and second.min() < second.max()
+    return float(np.corrcoef(first, second)[0, 1]) if varies else 0.0
 
 
 def _changes(first: np.ndarray, second: np.ndarray) -> float:

@@ -13,7 +13,8 @@ import polars as pl
 
 from stayfit.errors import InputError, quoted, suggestion
 from stayfit.options import Metric, Problem, Task
-from stayfit.table.cells import Matcher, distinct, spell
+from stayfit.table.cells import Matcher, distinct, kind_of, spell, to_values
+from stayfit.table.marks import is_text
 from stayfit.table.table import Table
 
 MAX_CLASSES = 1_000
@@ -61,6 +62,12 @@ class Outcome:
         cells, index = distinct(table.column(name))
         matcher = Matcher(self.classes)
         codes = [np.nan if spell(cell) is None else matcher.find(cell) for cell in cells]
+        if None in codes:  # perhaps a mark for a missing label, such as N/A
+            labels = set(distinct(_labels(table, name))[0])
+            pairs = zip(cells, codes, strict=True)
+            codes = [
+                np.nan if code is None and cell not in labels else code for cell, code in pairs
+            ]
         if unknown := [cell for cell, code in zip(cells, codes, strict=True) if code is None]:
             raise InputError(
                 f'Column "{name}" in {table.name} holds {quoted(unknown)}, but the classes are '
@@ -71,12 +78,12 @@ class Outcome:
 
 def fit_outcome(table: Table, target: str, problem: Problem, known: Sequence[Any] = ()) -> Outcome:
     """Work out the task from the target. ``known`` holds the classes of a model, if it has any."""
-    series = table.column(target)
+    series = _labels(table, target)
     if series.dtype.is_nested() or series.dtype.is_temporal():
         raise InputError(f'The target "{target}" must hold classes or numbers, not {series.dtype}.')
     task = problem.task or (None if problem.metric in (None, "log_loss") else "regression")
     classified = task in ("binary", "multiclass") or problem.metric == "log_loss" or len(known)
-    if task == "regression" or not (classified or _holds_classes(series)):
+    if task == "regression" or not (classified or _holds_classes(table, target)):
         return _numeric_outcome(table, target, problem)
     counts = _count_classes(table, series, known)
     classes = tuple(sorted(counts))
@@ -116,11 +123,25 @@ def _numeric_outcome(table: Table, target: str, problem: Problem) -> Outcome:
     return Outcome("regression", problem.metric or "squared", floor=0.0 if least >= 0 else None)
 
 
-def _holds_classes(series: pl.Series) -> bool:
+def _labels(table: Table, name: str) -> pl.Series:
+    """A target's cells as the user wrote them, less the marks for a missing one."""
+    series = table.column(name)
+    if not is_text(series):
+        return series
+    return series.cast(pl.String).set(table.typed(name).is_null(), None)
+
+
+def _holds_classes(table: Table, target: str) -> bool:
     """Text and two-valued columns do. So do a few codes, unless they peak like a count."""
-    if series.dtype == pl.String:  # fractions are a quantity, even when they are held as text
-        numbers = series.drop_nulls().cast(pl.Float64, strict=False)
-        return numbers.has_nulls() or numbers.n_unique() <= MAX_CODED_CLASSES or _whole(numbers)
+    series = table.typed(target)
+    if is_text(series) and kind_of(series) == "number":
+        for row in to_values(table.typed(target, "number"), "number")[1][:1].tolist():
+            raise InputError(
+                f'The target "{target}" in {table.name} holds "{series[row]}" {table.place(row)}, '
+                'among numbers. Correct the cell or leave it empty, or give task="multiclass".'
+            )
+    if series.dtype == pl.Duration:  # from text, such as "09:30"
+        return series.n_unique() <= MAX_CODED_CLASSES
     if not series.dtype.is_numeric():
         return True
     if series.head(10_000).n_unique() > MAX_CODED_CLASSES + 2:
@@ -136,10 +157,6 @@ def _holds_classes(series: pl.Series) -> bool:
     rises = np.diff(counts)[np.abs(np.diff(counts)) > 3 * np.sqrt(counts[1:] + counts[:-1])] > 0
     one_peak = not (rises[1:] & ~rises[:-1]).any()
     return not (len(values) > 4 and one_peak and counts[-1] < THIN_TAIL * counts.max())
-
-
-def _whole(numbers: pl.Series) -> bool:
-    return bool((numbers % 1 == 0).all())
 
 
 def _count_classes(table: Table, series: pl.Series, known: Sequence[Any]) -> dict[Any, int]:

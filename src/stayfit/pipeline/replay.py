@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from stayfit.drift.faults import Finding
+from stayfit.drift.finding import Finding
 from stayfit.errors import InputError, quoted
 from stayfit.learning.labelled import Labelled
 from stayfit.model.predictions import Predictions
 from stayfit.model.scorer import Scorer
-from stayfit.table.cells import kind_of, to_values
+from stayfit.table.cells import as_codes, kind_of, to_values
+from stayfit.table.marks import is_text
 from stayfit.table.schema import Column, fit_column
 from stayfit.table.table import Table
 
@@ -34,9 +35,11 @@ class Replay:
             series = rows.table.column(name)
             runs = finding.fault != "absent"
             if runs:
-                column = _replay(
-                    series, finding, self.history.column(name), self.batch.column(name), rng
-                )
+                tables = rows.table, self.history, self.batch
+                # Other faults move the cells as they are held, which any baseline can take.
+                kind = "number" if finding.fault in ("units", "range") else "text"
+                cells, history, batch = (table.typed(name, kind) for table in tables)
+                column = _replay(cells, finding, history, batch, rng)
                 runs = _runs(baseline, rows, column)
             broken.append(column if runs else _typical(self.history.column(name), series))
             fatal += [name] * (not runs)
@@ -74,16 +77,19 @@ def _replay(
 ) -> pl.Series:
     """The fault that was found, on the share of rows that it was found on, and no more."""
     if finding.fault == "relabelled":
-        by_frequency = [
-            side.cast(pl.String).drop_nulls().value_counts() for side in (history, batch)
-        ]
+        spelt = (as_codes(side).cast(pl.String) for side in (history, batch))
+        by_frequency = [side.drop_nulls().value_counts() for side in spelt]
         old, new = (
             t.sort(t.columns[::-1], descending=True).to_series().to_list() for t in by_frequency
         )
-        return _like(series.cast(pl.String).replace(dict(zip(old, new, strict=False))), series)
+        return _like(
+            as_codes(series).cast(pl.String).replace(dict(zip(old, new, strict=False))), series
+        )
     if finding.fault in ("units", "range"):
         target = to_values(batch, "number")[0]
-        ranks = (series.cast(pl.Float64).fill_nan(None).rank() - 0.5).to_numpy()
+        ranks = (
+            pl.Series(to_values(series, "number")[0], nan_to_null=True).rank() - 0.5
+        ).to_numpy()
         shares = ranks / max(np.count_nonzero(~np.isnan(ranks)), 1)
         target = np.sort(target[~np.isnan(target)])
         mapped = np.interp(shares, np.linspace(0, 1, len(target)), target)
@@ -91,7 +97,7 @@ def _replay(
     sources = {
         "missing": lambda: series.clear(1),
         "constant": lambda: batch.drop_nulls().mode().sort()[:1],
-        "unseen": lambda: batch.filter(fit_column(history)[0].codes(batch) == 0),
+        "unseen": lambda: batch.filter(fit_column(as_codes(history))[0].codes(batch) == 0),
     }
     source = sources.get(finding.fault, lambda: batch)()
     drawn = source[rng.integers(len(source), size=len(series))].alias(series.name)
@@ -106,7 +112,7 @@ def _replay(
 
 
 def _blank_share(series: pl.Series) -> float:
-    if series.dtype in (pl.String, pl.Categorical, pl.Enum):
+    if is_text(series) and kind_of(series) == "text":
         return float(np.isnan(Column(series.name, "text").codes(series)).mean())
     return float(np.isnan(to_values(series, kind_of(series))[0]).mean())
 

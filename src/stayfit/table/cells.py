@@ -3,34 +3,21 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-Kind = Literal["number", "boolean", "text", "date"]
+from stayfit.errors import AmbiguousCell
+from stayfit.options import Reading
+from stayfit.table.dates import read_offsets
+from stayfit.table.marks import BOOLEAN_PAIRS, PADDING, TRUTH, Kind, is_mark, is_text
+from stayfit.table.parsing import Readings, read_column
+from stayfit.table.strays import kind_despite_strays
+from stayfit.table.zones import find_zone, wall_clock
 
-BOOLEAN_PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))
-TRUTH = {word: float(value) for pair in BOOLEAN_PAIRS for value, word in enumerate(pair)}
-MISSING_MARKS = ("", "na", "n/a", "nan", "null", "none", "#n/a")
-# What else stands for no value in a file's column of numbers or dates.
-NO_VALUE = (
-    *MISSING_MARKS,
-    *("n.a.", "<na>", "nat", "nil", "missing", "\\n", "?", ".", "..", "-", "--", "–", "—"),
-    *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
-    *("*" * stars for stars in range(1, 9)),
-)
-PADDING = " \t\r\n\0\xa0\u202f\u3000"
-ISO_FORMATS = (
-    "%Y-%m-%d",
-    "%Y-%m-%d %H:%M:%S%.f",
-    "%Y-%m-%d %H:%M",
-    "%Y/%m/%d",
-    "%Y-%m",
-)
-_ISO_START = re.compile(r"\s*\d{4}[-/]\d\d?($|[-/]\d)")
-_ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+_FRACTION = re.compile(r"-?\d+\.\d+")
 
 
 def holds_values(series: pl.Series) -> bool:
@@ -39,45 +26,93 @@ def holds_values(series: pl.Series) -> bool:
 
 
 def kind_of(series: pl.Series) -> Kind:
-    """What a column holds. Text that is all ISO dates, or all yes and no, counts as those."""
+    """What a column holds. Numbers, dates, and yes and no count as those even as text.
+
+    So do numbers and dates with a stray word among them, which ``to_values`` then places.
+    """
+    if is_text(series):
+        return _kind_of_text(series)
     if series.dtype == pl.Boolean:
         return "boolean"
     if series.dtype in (pl.Date, pl.Datetime):
         return "date"
-    if series.dtype.is_numeric() or series.dtype.is_temporal() or series.dtype == pl.Null:
-        return "number"
+    number = series.dtype.is_numeric() or series.dtype.is_temporal() or series.dtype == pl.Null
+    return "number" if number else "text"
+
+
+def _kind_of_text(series: pl.Series) -> Kind:
     first = series.drop_nulls().head(100).cast(pl.String).str.strip_chars()
     first = first.filter(first != "")
-    if first.is_empty():
-        return "text"
-    if first[0].lower() in TRUTH:
+    if len(first) and first[0].lower() in TRUTH:
         words = {fold(word) for word in series.unique().drop_nulls()} - {""}
-        return "boolean" if words in map(set, BOOLEAN_PAIRS) else "text"
-    return (
-        "date" if _ISO_START.match(first[0]) and not to_values(series, "date")[1].size else "text"
-    )
+        if words in map(set, BOOLEAN_PAIRS):
+            return "boolean"
+    if series.dtype == pl.Enum:
+        return "text"
+    read = _read_alone(series.cast(pl.String), None)
+    kind = kind_despite_strays(read) if is_text(read) else kind_of(read)
+    return "text" if kind == "number" and series.dtype == pl.Categorical else kind
 
 
-def to_values(series: pl.Series, kind: Kind) -> tuple[np.ndarray, np.ndarray]:
+def zone_of(series: pl.Series) -> str | None:
+    """The zone of a column of dates. It is UTC if they have offsets that no one zone has."""
+    if not is_text(series):
+        return getattr(series.dtype, "time_zone", None)
+    text = series.cast(pl.String).str.strip_chars(PADDING)
+    offsets = read_offsets(text)
+    wall = _read_alone(text, "date") if offsets.count() else text
+    return None if is_text(wall) else find_zone(wall, offsets) or "UTC"
+
+
+def to_values(
+    series: pl.Series, kind: Kind, zone: str | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Cells as floats, and the positions of those that are not of this kind.
 
-    Missing cells, infinities and unreadable cells are NaN. Dates are seconds since 1970, by the
-    clock on the wall. The floats may be a read-only view of the series.
+    Missing cells, infinities and unreadable cells are NaN. Durations are seconds. Dates are
+    seconds since 1970, by the clock on the wall in ``zone``, or else by the clock that they were
+    written with. The floats may be a read-only view of the series.
     """
     if kind != "date" and series.dtype.is_numeric():
         return _finite(series), np.empty(0, int)
+    if is_text(series):
+        return _parse(series.cast(pl.String).str.strip_chars(PADDING), kind, zone)
     is_date = series.dtype in (pl.Date, pl.Datetime)
-    if series.dtype in (pl.String, pl.Categorical, pl.Enum):
-        return _parse(series.cast(pl.String), kind)
     if is_date != (kind == "date") or not holds_values(series):
         present = (series.fill_nan(None) if series.dtype.is_float() else series).is_not_null()
         return np.full(len(series), np.nan), present.arg_true().to_numpy()
     if is_date:
-        series = _seconds(series)
+        series = wall_clock(series, zone)
     elif series.dtype.is_temporal():
-        unit = getattr(series.dtype, "time_unit", "ns")
-        series = series.to_physical() / {"ms": 1e3, "us": 1e6, "ns": 1e9}[unit]
+        series = series.cast(pl.Duration("us"))
+    if series.dtype.is_temporal():  # from one unit, so that the rounding is the same
+        series = series.to_physical() / 1e6
     return _finite(series), np.empty(0, int)
+
+
+def _parse(text: pl.Series, kind: Kind, zone: str | None) -> tuple[np.ndarray, np.ndarray]:
+    if kind == "boolean":
+        words = text.str.to_lowercase().replace_strict(TRUTH, default=None, return_dtype=pl.Float64)
+        read = text.cast(pl.Float64, strict=False).fill_null(words)
+    else:
+        read = _read_alone(text, "date" if kind == "date" else "number")
+    if is_text(read) or (kind == "date" and read.dtype == pl.Boolean):
+        read = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
+    elif kind == "date" and zone:
+        read = wall_clock(read, zone, read_offsets(text))
+    unread = read.is_null() & ~is_mark(text).fill_null(True)
+    return to_values(read, kind)[0], unread.arg_true().to_numpy()
+
+
+def _read_alone(text: pl.Series, kind: Kind | None) -> pl.Series:
+    """The values of a column that has no table to settle doubts. If any remain, it stays text."""
+    try:
+        read = read_column(text, kind, Reading(), ".")
+        if isinstance(read, Readings):
+            return read.spread(read.values[read.settle(set, ".")])
+    except AmbiguousCell:
+        return text
+    return read
 
 
 def _finite(series: pl.Series) -> np.ndarray:
@@ -136,6 +171,21 @@ def distinct(series: pl.Series) -> tuple[list[Any], np.ndarray]:
     return [*cells.to_list(), None], index.cast(pl.Int32).fill_null(len(cells)).to_numpy()
 
 
+def as_levels(series: pl.Series) -> tuple[list[str | None], np.ndarray]:
+    """``distinct``, with each cell spelt as a level. In single precision, 1.1 is still "1.1"."""
+    cells, index = distinct(series)
+    if series.dtype == pl.Float32:
+        cells = [cell and float(str(np.float32(cell))) for cell in cells]
+    return [spell(cell) for cell in cells], index
+
+
+def as_codes(series: pl.Series) -> pl.Series:
+    """A column as levels, which ``kind_of`` never takes for numbers or dates."""
+    levels, index = as_levels(series)
+    codes = pl.Enum(sorted({level for level in levels if level is not None}))
+    return pl.Series(series.name, levels, codes).gather(index)
+
+
 def partition(series: pl.Series) -> tuple[list[str], np.ndarray]:
     """A column's levels, whatever their letter case, and each row's index among them."""
     cells, index = distinct(series)
@@ -153,33 +203,10 @@ def _naturally(key: str) -> tuple[bool, int, str]:
 
 
 def _loosely(value: Any) -> str:
-    """Spreadsheets drop leading zeros, and programs respell yes and no."""
+    """Spreadsheets drop outer zeros, and programs respell yes and no."""
     key = unicodedata.normalize("NFKC", fold(value))
     if key.isdigit():
         return key.lstrip("0")
+    if _FRACTION.fullmatch(key):
+        return key.rstrip("0")
     return {"false": "", "no": "", "true": "1", "yes": "1"}.get(key, key.rstrip(".") or key)
-
-
-def _parse(text: pl.Series, kind: Kind) -> tuple[np.ndarray, np.ndarray]:
-    text = text.str.strip_chars()
-    if kind == "date":
-        plain = text.str.replace("T", " ").str.replace(_ZONE, "${1}")
-        parsed = pl.repeat(None, len(text), eager=True)
-        for form in ISO_FORMATS:
-            read = _seconds(plain.str.to_datetime(form, strict=False))
-            parsed = read if parsed.dtype == pl.Null else parsed.fill_null(read)
-            if parsed.null_count() == text.null_count():
-                break
-    else:
-        parsed = text.cast(pl.Float64, strict=False)
-        if kind == "boolean" or parsed.null_count() == len(parsed):
-            words = TRUTH if kind == "boolean" else {"false": 0.0, "true": 1.0}
-            parsed = parsed.fill_null(text.str.to_lowercase().replace_strict(words, default=None))
-    unread = parsed.is_null() & ~text.str.to_lowercase().is_in(MISSING_MARKS).fill_null(True)
-    return to_values(parsed, "number")[0], unread.arg_true().to_numpy()
-
-
-def _seconds(dates: pl.Series) -> pl.Series:
-    if dates.dtype == pl.Datetime:
-        dates = dates.dt.replace_time_zone(None)
-    return dates.cast(pl.Datetime("us")).to_physical() / 1e6

@@ -1,17 +1,27 @@
-"""Dates as people write them. A time zone is dropped: a time is the one on the wall."""
+"""Dates as people write them. Each is read as the time on the wall, and its offset apart."""
 
 import re
+from datetime import date
 
 import polars as pl
 
-from stayfit.errors import InputError
+from stayfit.errors import AmbiguousCell, InputError
 
 SERIAL_DAYS = (10_000, 80_000)  # a spreadsheet's day numbers for the years 1927 to 2119
 SERIAL_1970 = 25_569
+YEARS_AHEAD = 10  # a year of two digits that would lie further in the future is in the past
 
-_TIME = (
-    r"(?i)(?:T|,? +)(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)?$"
-)
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
+_TIME = rf"(?i)(?:T|,? +)({_CLOCK}) ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?$"
+_OFFSET = rf"(?i){_CLOCK} ?(?:(?<utc>Z|UTC|GMT)|(?<sign>[+-])(?<hours>\d\d):?(?<minutes>\d\d)?)$"
+# Months, quarters and weeks, as pandas prints them. Each counts as its first day.
+MONTH = r"^(\d{4}-\d\d?)$"
+_FIRST_DAYS = {
+    MONTH: "${1}-01",
+    **{rf"^(\d{{4}})Q{quarter + 1}$": f"${{1}}-{3 * quarter + 1}-01" for quarter in range(4)},
+    r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$": "${1}",
+}
+_PERIOD = r"^(?:19|20)\d\d(?:-\d\d?|Q[1-4]|-\d\d-\d\d/\d{4}-\d\d-\d\d)$"
 _TIME_FORMATS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.(\d+))?)?")
 # The shape of a date, then its format with the day first, and with the month first.
@@ -30,7 +40,12 @@ ORDERS = ("day", "month")
 def looks_like_date(cell: str) -> bool:
     """Whether a cell has the shape of a date."""
     day = re.sub(_TIME, "", cell[:64])
-    return any(re.match(shape, day) for shape, *_ in _SHAPES)
+    return is_period(day) or any(re.match(shape, day) for shape, *_ in _SHAPES)
+
+
+def is_period(cell: str) -> bool:
+    """Whether a cell has the shape of a month, a quarter or a week."""
+    return bool(re.match(_PERIOD, cell))
 
 
 def read_iso(cells: pl.Series, first: str) -> pl.Series | None:
@@ -51,13 +66,26 @@ def read_iso(cells: pl.Series, first: str) -> pl.Series | None:
 def read_dates(cells: pl.Series, order: str) -> pl.Series:
     """Cells as dates, and null where a cell is none. ``order`` says what 03/04 starts with."""
     days = cells.str.replace(_TIME, "")
+    if days.str.contains("|".join(_FIRST_DAYS)).any():
+        for period, first_day in _FIRST_DAYS.items():
+            days = days.str.replace(period, first_day)
     spaced = days.str.replace_all("[-/., ]+", " ")
     dates = pl.repeat(None, len(cells), dtype=pl.Date, eager=True)
     for shape, *formats in _SHAPES:
         if (fits := days.str.contains(shape).fill_null(False)).any():
-            read = spaced.str.to_date(formats[ORDERS.index(order)], strict=False)
-            dates = read.zip_with(fits, dates)
+            form = formats[ORDERS.index(order)]
+            read = spaced.set(~fits, None).str.to_date(form, strict=False)
+            dates = dates.fill_null(_in_century(read, cells, form))
     return _with_times(dates, cells)
+
+
+def read_offsets(cells: pl.Series) -> pl.Series:
+    """How far each cell's time is ahead of UTC, and null where it does not say."""
+    hours, minutes = (pl.col(unit).cast(pl.Int64).fill_null(0) for unit in ("hours", "minutes"))
+    ahead = pl.duration(hours=hours, minutes=minutes, time_unit="us")
+    given = pl.col("utc").is_not_null() | pl.col("sign").is_not_null()
+    offsets = pl.when(pl.col("sign") == "-").then(-ahead).when(given).then(ahead)
+    return cells.str.extract_groups(_OFFSET).struct.unnest().select(offsets).to_series()
 
 
 def read_formatted(cells: pl.Series, form: str) -> pl.Series:
@@ -67,8 +95,12 @@ def read_formatted(cells: pl.Series, form: str) -> pl.Series:
     try:
         if re.search("%[-_0]?[HIklTRs]", form):
             moments = cells.str.to_datetime(form, time_unit="us", strict=False)
-            return moments.dt.replace_time_zone(None)
-        return _with_times(cells.str.replace(_TIME, "").str.to_date(form, strict=False), cells)
+            if getattr(moments.dtype, "time_zone", None):  # polars has moved them to UTC
+                utc = moments.dt.replace_time_zone(None)
+                moments = (utc + read_offsets(cells)).fill_null(utc)
+            return _in_century(moments, cells, form)
+        days = cells.str.replace(_TIME, "").str.to_date(form, strict=False)
+        return _with_times(_in_century(days, cells, form), cells)
     except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f'date_format "{form}" cannot be used: {cause}') from error
@@ -83,6 +115,22 @@ def read_day_numbers(cells: pl.Series) -> pl.Series:
         "%Y%m%d", time_unit="us", strict=False
     )
     return moments.fill_null(compact)
+
+
+def _in_century(dates: pl.Series, cells: pl.Series, form: str) -> pl.Series:
+    """With years of two digits, 55 is a year of birth, but one a few years off is a due date."""
+    if not re.search("%[-_0]?[yD]", form):
+        return dates
+    ahead = dates.dt.year() - date.today().year
+    far = (ahead > YEARS_AHEAD).fill_null(False)
+    near = ahead.is_between(1, YEARS_AHEAD).fill_null(False)
+    if far.any() and near.any():  # the column runs on across the divide
+        raise AmbiguousCell(
+            cells.filter(near)[0],
+            "Its year could lie in the future, or a century earlier.",
+            "Write the years with four digits.",
+        )
+    return dates.dt.offset_by("-100y").zip_with(far, dates)
 
 
 def _with_times(dates: pl.Series, cells: pl.Series) -> pl.Series:

@@ -12,8 +12,8 @@ import polars as pl
 
 from stayfit.errors import InputError
 from stayfit.options import Reading
-from stayfit.table.cells import PADDING, Kind
 from stayfit.table.layout import SAMPLE_ROWS, Page, Record, check_width, find_header, trim
+from stayfit.table.marks import PADDING, Kind
 from stayfit.table.numbers import shows_point
 from stayfit.table.textfile import TextFile, open_text
 

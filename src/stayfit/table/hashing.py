@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stayfit.table.cells import TRUTH, distinct, fold, kind_of, to_values
+from stayfit.table.cells import as_levels, fold, kind_of, to_values
+from stayfit.table.marks import TRUTH, is_text
 from stayfit.table.table import Table
 
 VERSION = 1
@@ -22,13 +23,13 @@ def row_hashes(table: Table, names: Sequence[str], *, exact: bool = False) -> np
     """
     hashes = np.zeros(len(table), np.uint64)
     for name in names:
-        series = table.column(name)
+        series = table.typed(name)
         kind = kind_of(series)
-        if kind == "text":
-            cells, index = distinct(series)
+        if kind == "text" or (kind == "number" and is_text(series)):
+            cells, index = as_levels(series)
             values = np.array([_as_number(cell) for cell in cells])[index]
         else:
-            values = to_values(series, kind)[0]
+            values = to_values(series, kind, table.zones.get(series.name))[0]
         with np.errstate(over="ignore"):
             values = values if exact or kind == "date" else values.astype(np.float32)
         bits = np.where(np.isnan(values), np.inf, values + 0.0).astype(float).view(np.uint64)

@@ -10,10 +10,11 @@ import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError, quoted
-from stayfit.table.cells import NO_VALUE, PADDING
+from stayfit.table.marks import NO_VALUE, PADDING
 
 MAX_COLUMNS = 20_000
 SAMPLE_ROWS = 200  # rows from which the layout, and a first guess at the types, are taken
+MIN_ROWS_BELOW = 20  # rows that show what a column usually holds
 EDGE_ROWS = 50  # rows at the bottom that can be notes
 
 _FIGURE = re.compile(r"[-+(]?[$£€]?\.?\d[\d.,:/ T+-]*([eE][-+]?\d+)?[%)Z]?")  # or a date
@@ -31,6 +32,7 @@ class Page:
     lines: np.ndarray
     decimal: str | None = None  # the decimal mark that the format implies, if it does
     texts_only: Collection[str] = ()  # columns of digits that the file itself stores as text
+    numbers_only: Collection[str] = ()  # those that it stores as numbers, spelt here with a point
 
     def keep(self, rows: np.ndarray | slice) -> "Page":
         """Some rows, by position."""
@@ -202,9 +204,20 @@ def _is_total(page: Page, row: int) -> bool:
 
 def _refuse_second_header(page: Page, header: Record, after_gap: np.ndarray, source: str) -> None:
     """Raise at a repeat of the header, or at words that stand over columns of figures."""
-    if any(dtype != pl.String for dtype in page.frame.dtypes) or len(page.lines) < 3:
+    if len(page.lines) < 3:
         return
-    line, names = header
+    rows = [0] if _heads_answers(page) else []
+    if all(dtype == pl.String for dtype in page.frame.dtypes):
+        rows += _other_headers(page, header[1], after_gap)
+    if rows:
+        raise InputError(
+            f"In {source}, line {page.lines[min(rows)]:,} is a second header or a row of units, "
+            f"below the header on line {header[0]:,}. Keep one table to a file, under one header "
+            "row."
+        )
+
+
+def _other_headers(page: Page, names: list[str], after_gap: np.ndarray) -> list[int]:
     column = next(j for j, name in enumerate(names) if name)
     alike = page.frame.to_series(column).str.strip_chars(PADDING + "\ufeff") == names[column]
     rows = [
@@ -213,12 +226,34 @@ def _refuse_second_header(page: Page, header: Record, after_gap: np.ndarray, sou
         if page.texts(row, row + 1)[0][1:] == names[1:]
     ]
     starts = [0, *np.flatnonzero(after_gap[: len(page.lines)])[:EDGE_ROWS].tolist()]
-    rows += [row for start in starts for row in (start, start + 1) if _heads_figures(page, row)]
-    if rows:
-        raise InputError(
-            f"In {source}, line {page.lines[min(rows)]:,} is a second header or a row of units, "
-            f"below the header on line {line:,}. Keep one table to a file, under one header row."
-        )
+    below = (row for start in starts for row in (start, start + 1))
+    return rows + [row for row in below if _heads_figures(page, row)]
+
+
+def _heads_answers(page: Page) -> bool:
+    """Whether the first row is a survey's second header, such as "Response" over yes and no.
+
+    It has no figure, and is unlike the rows below in two columns, at least once by a word.
+    """
+    heads = page.texts(0, 1)[0]
+    if len(page.lines) <= MIN_ROWS_BELOW or any(map(_FIGURE.fullmatch, heads)):
+        return False
+    words = gaps = 0
+    samples = zip(*page.texts(1, EDGE_ROWS), strict=True)
+    for head, below, series in zip(heads, samples, page.frame, strict=True):
+        if not head:
+            gaps += int(all(map(_FIGURE.fullmatch, below)) and series.null_count() <= 1)
+        elif _is_word(head) and series.dtype == pl.String:
+            words += int(_has_figures(below) or _is_odd_one_out(series))
+    return words > 0 and words + gaps > 1
+
+
+def _is_odd_one_out(series: pl.Series) -> bool:
+    """Whether the first cell is the only one that does not recur, in a column of few levels."""
+    cells = series.drop_nulls()
+    if (cells == cells[0]).sum() > 1 or cells.n_unique() > len(cells) / 5:
+        return False
+    return cells.is_unique().sum() == 1
 
 
 def _heads_figures(page: Page, row: int) -> bool:

@@ -45,6 +45,8 @@ def read_numbers(cells: pl.Series, mark: str) -> pl.Series:
         text = text.str.strip_chars_end("% ")
     text = text.set(~text.str.contains(_WRITTEN[mark]).fill_null(False), None)
     text = text.str.replace_all("[,'’ ]" if mark == "." else "[.'’ ]", "").str.replace(",", ".")
+    if percent and not text.str.contains("[eEiI]").any():
+        return (text + "e-2").cast(pl.Float64, strict=False)  # 35 / 100 is not quite 0.35
     numbers = text.cast(pl.Int64, strict=False)
     if numbers.null_count() > text.null_count():
         numbers = text.cast(pl.Float64, strict=False)

@@ -9,7 +9,10 @@ from typing import Any
 import polars as pl
 
 from stayfit.errors import InputError
+from stayfit.options import Reading
 from stayfit.table.cells import Kind
+from stayfit.table.inference import Reader
+from stayfit.table.periods import spell_periods
 from stayfit.table.table import File, Table, open_table
 
 LARGE_CELLS = 50_000_000  # smaller files are read faster in one go
@@ -24,10 +27,15 @@ class ParquetColumns(Table):
     def __len__(self) -> int:
         return self.rows
 
+    @property
+    def _reader(self) -> Reader:
+        """A new one each time, since a reader keeps the columns that it has typed."""
+        return Reader(self.frame, Reading(), ".")
+
     def column(self, name: str) -> pl.Series:
         position = self.names.index(self.require([name])[0])
         try:
-            return pl.read_parquet(self.name, columns=[position], glob=False).to_series()
+            return spell_periods(pl.read_parquet(self.name, columns=[position], glob=False))[:, 0]
         except pl.exceptions.PolarsError as error:
             raise InputError(f'Cannot read column "{name}" of {self.name}: {error}') from error
 
@@ -40,7 +48,7 @@ def open_by_column(table: Any, name: str, kinds: Mapping[str, Kind] | None = Non
             scan = pl.scan_parquet(Path(path).resolve(strict=True), glob=False)
             empty, rows = pl.DataFrame(schema=scan.collect_schema()), scan.select(pl.len())
             if (count := rows.collect().item()) * empty.width > LARGE_CELLS:
-                table = ParquetColumns(empty, str(path), rows=count)
+                table = ParquetColumns(empty, str(path), file=File(Path(path)), rows=count)
         except (OSError, pl.exceptions.PolarsError):
             pass  # open_table names the cause
     return open_table(table, name, kinds=kinds)

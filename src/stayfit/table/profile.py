@@ -20,6 +20,9 @@ class History:
     runs: bool = False  # values come in runs, as a month's or an interest rate's do
     stalls: bool = False  # it sat on one value for a whole period
     rises: bool = False  # it rises with time
+    persistence: float = 0.0  # the correlation of a row's bin with the next row's
+    blank_persistence: float = 0.0  # the same, of whether a cell is missing
+    blankest: float = 0.0  # the greatest share of missing cells in a period
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class ColumnProfile:
     history: History = History()
     flaw: str = ""  # what makes it useless as a feature, if anything
     relevance: float | None = None  # the q-value of its relation to the target
+    # The share of rows in levels that were only just common enough to be kept. In new rows, about
+    # as many more will be rare (Good and Turing's estimate).
+    borderline: float = 0.0
 
     @property
     def shares(self) -> np.ndarray:

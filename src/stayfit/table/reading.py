@@ -11,8 +11,10 @@ import polars as pl
 from stayfit.errors import InputError
 from stayfit.options import Reading, check_choice
 from stayfit.table.cells import TRUTH, Kind, fold, kind_of
+from stayfit.table.indexes import UNNAMED_INDEX
 from stayfit.table.inference import assign_types
 from stayfit.table.layout import Page, check_width
+from stayfit.table.periods import spell_periods
 
 PARQUET, WORKBOOK = (".parquet", ".pq"), (".xlsx", ".xlsm")
 OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".gz", ".zip", ".stayfit")
@@ -84,7 +86,9 @@ def read_page(
     kind_for = _lookup(kinds)
     with _opening(path):
         if path.suffix.lower() in PARQUET:
-            return _read_parquet(path), None
+            frame = _read_parquet(path, kind_for)
+            unnamed = filter(UNNAMED_INDEX.fullmatch, frame.columns)
+            return frame.drop(name for name in unnamed if not kind_for(name)), None
         page = _read_cells(path, reading, kind_for)
     return assign_types(page, reading, kind_for, str(path), needed=lambda _: True), page.lines
 
@@ -99,7 +103,7 @@ def read_with_cells(
     kind_for = _lookup(kinds)
     with _opening(path):
         if path.suffix.lower() in PARQUET:
-            frame = _read_parquet(path)
+            frame = _read_parquet(path, kind_for)
             return frame, frame, None
         page = _read_cells(path, reading, lambda _: "text")
     frame = assign_types(page, reading, kind_for, str(path), needed=lambda n: bool(kind_for(n)))
@@ -118,7 +122,7 @@ def _read_cells(path: Path, reading: Reading, kind_for: Callable[[str], Kind | N
     if path.suffix.lower() in WORKBOOK:
         from stayfit.table.workbook import read_workbook
 
-        return read_workbook(path, reading.sheet)
+        return read_workbook(path, reading)
     if path.suffix.lower() in OTHER_FORMATS:
         raise InputError(f"Cannot read {path} as a table. Save it as CSV, TSV, Parquet or xlsx.")
     from stayfit.table.delimited import read_delimited
@@ -126,10 +130,10 @@ def _read_cells(path: Path, reading: Reading, kind_for: Callable[[str], Kind | N
     return read_delimited(path, reading, kind_for)
 
 
-def _read_parquet(path: Path) -> pl.DataFrame:
+def _read_parquet(path: Path, kind_for: Callable[[str], Kind | None]) -> pl.DataFrame:
     scan = pl.scan_parquet(path.resolve(), glob=False)
     check_width(len(scan.collect_schema()), path)
-    return scan.collect()
+    return spell_periods(scan.collect(), lambda name: kind_for(name) == "number")
 
 
 @contextmanager

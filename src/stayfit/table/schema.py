@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -15,18 +15,18 @@ import polars as pl
 
 from stayfit.errors import InputError
 from stayfit.table.cells import (
-    MISSING_MARKS,
-    TRUTH,
-    Kind,
     Matcher,
-    distinct,
+    as_levels,
     fold,
     holds_values,
     kind_of,
     spell,
     to_values,
+    zone_of,
 )
+from stayfit.table.marks import MISSING_MARKS, TRUTH, Kind, is_text
 from stayfit.table.table import Table
+from stayfit.table.zones import check_zone, wall_clock_at
 
 MIN_CELL = 10  # rows that a level or a profile cell needs in order to be stored
 MAX_LEVELS = 2_000  # the most common ones; the rest are pooled
@@ -34,7 +34,6 @@ MIN_COVERED = 0.1  # text whose stored levels cover fewer rows is an identifier 
 CODE_LENGTH = 2  # in codes this short, such as "a" and "A", letter case can carry meaning
 MIN_IDENTIFIER_ROWS = 50  # fewer whole numbers are often all different by chance
 DATE_PARTS = ("year", "month", "day", "weekday", "hour")
-MOSTLY = 0.9  # the share of numbers from which the other cells of a column are strays
 _NO_LEVELS = "an identifier or free text"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid|no|number))$|[a-z]I[dD]$|^(?i:id[\W_])")
 
@@ -44,13 +43,19 @@ class Column:
     """One of the user's columns, and how it becomes features.
 
     Text becomes a code: ``levels[i]`` is i + 1, and rare and unseen levels share 0. A date becomes
-    one feature for each of its calendar ``parts``. A missing cell is NaN in every kind.
+    one feature for each of its calendar ``parts``, by the clock in ``zone``. Without a zone, in
+    the column or in the cell, the clock is the one written. A missing cell is NaN in every kind.
     """
 
     name: str
     kind: Kind
     levels: tuple[str, ...] = ()
     parts: tuple[str, ...] = ()
+    zone: str | None = None  # a name in the IANA database
+
+    def __post_init__(self) -> None:
+        if self.zone is not None:
+            check_zone(self.zone)
 
     @property
     def features(self) -> list[str]:
@@ -71,14 +76,14 @@ class Column:
 
     def codes(self, series: pl.Series) -> np.ndarray:
         """The codes of a column of text."""
-        cells, index = distinct(series)
+        cells, index = as_levels(series)
         return np.array([self.code(cell) for cell in cells])[index]
 
     def encode(self, table: Table) -> list[np.ndarray]:
         """The column's features."""
         if self.kind == "text":
             return [self.codes(table.column(self.name))]
-        values = table.values(self.name, self.kind)
+        values = table.values(self.name, self.kind, self.zone)
         return calendar(values, self.parts) if self.kind == "date" else [values]
 
     def encode_plain(self, cell: Any) -> list[float] | None:
@@ -88,8 +93,9 @@ class Column:
         if self.kind == "text":
             return [self.code(cell)] if isinstance(cell, str | int | float) else None
         if self.kind == "date":
-            with suppress(ValueError):
+            with suppress(ValueError, OverflowError):
                 when = datetime.fromisoformat(str(cell) if "-" in str(cell)[4:5] else "")
+                when = wall_clock_at(when, self.zone)
                 parts = when.year, when.month, when.day, when.isoweekday(), when.hour
                 return [parts[DATE_PARTS.index(part)] for part in self.parts]
             return None
@@ -112,6 +118,10 @@ class Schema:
     @cached_property
     def kinds(self) -> dict[str, Kind]:
         return {column.name: column.kind for column in self.columns}
+
+    @cached_property
+    def zones(self) -> dict[str, str]:
+        return {column.name: column.zone for column in self.columns if column.zone}
 
     @cached_property
     def features(self) -> list[str]:
@@ -162,10 +172,12 @@ def fit_schema(table: Table, exclude: Iterable[str] = ()) -> tuple[Schema, dict[
     columns, left_out, excluded = [], {}, set(exclude)
     for name in table.names:
         if name not in excluded:
-            column, flaw = fit_column(table.column(name))
-            if flaw:
-                left_out[name] = _spoilt_numbers(table, name) if flaw == _NO_LEVELS else flaw
+            series = table.typed(name)
+            column, flaw = fit_column(series, table.zones.get(name))
+            if flaw or name in table.index:
+                left_out[name] = flaw or "a saved row index"
             else:
+                _refuse_strays(table, series, column)
                 columns.append(column)
     if not columns:
         why = "; ".join(f'"{name}" is {flaw}' for name, flaw in [*left_out.items()][:5])
@@ -173,28 +185,29 @@ def fit_schema(table: Table, exclude: Iterable[str] = ()) -> tuple[Schema, dict[
     return Schema(tuple(columns)), left_out
 
 
-def fit_column(series: pl.Series) -> tuple[Column, str]:
-    """Describe a column, and say what makes it useless as a feature, if anything does."""
+def fit_column(series: pl.Series, zone: str | None = None) -> tuple[Column, str]:
+    """Describe a column, and say what makes it useless as a feature, if anything does.
+
+    Pass what ``Table.typed`` gives. Dates are read in ``zone``, or else in their own.
+    """
     if not holds_values(series):
         return Column(series.name, "text"), "of a type that holds no single values"
     kind = kind_of(series)
     if kind == "text":
-        column, flaw = _fit_text(series)
-        values, unread = _as_numbers(series) if flaw == _NO_LEVELS else (np.empty(0), [])
-        if len(unread) or not (values % 1 > 0).any():
-            return column, flaw
-        kind = "number"  # measurements that a frame holds as text
-    values, _ = to_values(series, kind)
+        return _fit_text(series)
+    zone = zone or zone_of(series) if kind == "date" else None
+    values, unread = to_values(series, kind, zone)
+    values = np.delete(values, unread) if len(unread) else values
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    column = Column(series.name, kind)
+    column = Column(series.name, kind, zone=zone)
     if np.isnan(low):
         return column, "empty"
-    if low == high and not np.isnan(values).any():
+    if low == high and not (np.isnan(values).any() or len(unread)):
         return column, "constant"
     if kind == "date":
         parts = zip(DATE_PARTS, calendar(np.unique(values), DATE_PARTS), strict=True)
         varying = tuple(name for name, part in parts if np.nanmin(part) < np.nanmax(part))
-        return Column(series.name, kind, parts=varying or DATE_PARTS[:1]), ""
+        return replace(column, parts=varying or DATE_PARTS[:1]), ""
     return column, "an identifier" if _is_identifier(series.name, values, high - low) else ""
 
 
@@ -204,28 +217,16 @@ def calendar(seconds: np.ndarray, parts: Sequence[str]) -> list[np.ndarray]:
     return [getattr(moments.dt, part)().cast(pl.Float64).to_numpy() for part in parts]
 
 
-def _as_numbers(series: pl.Series) -> tuple[np.ndarray, np.ndarray]:
-    """A text column's numbers, if it holds mostly those, and the positions of its other cells."""
-    values, unread = to_values(series.head(1_000), "number")
-    if np.isfinite(values).sum() > len(unread):
-        values, unread = to_values(series, "number")
-    values = values[np.isfinite(values)]
-    mostly = len(values) >= MOSTLY * (len(values) + len(unread))
-    return (values, unread) if mostly else (values[:0], unread[:0])
-
-
-def _spoilt_numbers(table: Table, name: str) -> str:
-    """Why text is left out. A stray word must not silently cost a column of measurements."""
-    values, unread = _as_numbers(table.column(name))
-    if not len(unread):
-        return _NO_LEVELS
-    cell, place = table.column(name)[int(unread[0])], table.place(int(unread[0]))
-    if (values % 1 > 0).any():
+def _refuse_strays(table: Table, series: pl.Series, column: Column) -> None:
+    """A stray word must not silently turn a column of numbers or dates into text."""
+    if column.kind not in ("number", "date") or not is_text(series):
+        return
+    for row in to_values(table.typed(column.name, column.kind), column.kind)[1][:1].tolist():
         raise InputError(
-            f'Column "{name}" in {table.name} holds "{cell}" {place}, among numbers. '
-            "Correct the cell or leave it empty, or list the column in ignore."
+            f'Column "{column.name}" in {table.name} holds "{series[row]}" {table.place(row)}, '
+            f"among {column.kind}s. Correct the cell or leave it empty, or list the column in "
+            "ignore, or in categorical if it holds codes."
         )
-    return f'an identifier, or numbers with stray text such as "{cell}" {place}'
 
 
 def _is_identifier(name: str, values: np.ndarray, spread: float) -> bool:
@@ -240,12 +241,12 @@ def _is_identifier(name: str, values: np.ndarray, spread: float) -> bool:
 
 
 def _fit_text(series: pl.Series) -> tuple[Column, str]:
-    tally = series.cast(pl.String).alias("cell").drop_nulls().value_counts()
-    if len(tally) > (1 - MIN_COVERED) * len(series) and len(tally) > MIN_IDENTIFIER_ROWS:
+    if series.drop_nulls().n_unique() > max((1 - MIN_COVERED) * len(series), MIN_IDENTIFIER_ROWS):
         return Column(series.name, "text"), _NO_LEVELS
+    cells, index = as_levels(series)
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
-    for cell, count in tally.sort("cell").iter_rows():
-        if level := spell(cell):
+    for level, count in zip(cells, np.bincount(index, minlength=len(cells)).tolist(), strict=True):
+        if level:
             spellings[level.casefold()][level] += count
     counts: dict[str, int] = {}
     for key, variants in spellings.items():

@@ -1,25 +1,29 @@
 """A user's table, as a polars frame that remembers where it came from."""
 
 import os
-import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from stayfit.errors import InputError, quoted, suggestion
+from stayfit.errors import AmbiguousCell, InputError, quoted, suggestion
 from stayfit.options import Reading, Roles
-from stayfit.table.cells import Kind, fold, to_values
+from stayfit.table.cells import as_codes, fold, holds_values, to_values
+from stayfit.table.frames import series_of as series_of
+from stayfit.table.frames import to_frame
+from stayfit.table.indexes import saved_index
+from stayfit.table.inference import Reader
 from stayfit.table.layout import check_width
+from stayfit.table.marks import Kind, is_text
 from stayfit.table.reading import read_page
 
 _EXPECTED = {"number": "numbers", "date": "dates such as 2026-07-31"}
+_IN_A_FRAME = "Give it dates, or text such as 2026-07-31."
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,10 @@ class File:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A frame, a name for messages, and the user's own object for foreign models."""
+    """A frame, a name for messages, and the user's own object for foreign models.
+
+    ``column`` gives the cells as they are held, and ``typed`` what they mean.
+    """
 
     frame: pl.DataFrame
     name: str
@@ -41,6 +48,11 @@ class Table:
     changed: tuple[str, ...] = ()  # columns that no longer equal the source's
     lines: np.ndarray | None = None  # of the source's rows in its file
     file: File | None = None  # where it was read from
+    categorical: frozenset[str] = frozenset()  # columns that hold codes, whatever they look like
+    zones: Mapping[str, str] = field(default_factory=dict)  # in which columns of dates are read
+    # The table that these rows were taken from, and their positions there. It types them, so that
+    # a few rows are read as all are.
+    whole: "tuple[Table, np.ndarray] | None" = None
 
     def __len__(self) -> int:
         return self.frame.height
@@ -83,7 +95,22 @@ class Table:
             if role != "target" and name == spelt.get("target"):
                 raise InputError(f'Column "{name}" cannot be both the target and the {role}.')
         ignore = tuple(self.require(roles.ignore, "given as ignore"))
-        return replace(roles, **spelt, ignore=ignore)
+        categorical = tuple(self.require(roles.categorical, "given as categorical"))
+        return replace(roles, **spelt, ignore=ignore, categorical=categorical)
+
+    def declare(
+        self, categorical: Iterable[str] = (), zones: Mapping[str, str] | None = None
+    ) -> "Table":
+        """The table with some columns taken as codes, and some dates moved to a model's zones."""
+        codes = self.categorical | set(self.require(categorical, "given as categorical"))
+        found = {spelt: zone for name, zone in (zones or {}).items() if (spelt := self.find(name))}
+        return replace(self, categorical=codes, zones={**self.zones, **found})
+
+    @cached_property
+    def index(self) -> frozenset[str]:
+        """The columns that only hold the row index of the frame that was saved."""
+        path = self.file.path if self.file else None
+        return saved_index(self.frame, path, self.source) - self.categorical
 
     @property
     def subject(self) -> str:
@@ -93,18 +120,48 @@ class Table:
     @property
     def text_kinds(self) -> dict[str, Kind]:
         """The kinds with which to read a like file, so that its codes stay text too."""
-        text = (pl.String, pl.Categorical, pl.Enum)
-        return {name: "text" for name, dtype in self.frame.schema.items() if dtype in text}
+        return {s.name: "text" for s in self.frame if is_text(s) or s.name in self.categorical}
 
     def column(self, name: str) -> pl.Series:
         return self.frame.get_column(self.find(name) or self.require([name])[0])
 
-    def values(self, name: str, kind: Kind) -> np.ndarray:
-        """A column of numbers, booleans or dates as floats, or an error that names a bad cell."""
+    def typed(self, name: str, kind: Kind | None = None, *, declared: bool = True) -> pl.Series:
+        """A column with the numbers, dates and durations that it holds as text turned into those.
+
+        ``kind`` is what a model expects. A column stays text if any cell is of another kind.
+        Without ``declared``, what ``declare`` was told is disregarded.
+        """
         series = self.column(name)
-        values, unread = to_values(series, kind)
+        if kind in ("text", "boolean") or not holds_values(series):
+            return series
+        if declared and kind is None and series.name in self.categorical:
+            return as_codes(series)
+        series = self._parsed(series, kind) if is_text(series) else series
+        zone = self.zones.get(series.name) if declared and kind is None else None
+        has_zone = getattr(series.dtype, "time_zone", None)
+        return series.dt.convert_time_zone(zone) if zone and has_zone else series
+
+    def _parsed(self, series: pl.Series, kind: Kind | None) -> pl.Series:
+        if self.whole is not None and series.name not in self.changed:
+            whole, rows = self.whole
+            return whole._parsed(whole.column(series.name), kind).gather(rows)
+        try:
+            return self._reader.typed(series, kind)
+        except AmbiguousCell as doubt:
+            place = self.place(doubt.row_in(series))
+            remedy = _IN_A_FRAME if self.lines is None else ""
+            raise doubt.explained(series.name, self.name, place, remedy) from None
+
+    @cached_property
+    def _reader(self) -> Reader:
+        reading = self.file.reading if self.file else Reading()
+        return Reader(self.frame, reading, "." if self.lines is None else None)
+
+    def values(self, name: str, kind: Kind, zone: str | None = None) -> np.ndarray:
+        """A column of numbers, booleans or dates as floats, or an error that names a bad cell."""
+        values, unread = to_values(self.typed(name, kind), kind, zone)
         if unread.size and kind in _EXPECTED:
-            row = int(unread[0])
+            series, row = self.column(name), int(unread[0])
             raise InputError(
                 f'Column "{series.name}" in {self.name} holds "{series[row]}" {self.place(row)}, '
                 f"where {_EXPECTED[kind]} are expected. Correct the cell or leave it empty."
@@ -124,7 +181,9 @@ class Table:
     def take(self, rows: np.ndarray | slice) -> "Table":
         """Some rows, by position."""
         positions = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
-        return replace(self, frame=self.frame[rows], positions=self.position(positions))
+        whole = (self.whole[0], self.whole[1][positions]) if self.whole else (self, positions)
+        frame = self.frame[rows]
+        return replace(self, frame=frame, positions=self.position(positions), whole=whole)
 
     def with_columns(self, columns: Sequence[pl.Series]) -> "Table":
         """The table with some columns overwritten."""
@@ -152,82 +211,8 @@ def open_table(
         frame, lines = read_page(table.path, table.reading, kinds or {})
         opened = Table(frame, str(table.path), lines=lines, file=table)
     else:
-        opened = Table(_named(_to_polars(table, name)), name, table)
+        opened = Table(to_frame(table, name), name, table)
     if not len(opened) and not allow_empty:
         raise InputError(f"{opened.subject} is empty: it has no rows.")
     check_width(len(opened.names), opened.subject)
     return opened
-
-
-def _named(frame: pl.DataFrame) -> pl.DataFrame:
-    """The frame, with a nameless column, such as a saved index, named as it is in a file."""
-    if "" not in frame.columns:
-        return frame
-    names = (f"column_{number}" for number in count(frame.columns.index("") + 1))
-    return frame.rename({"": next(name for name in names if name not in frame.columns)})
-
-
-def _to_polars(table: Any, name: str) -> pl.DataFrame:
-    if isinstance(table, pl.DataFrame | pl.LazyFrame):
-        return table if isinstance(table, pl.DataFrame) else table.collect()
-    if hasattr(table, "iloc") and hasattr(table, "columns"):
-        names = [str(label) for label in table.columns]
-        if repeated := [n for n, times in Counter(names).items() if times > 1]:
-            raise InputError(f"In {name}, several columns are named {quoted(repeated)}.")
-        return pl.DataFrame([_from_pandas(str(label), cells) for label, cells in table.items()])
-    if hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
-        return pl.DataFrame(table)
-    if isinstance(table, np.ndarray) and table.ndim == 2:
-        return pl.DataFrame([series_of(f"x{j}", cells) for j, cells in enumerate(table.T)])
-    if isinstance(table, Mapping):
-        listed = all(np.ndim(cells) == 1 for cells in table.values())
-        if listed and len({len(cells) for cells in table.values()}) == 1:
-            return pl.DataFrame([series_of(str(key), cells) for key, cells in table.items()])
-        table = [table]
-    if isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
-        keys = dict.fromkeys(key for row in table for key in row)
-        return pl.DataFrame([series_of(str(k), [row.get(k) for row in table]) for k in keys])
-    raise InputError(
-        f"Cannot use a {type(table).__name__} as {name}. Pass a polars or pandas DataFrame, "
-        "an Arrow table, or the path of a CSV, TSV, Parquet or xlsx file."
-    )
-
-
-def _from_pandas(name: str, cells: Any) -> pl.Series:
-    """One pandas column, without needing pyarrow."""
-    dtype = cells.dtype
-    if dtype.name == "category":
-        codes = pl.Series(cells.cat.codes.to_numpy()).cast(pl.Int64).replace(-1, None)
-        levels = _from_pandas(name, dtype.categories.to_series())
-        return levels.gather(codes)
-    if getattr(dtype, "tz", None):
-        cells = cells.dt.tz_localize(None)
-    if isinstance(cells.dtype, np.dtype) and dtype.kind != "O":
-        return series_of(name, cells.to_numpy())
-    if "pyarrow" in sys.modules and dtype.name != "object" and hasattr(cells.array, "_pa_array"):
-        return pl.Series(name, sys.modules["pyarrow"].array(cells.array))
-    return series_of(name, cells.to_numpy(dtype=object, na_value=None))
-
-
-def series_of(name: str, cells: Any) -> pl.Series:
-    """Any sequence as a column. A mix of text and numbers becomes text."""
-    if isinstance(cells, pl.Series):
-        return cells.alias(name)
-    if isinstance(cells, np.ndarray) and cells.dtype.kind != "O":
-        if cells.dtype.kind in "Mm":
-            cells = cells.astype(f"{cells.dtype.kind}8[us]")
-        return pl.Series(name, cells.astype(float) if cells.dtype == np.float16 else cells)
-    cells = list(cells)
-    try:
-        series = pl.Series(name, cells)
-        if series.dtype != pl.Object:
-            return series
-    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
-        pass
-    cells = [cell.item() if isinstance(cell, np.generic) else cell for cell in cells]
-    cells = [
-        None if cell is None or str(cell) in ("nan", "<NA>", "NaT") else cell for cell in cells
-    ]
-    if all(isinstance(cell, int | float | None) for cell in cells):
-        return pl.Series(name, cells, pl.Float64, strict=False)
-    return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)

@@ -1,21 +1,22 @@
 """The time column, which holds dates or numbers, and moments given as options."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta, timezone
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError
-from stayfit.table.cells import Kind, kind_of, to_values
+from stayfit.table.cells import Kind, kind_of, to_values, zone_of
 from stayfit.table.table import Table
+from stayfit.table.zones import wall_clock_at
 
 DAY = 86_400
 
 
 def times_of(table: Table, name: str) -> np.ndarray:
-    """Each row's time as a number. Every row must have one."""
-    times = table.values(name, _kind(table, name))
+    """Each row's time as a number, in UTC if it has a zone. Every row must have one."""
+    times = table.values(name, _kind(table, name), "UTC")
     if np.isnan(times).any():
         place = table.place(int(np.isnan(times).argmax()))
         raise InputError(
@@ -25,27 +26,53 @@ def times_of(table: Table, name: str) -> np.ndarray:
 
 
 def read_moment(value: Any, table: Table, name: str, option: str) -> float:
-    """A moment on the scale of ``times_of``. A date without a time of day lasts to its end."""
+    """A moment on the scale of ``times_of``. A date without a time of day lasts to its end.
+
+    A moment without an offset is in the column's zone.
+    """
     kind = _kind(table, name)
     text = value.isoformat(" ") if isinstance(value, datetime) else str(value).strip()
-    moment = float(to_values(pl.Series([text]), kind)[0][0])
+    cell, zone = pl.Series([text]), _zone(table, name)
+    has_offset = kind == "date" and zone_of(cell) is not None
+    moment = float(to_values(cell, kind, zone and "UTC")[0][0])
     if np.isnan(moment):
         wanted = "a date such as 2026-07-31" if kind == "date" else "a number"
         raise InputError(f'{option} is "{value}", but the time "{name}" calls for {wanted}.')
-    return moment + DAY - 1e-3 if kind == "date" and ":" not in text else moment
+    if kind == "date" and ":" not in text:
+        moment += DAY - 1e-3
+    if zone is None or has_offset:
+        return moment
+    roughly = moment - _offset(moment, zone).total_seconds()
+    return moment - _offset(roughly, zone).total_seconds()
 
 
 def write_moment(moment: float, table: Table, name: str) -> str | float:
     """A moment as JSON, which ``read_moment`` reads back."""
     if _kind(table, name) == "number":
         return float(moment)
-    when = datetime.fromtimestamp(moment, UTC).replace(tzinfo=None)
+    when = _in_utc(moment)
+    if zone := _zone(table, name):
+        return when.astimezone(timezone(_offset(moment, zone))).isoformat(" ")
     whole_days = not (times_of(table, name) % DAY).any()
-    return date.isoformat(when) if whole_days else when.isoformat(" ")
+    return date.isoformat(when) if whole_days else when.replace(tzinfo=None).isoformat(" ")
+
+
+def _in_utc(moment: float) -> datetime:
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=float(moment))
+
+
+def _offset(moment: float, zone: str) -> timedelta:
+    when = _in_utc(moment)
+    return wall_clock_at(when, zone) - when.replace(tzinfo=None)
+
+
+def _zone(table: Table, name: str) -> str | None:
+    return zone_of(table.typed(name, "date")) if _kind(table, name) == "date" else None
 
 
 def _kind(table: Table, name: str) -> Kind:
-    series = table.column(name)
-    if kind_of(series) == "text":
+    series = table.typed(name, declared=False)
+    kind = kind_of(series)
+    if kind == "text":
         return "date" if np.isnan(to_values(series.head(100), "number")[0]).all() else "number"
-    return "date" if kind_of(series) == "date" else "number"
+    return "date" if kind == "date" else "number"

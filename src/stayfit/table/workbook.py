@@ -12,8 +12,10 @@ import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError, quoted, suggestion
+from stayfit.options import Reading
 from stayfit.table.cells import Matcher
-from stayfit.table.layout import SAMPLE_ROWS, Page, Record, find_header, trim
+from stayfit.table.layout import SAMPLE_ROWS, Page, find_header, trim
+from stayfit.table.marks import PADDING, is_mark
 
 MAX_WORKBOOK = 1 << 30  # bytes, unpacked
 MAX_SHEET_CELLS = 25_000_000  # from A1 to the last value; each takes memory, even if empty
@@ -22,17 +24,21 @@ BLOCK = 1 << 22  # bytes that are unpacked at a time
 # The address of a cell that is not merely formatted.
 _ADDRESS = re.compile(rb"""[<:]c\s[^<>]{0,99}?r=["']([A-Za-z]+)(\d{1,20})["'][^<>]{0,99}(?<!/)>""")
 _STRINGS = re.compile(rb"""uniqueCount\s*=\s*["']\+?(\d+)""")  # the reader reserves room for these
+# Numbers whose text can only be read with this decimal mark.
+_SHOWS = r"^\W{0,3}([\dGROUP ]*\dPOINT(\d\d?|\d{4,})|(0|\d{4,}|\d+(GROUP\d{3})+)POINT\d{3})\W{0,3}$"
+_SHOWS_MARK = {
+    ".": _SHOWS.replace("POINT", r"\.").replace("GROUP", ","),
+    ",": _SHOWS.replace("POINT", ",").replace("GROUP", r"\."),
+}
+_FIRST_YEAR = r"^(1899-12-31|1900-\d\d-\d\d) "
 
 
-def read_workbook(path: Path, sheet: str | None) -> Page:
+def read_workbook(path: Path, reading: Reading) -> Page:
     """The table on the named sheet, or on the only one that holds anything."""
     try:
         book = fastexcel.read_excel(_unpadded(path) if _inspect(path) else path)
-        name = _choose_sheet(book, sheet, path)
-        texts, numbers, truths = (
-            book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
-            for dtype in ("string", "float", "boolean")
-        )
+        name = _choose_sheet(book, reading.sheet, path)
+        cells, stored = _load_cells(book, name)
     except InputError:
         raise
     except (
@@ -49,23 +55,62 @@ def read_workbook(path: Path, sheet: str | None) -> Page:
             "Save it again as xlsx or CSV."
         ) from error
     source = f'{path} (sheet "{name}")'
-    cells = pl.DataFrame(list(map(_exact_text, texts, numbers)))
     page = Page(cells, np.arange(1, len(cells) + 1), ".")
     filled = cells.select(pl.any_horizontal(False, pl.all().is_not_null())).to_series()
     top = filled.arg_max() or 0
     header = find_header(list(enumerate(page.texts(top, top + SAMPLE_ROWS), top + 1)), source)
-    page = trim(page.keep(slice(header[0], None)), header, source)
-    return replace(page, texts_only=_stored_as_text(header, numbers, truths))
+    body = page.keep(slice(header[0], None))
+    stored = stored[header[0] :]
+    body = _with_decimal_mark(body, header[1], stored, reading.decimal)
+    return replace(trim(body, header, source), texts_only=_stored_as_text(body, header[1], stored))
 
 
-def _stored_as_text(header: Record, numbers: pl.DataFrame, truths: pl.DataFrame) -> list[str]:
-    """Columns of digits that are stored as text, on a sheet that stores others as numbers."""
-    line, names = header
+def _load_cells(book: fastexcel.ExcelReader, sheet: str) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """A sheet's cells as text, and which of them are stored as numbers."""
+
+    def load(dtype: fastexcel.DType) -> pl.DataFrame:
+        return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+
+    texts = load("string")
+    if timed := [text.name for text in texts if _holds_durations(text)]:
+        lengths = load("duration")
+        texts = texts.with_columns(_as_hours(texts[name], lengths[name]) for name in timed)
     # The reader gives a truth value for a stored number, and none for text.
-    stored = [series.count() > 0 for series in truths[line:]]
-    digits = [series.count() > 0 and (series % 1 == 0).all() for series in numbers[line:]]
-    columns = zip(names, digits, stored, strict=True)
-    return [name for name, whole, number in columns if whole and not number] * any(stored)
+    stored = load("boolean").select(pl.all().is_not_null())
+    return pl.DataFrame(list(map(_exact_text, texts, load("float")))), stored
+
+
+def _with_decimal_mark(
+    page: Page, names: list[str], stored: pl.DataFrame, given: str | None
+) -> Page:
+    """The page with the mark that its cells of text use. A stored number shows none."""
+    texts = [
+        cells.filter(~number).drop_nulls().str.strip_chars(PADDING)
+        for cells, number in zip(page.frame, stored, strict=True)
+    ]
+    shown = [
+        m for m, shape in _SHOWS_MARK.items() if any(t.str.contains(shape).any() for t in texts)
+    ]
+    mark = given or ("," if shown == [","] else ".")
+    columns, numbers_only = [], []
+    for name, cells, number, text in zip(names, page.frame, stored, texts, strict=True):
+        if not text.filter(~is_mark(text)).str.contains(r"^\W*\d").any():
+            numbers_only.append(name)
+        elif mark == ",":
+            cells = cells.str.replace(".", ",", literal=True).zip_with(number, cells)
+        columns.append(cells)
+    implied = None if len(shown) > 1 else mark
+    return replace(page, frame=pl.DataFrame(columns), decimal=implied, numbers_only=numbers_only)
+
+
+def _stored_as_text(page: Page, names: list[str], stored: pl.DataFrame) -> list[str]:
+    """Columns of digits that are stored as text, on a sheet that stores others as numbers."""
+    columns = zip(names, page.frame, stored, strict=True)
+    texts = {name: cells.drop_nulls() for name, cells, number in columns if not number.any()}
+    if not any(number.any() for number in stored):
+        return []
+    digits = {name: cells.str.contains(r"^\d+$") for name, cells in texts.items()}
+    return [n for n, plain in digits.items() if plain.any() and (plain | is_mark(texts[n])).all()]
 
 
 def _inspect(path: Path) -> bool:
@@ -142,5 +187,19 @@ def _exact_text(text: pl.Series, number: pl.Series) -> pl.Series:
     """A column as text, with the digits that the reader's own text rounds away."""
     rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
     exact = number.cast(pl.String).zip_with(rounded, text)
-    # A date comes with a midnight, and a time of day with the day before the calendar starts.
-    return exact.str.replace(r"^1899-12-31 |^(\d{4}-\d\d-\d\d) 00:00:00$", "${1}")
+    return exact.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "${1}")  # a date has a midnight
+
+
+def _holds_durations(text: pl.Series) -> bool:
+    """The reader gives times of day and durations as dates around the start of 1900."""
+    early = text.str.contains(_FIRST_YEAR).sum()
+    return bool(early) and 2 * early > text.str.contains(r"^\d{4}-\d\d-\d\d ").sum()
+
+
+def _as_hours(text: pl.Series, lengths: pl.Series) -> pl.Series:
+    """Durations as a clock that may pass 24, such as 36:00:00."""
+    clock = (lengths.dt.total_milliseconds().abs() % 3_600_000 * 1_000_000).cast(pl.Time)
+    hours = lengths.dt.total_hours().abs().cast(pl.String).str.zfill(2)
+    written = hours + clock.dt.to_string(":%M:%S%.f")
+    signed = ("-" + written).zip_with(lengths.dt.total_milliseconds() < 0, written)
+    return signed.fill_null(text).alias(text.name)
