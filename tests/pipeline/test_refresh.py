@@ -310,10 +310,8 @@ def test_a_baseline_whose_held_out_rows_are_lost_does_not_fail_the_candidate():
 def test_a_stray_word_does_not_silently_cost_a_column_of_numbers():
     history = untimed(600).with_columns(pl.col("a").cast(str), n=(pl.col("c") * 1e6).cast(int))
     stray = pl.when(pl.int_range(600) == 7).then(pl.lit("about 6"))
-    run = refresh(history.with_columns(n=stray.otherwise(pl.col("n").cast(str))))
-    assert run.model.schema.kinds["a"] == "number" and "about 6" in run.tuning.left_out["n"]
-    with pytest.raises(stayfit.InputError, match=r'"a" .* "about 6" in row 8'):
-        refresh(history.with_columns(a=stray.otherwise("a")))
+    with pytest.raises(stayfit.InputError, match='"about 6" in row 8'):
+        refresh(history.with_columns(n=stray.otherwise(pl.col("n").cast(str))))
 
 
 def test_a_comparison_takes_times_on_another_scale():
