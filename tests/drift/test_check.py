@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import FEATURES, blank, customers, shuffled, untimed
-from scipy import stats
+from scipy import signal, stats
 
 import stayfit
 from stayfit.drift.statistics import chi_squared_p, ks_statistic, q_values
@@ -253,6 +253,16 @@ def test_healthy_small_batches_pass(model):
     for rows in (1, 3, 20):
         for start in range(0, 2000, 20):
             assert stayfit.check_drift(model, NEW[start : start + rows]).dropped == []
+
+
+def test_a_slow_series_may_pass_zero_but_not_shrink_to_it():
+    steps = np.random.default_rng(0).normal(size=8000)
+    degrees = pl.DataFrame({"degrees": signal.lfilter([1], [1, -0.99], steps), "y": steps})
+    model = stayfit.refresh(degrees[:6000], target="y", trials=1, rules=False).model
+    for start in range(6000, 8000, 20):
+        batch = degrees[start : start + 20]
+        assert stayfit.check_drift(model, batch).dropped == []
+        assert stayfit.check_drift(model, batch / 1000).dropped == ["degrees"]
 
 
 def test_blanks_are_judged_by_how_often_and_how_they_came_before():

@@ -211,6 +211,13 @@ def test_a_target_of_numbers_as_text_is_numbers_and_a_mark_is_no_class():
     assert stayfit.tune(labels, target="y", trials=1).model.classes_.tolist() == ["no", "yes"]
 
 
+def test_a_duration_as_the_target_is_seconds():
+    frame = pd.DataFrame({"a": np.arange(400) % 70, "y": pd.to_timedelta(np.arange(400) % 70, "h")})
+    held, written = (stayfit.tune(f, target="y", trials=1).model for f in (frame, as_text(frame)))
+    assert held.predict(frame).mean() == pytest.approx(frame["y"].mean().total_seconds(), rel=0.1)
+    np.testing.assert_array_equal(held.predict(frame), written.predict(frame))
+
+
 def test_a_year_of_two_digits_is_not_far_in_the_future():
     now = dt.date.today().year
 

@@ -228,7 +228,9 @@ def write_workbook(path, **sheets):
 
 def test_a_workbook_reads_as_the_clean_file(tmp_path):
     rows = [[], ["Sales"], EXPECTED.columns, *EXPECTED.rows(), [], ["Source: the tills"]]
-    assert_frame_equal(read_table(write_workbook(tmp_path / "t.xlsx", s=rows, spare=[])), EXPECTED)
+    notes = [["Read me"], ["Sums are in euros."]]
+    path = write_workbook(tmp_path / "t.xlsx", notes=notes, s=rows, spare=[])
+    assert_frame_equal(read_table(path), EXPECTED)
 
 
 def test_a_workbook_keeps_small_numbers_and_digits_stored_as_text(tmp_path):

@@ -130,7 +130,8 @@ def check_against_model(model: Model, batch: Table, policy: Policy, seed: int) -
                 f'The model has no column "{name}" to protect. {suggestion(name, names)}'
             )
     known = [*names, *pick(Roles, model.info.get("options", {})).reserved]
-    return _decide(model.profile, scan_batch(model.profile, batch, seed), batch, policy, known)
+    scans = scan_batch(model.profile, batch, seed, policy.read)
+    return _decide(model.profile, scans, batch, policy, known)
 
 
 def _decide(

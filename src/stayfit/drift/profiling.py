@@ -1,6 +1,6 @@
 """The profile of a training table, made in the same pass that scans a batch against it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -66,20 +66,24 @@ def profile_table(
     return Profile(len(table), tuple(columns), relations), scans
 
 
-def scan_batch(profile: Profile, batch: Table, seed: int = 0) -> Scans:
-    """Scan a batch against a saved profile."""
+def scan_batch(
+    profile: Profile, batch: Table, seed: int = 0, read: Collection[str] | None = None
+) -> Scans:
+    """Scan a batch against a saved profile. A column that is not ``read`` may be ambiguous."""
     sample = draw_sample(len(batch), None, seed)
     present = {i: entry for i, entry in enumerate(profile.columns) if batch.find(entry.column.name)}
     scans = thread_map(
-        lambda entry: scan_column(entry, _cells(batch, entry), sample),
+        lambda entry: scan_column(entry, _cells(batch, entry, read), sample),
         present.values(),
         most=COLUMNS_AT_ONCE,
     )
     return dict(zip(present, scans, strict=True))
 
 
-def _cells(batch: Table, profile: ColumnProfile) -> pl.Series:
-    return batch.typed(profile.column.name, profile.column.kind)
+def _cells(batch: Table, profile: ColumnProfile, read: Collection[str] | None = None) -> pl.Series:
+    name = profile.column.name
+    needed = read is None or name in read
+    return batch.typed(name, profile.column.kind) if needed else batch.column(name)
 
 
 def _relevance(table: Table, target: str, codes: np.ndarray, sample: Sample) -> list[float]:

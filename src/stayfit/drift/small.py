@@ -4,6 +4,8 @@ Its rows may all be one customer's or one hour's, so a distribution says little.
 value unlike those that any customer or hour had in the training rows.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from stayfit.drift.finding import (
@@ -24,6 +26,7 @@ MIN_QUANTILES = 20  # fewer say little about where the training values end
 FEW_ROWS, SEVERAL_VALUES = 5, 3
 NEARLY_ALL = 0.9
 TAIL = 0.05  # the share of training values that counts as their tail
+HUGE_FOLD, CLEAR_GAP = 50, 3  # a change so large needs only a smaller gap to the training values
 NEAR_ZERO = 0.03  # values of both signs have no least size, so this share of them stands for it
 FAR_RANGES, OFF_RANGE = 3, 0.1  # distances from the training range, in such ranges
 
@@ -40,30 +43,80 @@ def _worth(old: ColumnProfile, numbers: np.ndarray) -> int:
     return min(len(np.unique(numbers)), independent(len(numbers), old.history.persistence))
 
 
+@dataclass(frozen=True)
+class _Sizes:
+    """Logarithms of non-zero sizes, turned so that the batch's lie above the training rows'."""
+
+    now: np.ndarray
+    before: np.ndarray  # at the training quantiles
+    fold: float  # between the two medians
+    through_zero: bool  # the batch lies near zero, in a column of both signs
+
+    @property
+    def edge(self) -> float:
+        """Where the training values end."""
+        return float(np.quantile(self.before, 1 - NEAR_ZERO if self.through_zero else 1))
+
+    @property
+    def beyond(self) -> float:
+        return float(np.mean(self.now > self.edge))
+
+    @property
+    def usual(self) -> float:
+        """The share that healthy rows have beyond the edge, at most."""
+        return int(np.count_nonzero(self.before > self.edge) + 1) / (len(self.before) + 1)
+
+    @property
+    def gap(self) -> float:
+        """How many times further out than the edge the batch's median lies."""
+        return float(np.exp(min(np.median(self.now) - self.edge, 700)))
+
+    @property
+    def values(self) -> int:
+        return len(np.unique(self.now))
+
+
 def _units(old: ColumnProfile, numbers: np.ndarray) -> Finding | None:
     quantiles = np.array(old.quantiles)
-    sizes, known = (np.abs(side[side != 0]) for side in (numbers, quantiles))
-    if not (len(sizes) and len(known) and old.magnitudes):
+    present, known = (np.abs(side[side != 0]) for side in (numbers, quantiles))
+    if not (len(present) and len(known) and old.magnitudes):
         return None
-    ratio = float(np.median(sizes) / old.magnitudes[1])
-    # In logarithms, turned so that the batch lies above the training values.
-    now, before = (np.log(side if ratio > 1 else 1 / side) for side in (sizes, known))
-    large = max(ratio, 1 / ratio) >= UNITS_FOLD
-    if not (large or _is_rescaled(old, sizes, ratio)):
+    ratio = float(np.median(present) / old.magnitudes[1])
+    now, before = (np.log(side) if ratio > 1 else -np.log(side) for side in (present, known))
+    through_zero = bool(ratio < 1 and quantiles[0] < 0 < quantiles[-1])
+    sizes = _Sizes(now, before, max(ratio, 1 / ratio), through_zero)
+    if not (sizes.fold >= UNITS_FOLD or _is_rescaled(old, present, ratio)):
         return None
-    through_zero = ratio < 1 and quantiles[0] < 0 < quantiles[-1]
-    edge = np.quantile(before, 1 - NEAR_ZERO) if through_zero else before.max()
-    beyond = float(np.mean(now > edge))
-    usual = (np.count_nonzero(before > edge) + 1) / (len(before) + 1)
-    odds = chance(usual, beyond, _worth(old, sizes))
-    # Fewer values must also be further out than the training values' own tail is long.
-    several = len(np.unique(sizes)) >= SEVERAL_VALUES
-    reach = max(np.log(UNITS_FOLD), 0 if several else 2 * (edge - np.median(before)))
-    gap = np.median(now) - edge if len(before) >= MIN_QUANTILES and not through_zero else 0
-    if beyond >= (0.5 if large else NEARLY_ALL) and (odds < IMPROBABLE or gap > reach):
+    worth = _worth(old, present)
+    odds = chance(sizes.usual, sizes.beyond, worth)
+    if through_zero:
+        odds, far, outside = min(odds, _lingering(sizes, old.history.persistence)), False, False
+    elif len(known) >= MIN_QUANTILES:
+        far, outside = _is_far(sizes), sizes.gap > 2
+    else:  # of a column that is mostly zero, only the greatest values are well known
+        far, outside = ratio > 1 and sizes.gap > HUGE_FOLD, ratio > 1 and sizes.gap > UNITS_FOLD
+    needed = 0.5 if sizes.fold >= UNITS_FOLD else NEARLY_ALL
+    if sizes.beyond >= needed and (odds < IMPROBABLE or far):
         return other_units(ratio, certain=True)
-    in_tail = np.mean(before >= np.median(now)) <= TAIL and _worth(old, sizes) >= FEW_ROWS
-    return other_units(ratio) if odds < UNLIKELY or gap > np.log(2) or in_tail else None
+    in_tail = np.mean(before >= np.median(now)) <= TAIL and worth >= FEW_ROWS
+    return other_units(ratio) if odds < UNLIKELY or outside or in_tail else None
+
+
+def _is_far(sizes: _Sizes) -> bool:
+    """Whether no number of rows is needed. One or two values must also clear a long tail."""
+    if sizes.values < SEVERAL_VALUES:
+        tail = sizes.edge - np.median(sizes.before)
+        return sizes.gap > UNITS_FOLD and bool(np.log(sizes.gap) > 2 * tail)
+    huge = sizes.fold >= HUGE_FOLD and sizes.beyond >= NEARLY_ALL
+    return sizes.gap > (CLEAR_GAP if huge else UNITS_FOLD)
+
+
+def _lingering(sizes: _Sizes, persistence: float) -> float:
+    """The chance that a slow series, such as a temperature, takes all these steps next to zero."""
+    if sizes.fold < HUGE_FOLD or sizes.beyond < NEARLY_ALL:
+        return 1.0
+    step = np.sqrt(max(1 - persistence**2, 0))  # of an autoregression, in standard deviations
+    return float(sizes.usual * (sizes.usual / max(step, sizes.usual)) ** (sizes.values - 1))
 
 
 def _is_rescaled(old: ColumnProfile, sizes: np.ndarray, ratio: float) -> bool:

@@ -79,11 +79,15 @@ class Outcome:
 def fit_outcome(table: Table, target: str, problem: Problem, known: Sequence[Any] = ()) -> Outcome:
     """Work out the task from the target. ``known`` holds the classes of a model, if it has any."""
     series = _labels(table, target)
-    if series.dtype.is_nested() or series.dtype.is_temporal():
+    if series.dtype.is_nested() or series.dtype in (pl.Date, pl.Datetime):
         raise InputError(f'The target "{target}" must hold classes or numbers, not {series.dtype}.')
     task = problem.task or (None if problem.metric in (None, "log_loss") else "regression")
     classified = task in ("binary", "multiclass") or problem.metric == "log_loss" or len(known)
-    if task == "regression" or not (classified or _holds_classes(table, target)):
+    if (
+        task == "regression"
+        or series.dtype.is_temporal()
+        or not (classified or _holds_classes(table, target))
+    ):
         return _numeric_outcome(table, target, problem)
     counts = _count_classes(table, series, known)
     classes = tuple(sorted(counts))
@@ -140,7 +144,7 @@ def _holds_classes(table: Table, target: str) -> bool:
                 f'The target "{target}" in {table.name} holds "{series[row]}" {table.place(row)}, '
                 'among numbers. Correct the cell or leave it empty, or give task="multiclass".'
             )
-    if series.dtype == pl.Duration:  # from text, such as "09:30"
+    if series.dtype == pl.Duration:  # from text. A few, such as "09:30", are labels
         return series.n_unique() <= MAX_CODED_CLASSES
     if not series.dtype.is_numeric():
         return True

@@ -19,6 +19,7 @@ from stayfit.table.marks import PADDING, is_mark
 
 MAX_WORKBOOK = 1 << 30  # bytes, unpacked
 MAX_SHEET_CELLS = 25_000_000  # from A1 to the last value; each takes memory, even if empty
+NOTES = 20  # rows
 BLOCK = 1 << 22  # bytes that are unpacked at a time
 
 # The address of a cell that is not merely formatted.
@@ -34,7 +35,7 @@ _FIRST_YEAR = r"^(1899-12-31|1900-\d\d-\d\d) "
 
 
 def read_workbook(path: Path, reading: Reading) -> Page:
-    """The table on the named sheet, or on the only one that holds anything."""
+    """The table on the named sheet, or on the only one that holds more than notes."""
     try:
         book = fastexcel.read_excel(_unpadded(path) if _inspect(path) else path)
         name = _choose_sheet(book, reading.sheet, path)
@@ -94,7 +95,7 @@ def _with_decimal_mark(
     mark = given or ("," if shown == [","] else ".")
     columns, numbers_only = [], []
     for name, cells, number, text in zip(names, page.frame, stored, texts, strict=True):
-        if not text.filter(~is_mark(text)).str.contains(r"^\W*\d").any():
+        if name and not text.filter(~is_mark(text)).str.contains(r"^\W*\d").any():
             numbers_only.append(name)
         elif mark == ",":
             cells = cells.str.replace(".", ",", literal=True).zip_with(number, cells)
@@ -175,7 +176,11 @@ def _choose_sheet(book: fastexcel.ExcelReader, sheet: str | None, path: Path) ->
         return names[position]
     if len(names) > 1:
         sheets = (book.load_sheet(name, header_row=None, dtypes="string") for name in names)
-        names = [sheet.name for sheet in sheets if sheet.width and sheet.visible == "visible"]
+        sizes = {s.name: (s.width, s.height) for s in sheets if s.width and s.visible == "visible"}
+        tables = [name for name, (width, _) in sizes.items() if width > 1]
+        # Beside a table, a few lines in one column are notes about it.
+        notes = [name for name, (width, height) in sizes.items() if width == 1 and height <= NOTES]
+        names = [name for name in sizes if not (tables and name in notes)]
     if len(names) > 1:
         raise InputError(f"{path} has the sheets {quoted(names)}. Choose one with --sheet.")
     if not names:
