@@ -60,11 +60,12 @@ def _bins(values: np.ndarray, discrete: bool) -> np.ndarray:
 def _edges(values: np.ndarray) -> np.ndarray:
     """The upper limits of a column's bins but the last: its quartiles.
 
-    A value that spans two quartiles, or the last one, gets a bin to itself. It would otherwise
-    share one with the values below it, and the effect of a flag or a cap would go unseen.
+    A value that a quarter of the rows hold gets a bin to itself. It would otherwise share one with
+    the values below it, and the effect of a flag or a cap would go unseen.
     """
-    edges, spans = np.unique(np.percentile(values, [25, 50, 75, 100]), return_counts=True)
-    below = [values[values < edge].max() for edge in edges[spans > 1] if edge > values.min()]
+    edges = np.unique(np.percentile(values, [25, 50, 75, 100]))
+    common = (edge for edge in edges if np.mean(values == edge) >= 0.25)
+    below = [values[values < edge].max() for edge in common if edge > values.min()]
     return np.union1d(edges[:-1], below)
 
 

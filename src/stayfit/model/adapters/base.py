@@ -129,8 +129,17 @@ class Foreign:
         """Either "pandas" or "polars", if the model shows which it was fitted on."""
         return None
 
+    @property
+    def takes_only_numbers(self) -> bool:
+        """False unless the model is known to take no text or dates."""
+        return False
+
     def cells(self, table: Table, columns: Sequence[str]) -> Table:
         """The table with the cells that the model's owner would give it."""
+        if self.takes_only_numbers and table.file is not None:
+            types = [table.column(name).dtype for name in columns]
+            if all(dtype.is_numeric() for dtype in types):
+                return table  # There is no need to read the file again.
         return as_owner_reads(table, columns, self.files, self.score, self.frame_library)
 
     def score(self, cells: Table, columns: Sequence[str]) -> np.ndarray:
@@ -190,6 +199,10 @@ class Foreign:
     def has_levels(self) -> bool:
         """Whether some features are categories that this adapter codes by ``encode``."""
         return False
+
+    def levels(self, table: Table, columns: Sequence[str]) -> dict[int, list[Any]]:
+        """Those features' levels in the order of their codes, by position."""
+        return {}
 
     @property
     def forest(self) -> Forest | None:

@@ -83,16 +83,25 @@ class CatBoost(Foreign):
     def log_odds(self) -> float | None:
         return float(self.turn) if self._objective in _LOGISTIC else None
 
+    @property
+    def _kinds(self) -> dict[str, list[int]]:
+        """The positions of the features that are no numbers, as a Pool is told of them."""
+        return {
+            "cat_features": self.model.get_cat_feature_indices(),
+            "text_features": self.model.get_text_feature_indices(),
+            "embedding_features": self.model.get_embedding_feature_indices(),
+        }
+
+    @property
+    def takes_only_numbers(self) -> bool:
+        return not any(self._kinds.values())
+
     def pool(self, cells: Table, columns: Sequence[str]) -> Any:
         """The owner's cells, as CatBoost takes them."""
         import catboost
         import pandas as pd  # which CatBoost requires
 
-        kinds = {
-            "cat_features": self.model.get_cat_feature_indices(),
-            "text_features": self.model.get_text_feature_indices(),
-            "embedding_features": self.model.get_embedding_feature_indices(),
-        }
+        kinds = self._kinds
         others = {position for positions in kinds.values() for position in positions}
         frame = {
             stored: _words(cells, name) if j in others else numbers(cells, name)
@@ -114,10 +123,7 @@ class CatBoost(Foreign):
     def forest(self) -> Forest | None:
         """Symmetric trees on numbers. Those on categories test statistics of CatBoost's making."""
         model = self.model
-        words = model.get_cat_feature_indices() + model.get_text_feature_indices()
-        if words or model.get_embedding_feature_indices():
-            return None
-        if model.get_tree_leaf_counts().sum() > MAX_LEAVES:
+        if not self.takes_only_numbers or model.get_tree_leaf_counts().sum() > MAX_LEAVES:
             return None
         with tempfile.TemporaryDirectory() as folder:  # It writes JSON only to a file.
             model.save_model(str(path := Path(folder, "model.json")), format="json")
@@ -175,6 +181,8 @@ def open_catboost(path: Path, form: str) -> Any:
     """The model in a file whose ``form`` is "cbm" or "json"."""
     catboost = import_library("catboost", path)
     try:
+        if form == "json":
+            json.loads(path.read_bytes())  # CatBoost takes a JSON that is cut off near its end.
         model = catboost.CatBoost().load_model(str(path), format=form)
         kind = "CatBoostRegressor" if CatBoost(model).is_regressor else "CatBoostClassifier"
         return getattr(catboost, kind)().load_model(str(path), format=form)

@@ -28,23 +28,33 @@ class Sheet:
         """Rows of this file, with some columns taken from other readings of it."""
         columns = []
         for name, cells in readings.items():
+            own = cells if table.positions is None else cells[table.positions]
             if name in table.changed:
-                columns.append(self._translated(table.column(name), cells))
-            else:
-                columns.append(cells if table.positions is None else cells[table.positions])
+                own = self._translated(table, cells, own)
+            columns.append(own)
         return replace(table, frame=table.frame.with_columns(columns))
 
-    def _translated(self, changed: pl.Series, reading: pl.Series) -> pl.Series:
-        """Overwritten cells in another reading. Those that the file never holds stay as is."""
-        tidy = self.tidy.get_column(changed.name)
+    def _translated(self, table: Table, reading: pl.Series, own: pl.Series) -> pl.Series:
+        """An overwritten column in another reading, of which ``own`` has the table's rows.
+
+        A new cell is spelt as the file most often spells it, or stays as it is if it never does.
+        """
+        name = reading.name
+        changed, tidy = table.column(name), self.tidy.get_column(name)
         if tidy.equals(reading, check_dtypes=True):
             return changed
-        firsts = tidy.arg_unique()
-        known = dict(zip(map(spell, tidy[firsts]), reading[firsts], strict=True))
+        if (key := (name, id(reading))) not in self.chosen:
+            pairs = pl.DataFrame({"tidy": tidy, "read": reading}).group_by("tidy", "read").len()
+            rising = pairs.sort("len", "read").iter_rows()
+            self.chosen[key] = {spell(cell): read for cell, read, _ in rising}
         cells, index = distinct(changed)
-        found = [None if cell is None else known.get(spell(cell), cell) for cell in cells]
+        found = [None if c is None else self.chosen[key].get(spell(c), c) for c in cells]
         dtype = pl.String if reading.dtype == pl.String else None
-        return pl.Series(changed.name, found, dtype, strict=False)[index]
+        translated = pl.Series(name, found, dtype, strict=False)[index]
+        if translated.dtype != own.dtype or changed.dtype != tidy.dtype:
+            return translated
+        before = tidy if table.positions is None else tidy[table.positions]
+        return own.zip_with(changed.eq_missing(before), translated)
 
     def in_levels(self, name: str, levels: Sequence[str]) -> pl.Series:
         """A column as it is written or, if none of that is a level, respelt as the levels are."""
@@ -101,18 +111,28 @@ class Files:
         dtype = next((dtype for label, dtype in dtypes if str(label) == name), None)
         return list(dtype.categories) if hasattr(dtype, "categories") else None
 
-    def spelt_for(self, table: Table, name: str, levels: Sequence[Any]) -> pl.Series:
-        """A column's cells, for a model that stores these levels for it."""
+    def codes(self, table: Table, name: str, levels: Sequence[Any]) -> np.ndarray:
+        """Each cell's position among a model's levels, and NaN for a blank or any other value."""
         if _all_text(levels) and (sheet := self.sheet(table)):
             table = sheet.restore(table, {name: sheet.in_levels(name, levels)})
-        return table.column(name)
+        return _codes(table.column(name), levels)
+
+    def matrix(
+        self, table: Table, columns: Sequence[str], levels: Mapping[int, Sequence[Any]], dtype: type
+    ) -> np.ndarray:
+        """The columns as numbers, and as codes where ``levels`` has their position."""
+        features = np.empty((len(table), len(columns)), dtype)
+        for j, name in enumerate(columns):
+            values = self.codes(table, name, levels[j]) if j in levels else numbers(table, name)
+            with np.errstate(over="ignore"):
+                features[:, j] = values
+        return features
 
 
-def codes(cells: pl.Series, levels: Sequence[Any]) -> np.ndarray:
-    """Each cell's position among the levels, and NaN for a blank or any other value.
+def _codes(cells: pl.Series, levels: Sequence[Any]) -> np.ndarray:
+    """Text must equal its level exactly, as it must for the libraries.
 
-    Text must equal its level exactly, as it must for the libraries. Other types may differ
-    between a frame and a file, as 7, 7.0 and "007" do.
+    Other types may differ between a frame and a file, as 7, 7.0 and "007" do.
     """
     values, index = distinct(cells)
     exact = {level: position for position, level in enumerate(levels)}

@@ -13,7 +13,7 @@ from stayfit.table.table import Table
 
 # Splits on a feature, all in order, from which that is put down to a constraint. A feature with
 # fewer is often in order by chance.
-MIN_SPLITS = 20
+MIN_SPLITS = 15
 SWEPT_ROWS, SWEPT_VALUES = 8, 24  # rows on which a column is raised, and the steps that it takes
 
 

@@ -58,6 +58,10 @@ class Onnx(Foreign):
     def is_regressor(self) -> bool:
         return self.graph.is_regressor
 
+    @property
+    def takes_only_numbers(self) -> bool:
+        return all(entry.dtype != object for entry in self.graph.inputs)
+
     def score(self, cells: Table, columns: Sequence[str]) -> np.ndarray:
         graph = self.graph
         outputs = self._run(self.model, cells, columns)

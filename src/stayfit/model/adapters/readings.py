@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import islice, product
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -32,13 +33,15 @@ def as_owner_reads(
     """The table with its owner's cells. ``library`` is the model's frame library, if known."""
     if table.file is None:
         return _in_library(table, columns, library)
-    library = library or ("pandas" if find_spec("pandas") else "polars")
+    libraries = [library or "pandas"] if find_spec("pandas") else ["polars"]
+    if library is None and libraries == ["pandas"]:
+        libraries.append("polars")  # for a model that fails on every pandas frame
     if (sheet := files.sheet(table)) is None:
-        if library == "polars":
+        if libraries[0] == "polars":
             return replace(table, source=table.frame)
         return files.with_pandas_types(table, columns)
     if (key := tuple(columns)) not in sheet.chosen:
-        sheet.chosen[key] = _choose(sheet, columns, score, library)
+        sheet.chosen[key] = _choose(sheet, columns, score, libraries)
     readings, library = sheet.chosen[key]
     restored = sheet.restore(table, readings)
     return replace(restored, source=restored.frame) if library == "polars" else restored
@@ -88,20 +91,20 @@ class _Trial:
 
 
 def _choose(
-    sheet: Sheet, columns: Sequence[str], score: Score, library: str
+    sheet: Sheet, columns: Sequence[str], score: Score, libraries: list[str]
 ) -> tuple[dict[str, pl.Series], str]:
     """A reading of each column, and the frame library in which the model takes them."""
-    options = _readings(sheet, columns, library)
-    blanks = sheet.tidy.select(pl.sum_horizontal(pl.col(name).is_null() for name in columns))
-    rows = np.argsort(blanks.to_series().to_numpy(), kind="stable")[:TRIAL_ROWS]
+    options = _readings(sheet, columns, libraries[0])
+    blanks = sum(readings[0].is_null().cast(pl.Int32).to_numpy() for readings in options.values())
+    rows = np.argsort(blanks, kind="stable")[:TRIAL_ROWS]
     trials = [
         _Trial(score, readings, tried, rows)
-        for tried in dict.fromkeys([library, "polars"])
+        for tried in libraries
         for readings in islice(_combinations(options), MAX_TRIALS)
     ]
     trial = next((trial for trial in trials if trial.output() is not None), None)
     if trial is None:  # The model's own error, on the default reading, will say why.
-        return trials[0].readings, library
+        return trials[0].readings, libraries[0]
     for name, readings in options.items():
         if len(readings) > 1:
             trial.readings[name] = _understood(trial, readings, sheet.written.get_column(name))
@@ -122,32 +125,44 @@ def _understood(trial: _Trial, readings: list[pl.Series], written: pl.Series) ->
 
 def _combinations(options: dict[str, list[pl.Series]]) -> Iterator[dict[str, pl.Series]]:
     """Ways to read all the columns, the default first. Columns of one sort are read alike."""
-    sort_of = {name: tuple(each.dtype for each in readings) for name, readings in options.items()}
+    sort_of = {name: tuple(map(_sort, readings)) for name, readings in options.items()}
     sorts = list(dict.fromkeys(sort_of.values()))
-    firsts = [sorted({sort.index(dtype) for dtype in sort}) for sort in sorts]
+    firsts = [sorted({sort.index(each) for each in sort}) for sort in sorts]
     for choice in product(*firsts):
         chosen = dict(zip(sorts, choice, strict=True))
         yield {name: readings[chosen[sort_of[name]]] for name, readings in options.items()}
 
 
+def _sort(reading: pl.Series) -> Any:
+    return "number" if reading.dtype.is_numeric() else reading.dtype
+
+
 def _readings(sheet: Sheet, columns: Sequence[str], library: str) -> dict[str, list[pl.Series]]:
     """The distinct readings of each column, the likeliest first."""
     tidy, written = sheet.tidy, sheet.written
-    figures = [name for name in columns if _holds_figures(tidy[name], written[name])]
-    others = [name for name in columns if name not in figures]
-    theirs = _read_by(library, written[others]) if others else pl.DataFrame()
-    options = {}
-    for name in columns:
-        options[name] = [tidy[name]] if name in figures else [theirs[name]]
-        for reading in () if name in figures else (written[name], tidy[name]):
-            if not any(reading.equals(known, check_dtypes=True) for known in options[name]):
-                options[name].append(reading)
+    options = {name: _as_figures(tidy[name], written[name]) for name in columns}
+    others = [name for name in columns if not options[name]]
+    for theirs in _read_by(library, written[others]) if others else ():
+        readings = options[theirs.name]
+        numeric = theirs.dtype.is_numeric() and tidy[theirs.name].dtype.is_numeric()
+        for reading in (theirs,) if numeric else (theirs, written[theirs.name], tidy[theirs.name]):
+            if not any(reading.equals(known, check_dtypes=True) for known in readings):
+                readings.append(reading)
     return options
 
 
-def _holds_figures(tidy: pl.Series, written: pl.Series) -> bool:
-    """Whether a column is bare numbers, whatever marks their decimals, thousands and blanks."""
-    return tidy.dtype.is_numeric() and not written.cast(pl.String).str.contains(_UNIT).any()
+def _as_figures(tidy: pl.Series, written: pl.Series) -> list[pl.Series]:
+    """The readings of a column of bare numbers, and none of any other column.
+
+    Decimal commas and marks of thousands are a matter of the file, so they are resolved first.
+    """
+    text = written.cast(pl.String)
+    if not tidy.dtype.is_numeric() or text.str.contains(_UNIT).any():
+        return []
+    plain = text.str.strip_chars().cast(pl.Float64, strict=False).fill_nan(None)
+    if plain.ne_missing(tidy.cast(pl.Float64)).any():
+        return [tidy, written]
+    return [tidy] if tidy.null_count() == written.null_count() else []  # It has marks, such as "?".
 
 
 def _read_by(library: str, written: pl.DataFrame) -> pl.DataFrame:

@@ -2,17 +2,19 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from stayfit.model.adapters.base import Foreign
-from stayfit.model.adapters.libraries import is_a
+from stayfit.model.adapters.libraries import is_a, is_from
 from stayfit.model.adapters.monotone import read_signs
-from stayfit.model.adapters.stages import dense
+from stayfit.model.adapters.stages import dense, members
 from stayfit.model.adapters.stated import LossName, StatedLoss
 from stayfit.model.forest import Forest
+from stayfit.table.native import native
 from stayfit.table.table import Table
 
 _CONSTRAINTS = ("monotonic_cst", "monotone_constraints", "monotone_constraint", "mc")
@@ -25,6 +27,7 @@ _LOSSES: dict[str, LossName] = {
 }
 _POWERS: dict[float, LossName] = {0: "squared", 1: "poisson", 2: "gamma"}
 _LEAST_SQUARES = ("LinearRegression", "Ridge", "RidgeCV", "ElasticNet", "ElasticNetCV", "LassoCV")
+_NUMERIC = ("linear_model", "tree", "svm", "neighbors", "neural_network", "naive_bayes")
 _LINEAR = "sklearn.linear_model"
 
 
@@ -33,10 +36,11 @@ class Estimator(Foreign):
 
     @property
     def stored_names(self) -> list[str]:
-        for attribute in ("feature_names_in_", "feature_names_", "feature_names"):
-            if (names := getattr(self.model, attribute, None)) is not None:
-                return [str(name) for name in names]
-        return []
+        own = _names_of(self.model)
+        inner = (_names_of(member) for member in members(self.model))
+        alike = [names for names in inner if [n.replace(" ", "_") for n in names] == own]
+        # An ensemble may have taken its names from LightGBM, which puts "_" for a space.
+        return next((names for names in alike if names != own), own)
 
     @property
     def width(self) -> int | None:
@@ -99,6 +103,33 @@ class Estimator(Foreign):
         stated = next((params[key] for key in _CONSTRAINTS if params.get(key) is not None), None)
         return read_signs(stated, self.stored_names)
 
+    @property
+    def takes_only_numbers(self) -> bool:
+        trees = is_from(self.model, "sklearn.ensemble") and hasattr(self.model, "max_depth")
+        families = (is_from(self.model, f"sklearn.{family}") for family in _NUMERIC)
+        return (trees and self._categorical is None) or any(families)
+
+    @cached_property
+    def _coder(self) -> Foreign | None:
+        """A model inside this one that reads pandas categories, and knows their levels."""
+        from stayfit.model.adapters import wrap  # which lists this adapter too
+
+        inner = (wrap(member) for member in members(self.stages.learner))
+        bare = (adapter.learner for adapter in inner if not adapter.stages.steps)
+        return next((adapter for adapter in bare if adapter.has_levels), None)
+
+    def cells(self, table: Table, columns: Sequence[str]) -> Table:
+        if self._coder is None or self.stages.steps:
+            return super().cells(table, columns)
+        import pandas as pd
+
+        # A file or another frame library has lost the categories, so they are put back.
+        frame = native(replace(table, source=None), columns)
+        for j, levels in self._coder.levels(table, columns).items():
+            codes = np.nan_to_num(self._coder.files.codes(table, columns[j], levels), nan=-1)
+            frame[columns[j]] = pd.Categorical.from_codes(codes.astype(int), levels)
+        return replace(table, source=frame, positions=None, changed=())
+
     def score(self, cells: Table, columns: Sequence[str]) -> np.ndarray:
         probable = self.classes and hasattr(self.model, "predict_proba")
         predict = self.model.predict_proba if probable else self.model.predict
@@ -155,3 +186,10 @@ class Estimator(Foreign):
         if self._categorical is None:
             return dense(prepared)
         return self.model._preprocess_X(prepared, reset=False)
+
+
+def _names_of(model: Any) -> list[str]:
+    for attribute in ("feature_names_in_", "feature_names_", "feature_names"):
+        if (names := getattr(model, attribute, None)) is not None:
+            return [str(name) for name in names]
+    return []

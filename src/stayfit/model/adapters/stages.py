@@ -47,7 +47,7 @@ def unwrap(estimator: Any, *, rescaled: bool = False) -> Stages:
         elif predicts_as(estimator, "sklearn.model_selection", *_THRESHOLDS):
             decider = estimator if decider is None else decider
             estimator = getattr(estimator, "estimator_", estimator.estimator)
-        elif hasattr(estimator, "best_estimator_"):
+        elif hasattr(estimator, "best_estimator_") and hasattr(estimator, "best_params_"):
             estimator = estimator.best_estimator_
         elif is_a(estimator, "sklearn.pipeline", "Pipeline"):
             *before, estimator = (step for _, step in estimator.steps)
@@ -74,6 +74,14 @@ def parts(step: Any) -> Iterator[Any]:
     for attribute in ("steps", "transformers_", "transformer_list"):
         for _, inner, *_ in getattr(step, attribute, ()):
             yield from parts(inner)
+
+
+def members(estimator: Any) -> list[Any]:
+    """The fitted models that a calibrated, voting or stacking one passes its own input to."""
+    if hasattr(estimator, "named_estimators_"):
+        return list(estimator.estimators_)
+    inner = _before_rescaling(estimator)
+    return [] if inner is None else [inner]
 
 
 def dense(matrix: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """XGBoost's Booster, its scikit-learn wrappers, and its JSON and UBJ files."""
 
 import json
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from scipy.special import expit, softmax
 
 from stayfit.errors import InputError
 from stayfit.model.adapters.base import Foreign
-from stayfit.model.adapters.cells import TEXT, codes, numbers
+from stayfit.model.adapters.cells import TEXT
 from stayfit.model.adapters.libraries import import_library, is_a, predicts_as
 from stayfit.model.adapters.monotone import read_signs, signs_in_trees
 from stayfit.model.adapters.stages import as_table
@@ -28,6 +29,7 @@ _LOSSES: dict[str, LossName] = {
     "count:poisson": "poisson",
     "reg:gamma": "gamma",
 }
+_END = re.compile(rb"version.{0,64}\}\s*\Z", re.DOTALL)  # of a whole file, in either format
 _LOGISTIC = ("binary:logistic", "binary:logitraw", "reg:logistic")
 
 
@@ -162,15 +164,14 @@ class XGBoost(Foreign):
     def _stored_levels(self) -> dict[int, Levels]:
         return read_levels(self._dump())
 
+    def levels(self, table: Table, columns: Sequence[str]) -> dict[int, list[Any]]:
+        coded = [j for j, kind in enumerate(self.booster.feature_types or ()) if kind == "c"]
+        found = {j: self._levels_of(table, columns[j], j) for j in coded}
+        return {j: levels for j, levels in found.items() if levels is not None}
+
     def encode(self, table: Table, columns: Sequence[str]) -> np.ndarray:
-        kinds = self.booster.feature_types or [""] * len(columns)
-        missing = getattr(self.model, "missing", None)
-        features = np.empty((len(table), len(columns)), np.float32)
-        for j, name in enumerate(columns):
-            values = self._codes(table, name, j) if kinds[j] == "c" else numbers(table, name)
-            with np.errstate(over="ignore"):
-                features[:, j] = values
-        if missing is not None:
+        features = self.files.matrix(table, columns, self.levels(table, columns), np.float32)
+        if (missing := getattr(self.model, "missing", None)) is not None:
             features[features == np.float32(missing)] = np.nan
         return features
 
@@ -178,23 +179,23 @@ class XGBoost(Foreign):
         table = as_table(prepared, absent=np.nan)  # To XGBoost, a sparse matrix's gaps are blanks.
         return self.encode(table, table.names)
 
-    def _codes(self, table: Table, name: str, feature: int) -> np.ndarray:
+    def _levels_of(self, table: Table, name: str, feature: int) -> list[Any] | None:
         stored = self._stored_levels.get(feature)
         if stored is not None and stored.are_whole:
-            return codes(self.files.spelt_for(table, name, stored.known), stored.known)
+            return stored.known
         levels = self.files.own_categories(table, name)
         if stored is not None:
             sheet = self.files.sheet(table)
             cells = sheet.written.get_column(name) if sheet else table.column(name)
             levels = stored.completed(levels or cells.cast(pl.String).drop_nulls().unique().sort())
         elif levels is None and self.names is None and table.column(name).dtype not in TEXT:
-            return numbers(table, name)  # It was fitted on an array of codes.
+            return None  # It was fitted on an array of codes.
         if levels is None or len(levels) <= self._highest_code(feature):
             raise InputError(
                 f'XGBoost has not kept the levels of "{name}". Pass it as a pandas category or a '
                 "polars Enum, with all the levels of training in their order."
             )
-        return codes(self.files.spelt_for(table, name, levels), levels)
+        return levels
 
     def _highest_code(self, feature: int) -> int:
         forest = self.forest
@@ -209,6 +210,8 @@ def open_xgboost(path: Path) -> Any:
     xgboost = import_library("xgboost", path)
     content = bytearray(path.read_bytes())
     try:
+        if not _END.search(content[-128:]):  # XGBoost would read past the end, and crash.
+            raise ValueError("it does not end as XGBoost's files do")
         booster = xgboost.Booster(model_file=content)
         saver = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
         if saver not in ("classifier", "regressor"):
