@@ -107,8 +107,8 @@ class Files:
         if isinstance(dtype := table.column(name).dtype, pl.Enum):
             return dtype.categories.to_list()
         source = self.with_pandas_types(table, [name]).source
-        dtypes = source.dtypes.items() if hasattr(source, "iloc") else ()
-        dtype = next((dtype for label, dtype in dtypes if str(label) == name), None)
+        labels = source.columns if hasattr(source, "iloc") else ()
+        dtype = next((source[label].dtype for label in labels if str(label) == name), None)
         return list(dtype.categories) if hasattr(dtype, "categories") else None
 
     def codes(self, table: Table, name: str, levels: Sequence[Any]) -> np.ndarray:

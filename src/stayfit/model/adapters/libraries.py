@@ -16,7 +16,12 @@ def is_a(model: Any, module: str, *classes: str) -> bool:
 
 def is_from(model: Any, module: str) -> bool:
     """Whether a model is of any public class of a module."""
-    return is_a(model, module, *getattr(sys.modules.get(module), "__all__", ()))
+    return is_a(model, module, *public(module))
+
+
+def public(module: str) -> list[str]:
+    """A module's public names, if it has been imported."""
+    return list(getattr(sys.modules.get(module), "__all__", ()))
 
 
 def predicts_as(model: Any, module: str, *classes: str) -> bool:

@@ -34,6 +34,11 @@ class Categories:
         """The levels of each feature that was a category."""
         if len(self._settled) == len(self.lists):
             return self._settled
+        dtypes = table.source.dtypes.items() if hasattr(table.source, "iloc") else ()
+        categories = {str(label) for label, dtype in dtypes if hasattr(dtype, "categories")}
+        own = [j for j, name in enumerate(columns) if name in categories]
+        if len(own) == len(self.lists):
+            return dict(zip(own, self.lists, strict=True))  # as LightGBM itself pairs them
         table = table.take(np.linspace(0, len(table) - 1, min(len(table), MATCHED_ROWS), dtype=int))
         shares, gains = self._fits(table, columns)
         first = _best_in_order(gains)

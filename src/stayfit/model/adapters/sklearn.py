@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stayfit.model.adapters.base import Foreign
-from stayfit.model.adapters.libraries import is_a, is_from
+from stayfit.model.adapters.libraries import is_a, is_from, predicts_as, public
 from stayfit.model.adapters.monotone import read_signs
 from stayfit.model.adapters.stages import dense, members
 from stayfit.model.adapters.stated import LossName, StatedLoss
@@ -28,6 +28,7 @@ _LOSSES: dict[str, LossName] = {
 _POWERS: dict[float, LossName] = {0: "squared", 1: "poisson", 2: "gamma"}
 _LEAST_SQUARES = ("LinearRegression", "Ridge", "RidgeCV", "ElasticNet", "ElasticNetCV", "LassoCV")
 _NUMERIC = ("linear_model", "tree", "svm", "neighbors", "neural_network", "naive_bayes")
+_LIKELIEST = ("linear_model", "tree", "ensemble", "neural_network")
 _LINEAR = "sklearn.linear_model"
 
 
@@ -135,7 +136,16 @@ class Estimator(Foreign):
         predict = self.model.predict_proba if probable else self.model.predict
         return np.asarray(predict(self.frame(cells, columns)))
 
+    @property
+    def gives_likeliest(self) -> bool:
+        """Whether ``predict`` is known to give the likeliest class, so that it need not be run."""
+        modules = (f"sklearn.{family}" for family in _LIKELIEST)
+        known = any(predicts_as(self.model, module, *public(module)) for module in modules)
+        return known and not members(self.model)
+
     def labels(self, table: Table, columns: Sequence[str]) -> np.ndarray | None:
+        if self.gives_likeliest:
+            return None
         return np.asarray(self.model.predict(self.given(table, columns)))
 
     @cached_property

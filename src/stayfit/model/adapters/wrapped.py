@@ -125,12 +125,13 @@ class Wrapped(Estimator):
         features = as_table(self.stages.prepare(self.frame(cells, columns)))
         return self.learner.score(features, features.names)
 
-    def labels(self, table: Table, columns: Sequence[str]) -> np.ndarray | None:
+    @property
+    def gives_likeliest(self) -> bool:
+        """Or else follows a cut-off on a probability, which ``decisions`` applies."""
         if self._cuts_margins:
-            return super().labels(table, columns)
-        if self.cutoff is not None or not isinstance(self.learner, Estimator):
-            return None
-        return super().labels(table, columns)
+            return False
+        learner = self.learner
+        return bool(self.cutoff) or not isinstance(learner, Estimator) or learner.gives_likeliest
 
     def encode(self, table: Table, columns: Sequence[str]) -> np.ndarray:
         if not self.stages.steps:
