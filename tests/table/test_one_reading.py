@@ -200,7 +200,9 @@ def test_declared_codes_are_levels_in_any_form():
     assert schema.columns == (Column("zip", "text", ("1.1", "20", "3")),)
     for form in (codes[:3].cast(pl.Float32), ["1.10", "020", "3.0"]):
         assert schema.encode(open_table({"zip": form})).ravel().tolist() == [1, 2, 3]
-    stored = pd.DataFrame({"zip": pd.Categorical(["1.1", "20", "3"] * 20)})
+    written = ["1.1", "20", "3", "N/A"] * 20
+    assert fit_schema(open_table({"zip": written}).declare(["zip"]))[0] == schema
+    stored = pd.DataFrame({"zip": pd.Categorical(written)})
     assert fit_schema(open_table(stored))[0] == schema
 
 

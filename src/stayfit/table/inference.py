@@ -13,7 +13,7 @@ from stayfit.options import Reading
 from stayfit.table.dates import is_period
 from stayfit.table.layout import Page
 from stayfit.table.marks import Kind, is_text
-from stayfit.table.parsing import Readings, read_column
+from stayfit.table.parsing import Readings, read_column, without_marks
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Reader:
             if isinstance(read, Readings):
                 read = read.apply(read.settle(lambda: self._clues, self.decimal))
             if kind is None and series.dtype != pl.String and not _suits_a_category(read):
-                read = series
+                read = without_marks(series).cast(pl.Categorical)
             self._done[series.name, kind] = read
         return self._done[series.name, kind]
 

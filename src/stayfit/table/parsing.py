@@ -116,6 +116,11 @@ def read_column(
     return series.cast(pl.Float64) if kind == "number" and present.is_empty() else series
 
 
+def without_marks(series: pl.Series) -> pl.Series:
+    """A column that stays text, with null where a program wrote a mark for a missing value."""
+    return _as_text(*_stripped(series.cast(pl.String)))
+
+
 def _stripped(series: pl.Series) -> tuple[pl.Series, pl.Series]:
     """A column without its padding, and cells that stand for it: fewer, if it repeats itself."""
     repeats = len(series) > PROBE and series.head(PROBE).n_unique() < PROBE // 2

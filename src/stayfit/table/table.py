@@ -20,6 +20,7 @@ from stayfit.table.indexes import saved_index
 from stayfit.table.inference import Reader
 from stayfit.table.layout import check_width
 from stayfit.table.marks import Kind, is_text
+from stayfit.table.parsing import without_marks
 from stayfit.table.reading import read_page
 
 _EXPECTED = {"number": "numbers", "date": "dates such as 2026-07-31"}
@@ -135,7 +136,7 @@ class Table:
         if kind in ("text", "boolean") or not holds_values(series):
             return series
         if declared and kind is None and series.name in self.categorical:
-            return as_codes(series)
+            return as_codes(without_marks(series) if is_text(series) else series)
         series = self._parsed(series, kind) if is_text(series) else series
         zone = self.zones.get(series.name) if declared and kind is None else None
         has_zone = getattr(series.dtype, "time_zone", None)
