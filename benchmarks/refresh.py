@@ -18,7 +18,7 @@ from harness import SHARED, print_table, public_table
 
 import stayfit
 from stayfit.cli import main as command_line
-from stayfit.comparison.changes import yardstick
+from stayfit.evaluation.changes import baseline_errors
 from stayfit.learning.metrics import row_losses
 from stayfit.model.predictors.trees import Trees
 from stayfit.table.table import open_table
@@ -118,7 +118,7 @@ def one_chain(name, start, period):
         y, outcome = plain.rows.like(open_table(batch)).y, live.outcome
         for side, (old, new) in enumerate(zip(before, (live, plain), strict=True)):
             losses[side] += row_losses(y, new.scores(batch), outcome).mean()
-            measure = yardstick(y, outcome, outcome.decide(old.scores(batch)))
+            measure = baseline_errors(y, outcome, outcome.decide(old.scores(batch)))
             regressed[side] += measure.changes(outcome.decide(new.scores(batch)))[1].sum()
     fresh = stayfit.refresh(frame[:end], **roles, rules=False).model
     sizes = [len(model.to_bytes(profile=False)) for model in (live, fresh)]

@@ -18,7 +18,7 @@ from drift import psi_selector
 from harness import print_table, public_table, timed
 
 import stayfit
-from stayfit.comparison.changes import yardstick
+from stayfit.evaluation.changes import baseline_errors
 from stayfit.learning.labelled import label
 from stayfit.model.scorer import as_scorer
 from stayfit.table.schema import fit_schema
@@ -93,7 +93,7 @@ class Contest:
         return as_scorer(model).predict(open_table(self.test), self.outcome).decided
 
     def judge(self, old, answers):
-        regressed = yardstick(self.y_test, self.outcome, old).changes(answers)[1].sum()
+        regressed = baseline_errors(self.y_test, self.outcome, old).changes(answers)[1].sum()
         return regressed, self.score(answers) - self.score(old)
 
     def score(self, answers):

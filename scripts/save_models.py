@@ -48,10 +48,10 @@ def models(rows, links):
 
     for task in ("binary", "multiclass", "regression"):
         first = stayfit.refresh(table(task)[:300], target="y", rules=False, **SMALL).model
-        yield f"trees-{task}", first
+        yield f"first-{task}", first
         options = {"target": "y", "penalty": 3, **SMALL}
         old = stayfit.tune(table(task)[:1_500], **options).model
-        yield f"held-{task}", stayfit.tune(table(task), baseline=old, **options).model
+        yield f"tied-{task}", stayfit.tune(table(task), baseline=old, **options).model
         sites = {"north": table(task)[:500], "south": table(task)[500:1_000]}
         yield f"network-{task}", stayfit.federate(sites, target="y", rounds=2).model
     data, numbers = table("binary"), features.select("size", "street")
@@ -60,6 +60,7 @@ def models(rows, links):
     yield "rules-weighted", stayfit.RuleTreeClassifier(max_rules=6).fit(features, data["y"]).model_
     lines = stayfit.RuleTreeRegressor(max_rules=3, leaves="linear")
     yield "rules-linear", lines.fit(features, rows["regression"]).model_
+    yield "trees", stayfit.slim(by_town, data, tolerance=0.2).model
     line = LogisticRegression().fit(numbers, data["y"])
     yield "linear", stayfit.slim(line, numbers.with_columns(data["y"]), target="y").model
     yield "projected", stayfit.slim(by_town, data, method="pca", tolerance=0.2).model

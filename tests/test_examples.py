@@ -43,7 +43,7 @@ def test_the_pull_request_job_rejects_a_worse_model_and_has_a_summary_to_post(cl
     )
     stayfit.tune(shuffled(untimed(2000), "a"), target="y", trials=1).model.save("model.stayfit")
     assert bash("-ec", steps[3]["run"], BASE="HEAD") == 3
-    assert "**Fail: keep the baseline**" in Path("gate/report.md").read_text()
+    assert "**Fail: keep the baseline" in Path("gate/report.md").read_text()
 
 
 def test_a_model_and_its_metrics_come_back_from_mlflow(cli, tmp_path):

@@ -10,11 +10,11 @@ from stayfit.errors import InputError as InputError
 from stayfit.errors import StayfitError as StayfitError
 
 if TYPE_CHECKING:
-    from stayfit.comparison.compare import compare as compare
-    from stayfit.comparison.result import Comparison as Comparison
     from stayfit.drift.check import check_drift as check_drift
     from stayfit.drift.result import Drift as Drift
     from stayfit.drift.selector import DriftSelector as DriftSelector
+    from stayfit.evaluation.compare import compare as compare
+    from stayfit.evaluation.result import Comparison as Comparison
     from stayfit.explanation.explain import explain as explain
     from stayfit.explanation.result import Explanation as Explanation
     from stayfit.federation.result import Federation as Federation
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Comparison": "comparison.result",
+    "Comparison": "evaluation.result",
     "Constraints": "rules.constraints",
     "Drift": "drift.result",
     "DriftSelector": "drift.selector",
@@ -53,7 +53,7 @@ _HOMES = {
     "Rules": "rules.result",
     "Tuning": "tuning.result",
     "check_drift": "drift.check",
-    "compare": "comparison.compare",
+    "compare": "evaluation.compare",
     "explain": "explanation.explain",
     "federate": "federation.simulation",
     "flights": "table.flights",

@@ -94,6 +94,16 @@ class Search:
         float | dict[str, float], "A share of regressed rows that is free, overall or by domain."
     ] = 0.0
     hinge: Annotated[bool, "Count only the regressed rows above the acceptable share."] = False
+    add_columns: Annotated[
+        tuple[str, ...],
+        'Columns that the baseline was not given and the candidate may read, or "all".',
+    ] = ()
+    max_leaves: Annotated[
+        int | None, "The most leaves in the model, ancestors included. By default 150,000 a class."
+    ] = None
+    steer: Annotated[
+        Literal["loss", "objective"], "What steers the search and decides its convergence."
+    ] = "loss"
     learner: Annotated[object, "A scikit-learn style estimator to tune instead."] = None
     space: Annotated[object, "Hyperparameter names, each with a (low, high) or a list."] = None
     trials: Annotated[int | None, "How many trials to run. By default, until converged."] = None
@@ -104,6 +114,10 @@ class Search:
     executor: Annotated[object, "A concurrent.futures.Executor or Dask client for trials."] = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "add_columns", names_of(self.add_columns))
+        check_choice("steer", self.steer, ("loss", "objective"))
+        if self.max_leaves is not None:
+            check_number("max_leaves", self.max_leaves, 1, whole=True)
         check_number("penalty", self.penalty, 0)
         for name, weight in _mapping("domain_weights", self.domain_weights).items():
             check_number(f'The weight of domain "{name}"', weight, 0)

@@ -71,7 +71,9 @@ def test_drift_exits_with_3_for_a_table_or_a_model(cli, files):
 
 def test_compare_takes_predictions_from_columns(cli):
     y = pl.int_range(400, eager=True) % 2
-    pl.DataFrame({"y": y, "weak": 0.4 + 0.2 * y, "sure": 0.1 + 0.8 * y}).write_csv("t.csv")
+    mixed = 0.1 + 0.8 * y + (pl.int_range(400, eager=True) // 2 % 2 - 0.5) / 50
+    columns = {"y": y, "weak": 0.4 + 0.2 * y, "sure": 0.1 + 0.8 * y, "mixed": mixed}
+    pl.DataFrame(columns).write_csv("t.csv")
     codes = [
         cli(
             "compare",
@@ -83,7 +85,7 @@ def test_compare_takes_predictions_from_columns(cli):
             new,
             "--margin=0",
         ).code
-        for old, new in (("weak", "sure"), ("sure", "weak"), ("sure", "sure"))
+        for old, new in (("weak", "sure"), ("sure", "weak"), ("sure", "mixed"))
     ]
     assert codes == [0, 3, 4]
 

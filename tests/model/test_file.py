@@ -12,11 +12,13 @@ import pytest
 import stayfit
 from stayfit import InputError
 from stayfit.model import file
+from stayfit.model.forest import write_lightgbm
 from stayfit.model.predictors import KINDS
 from stayfit.model.predictors.domains import PerDomain
 from stayfit.model.predictors.held import Anchor, Held, Tie
 from stayfit.model.predictors.linked import Aggregate, Condition, Hop, Linked
 from stayfit.model.predictors.projection import Linear, LinearMap, Projected
+from stayfit.model.predictors.trees import Trees
 
 ODD_VALUES = (None, -1, 0, 1, 2, 10**6, 2**70, 0.5, -1e308, "", "x", True, [], {}, [[]], [7])
 
@@ -29,8 +31,11 @@ def rows(flights):
 
 @pytest.fixture(scope="module")
 def models(rows):
-    model = stayfit.refresh(rows, target="late", trials=1, rules=False).model
-    trees, schema, width = model.predictor, model.schema, len(model.schema.features)
+    model = stayfit.refresh(
+        rows, target="late", trials=1, rules=False, space={"rounds": [12]}
+    ).model
+    schema, width = model.schema, len(model.schema.features)
+    trees = Trees(write_lightgbm(model.predictor.generations[0].members[0], width), "logit")
     carrier = schema.features.index("carrier")
     codes = len(next(column.levels for column in schema.columns if column.levels)) + 1
 
@@ -41,6 +46,7 @@ def models(rows):
     anchor = Anchor(trees, np.arange(width), ((carrier, tuple(range(codes))),))
     hop, condition = Hop("past", ("carrier",), ("carrier",)), Condition(0, "hour", ">", limit=9)
     predictors = {
+        "bag": model.predictor,
         "trees": trees,
         "domains": PerDomain(carrier, (1.0, 2.0), (trees, trees), trees),
         "held": Held(trees, anchor, Tie(0.1, 0.5), "logit"),
@@ -106,7 +112,7 @@ def test_an_edited_member_fails_its_checksum(models, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [(b'version": 1', b'version": 99'), (b'kind": "trees', b'kind": "os.system')]
+    ("old", "new"), [(b'version": 2', b'version": 99'), (b'kind": "trees', b'kind": "os.system')]
 )
 def test_a_newer_file_asks_for_an_upgrade(models, tmp_path, old, new):
     members = members_of(models["trees"].to_bytes())
@@ -163,7 +169,9 @@ def forge(members, chance):
     name = chance.choice([name for name in members if name[0].isdigit()])
     if chance.random() < 0.6:
         manifest = json.loads(members[file.MANIFEST])
-        part = chance.choice(["schema", "outcome", "predictor", "predictor", "profile", "info"])
+        part = chance.choice(
+            ["schema", "outcome", "predictor", "predictor", "profile", "provenance"]
+        )
         manifest[part] = forge_json(manifest[part], chance)
         return members | {file.MANIFEST: json.dumps(manifest).encode()}
     if name.endswith(".npy"):

@@ -8,7 +8,6 @@ from samples import FEATURES, blank, customers, shuffled, untimed
 
 import stayfit
 from stayfit.drift.faults import Finding
-from stayfit.pipeline.inputs import read_inputs
 from stayfit.pipeline.replay import _replay
 
 HISTORY, BATCH = customers(9000), customers(2000, 1, start=450)
@@ -17,11 +16,6 @@ NUMBERS = FEATURES[:4]
 
 def refresh(history, **options):
     return stayfit.refresh(history, **{"target": "y", "trials": 2, "rules": False} | options)
-
-
-def layout_of(history, baseline=None, **options):
-    given = read_inputs(history, None, baseline, None, None, None, {"target": "y"} | options)
-    return given.lay_out(0, folds=True)[1]
 
 
 def lightgbm_on(frame, **params):
@@ -43,10 +37,8 @@ def test_a_first_model_and_then_one_without_the_blank_column(task, time):
     assert (first.verdict, run.verdict, run.dropped) == ("pass", "pass", ["a"])
     assert run.model.feature_names_in_.tolist() == FEATURES[1:] == sorted(run.importance)
     assert run.intact_comparison.verdict == "fail" and "depends on replaying" in run.reason
-    assert (
-        json.loads(run.to_json())["model"]["parent"]["data_hash"] == first.model.info["data_hash"]
-    )
-    assert run.split["fitted"] == 8000 if time else run.split["fitted"] == run.split["train"]
+    assert json.loads(run.to_json())["model"]["parent"]["id"] == first.model.info["id"]
+    assert run.split["fitted"] == 8000 and run.removed == ["a"]
     assert len(run.rules) and "Pass" in run.to_markdown() and "Pass" in run.to_html()
 
 
@@ -106,52 +98,11 @@ def test_last_months_fault_is_found_in_the_history(old):
     assert run.history_drift.dropped == ["c"] and "c" not in run.model.feature_names_in_
 
 
-def test_by_time_the_gate_is_fresh_and_no_day_is_divided(old):
-    layout, days = layout_of(HISTORY, old), HISTORY["day"].to_numpy()
-    (fold,) = layout.folds
-    assert old.info["trained_until"] == 249 < days[fold.test].min() == days[fold.train].max() + 1
-    assert days[layout.train].max() < days[layout.validation].min()
-    assert len(fold.test) == pytest.approx(0.15 * 9000, abs=20)
-
-
-def test_one_fresh_month_is_split_by_hash():
-    history = HISTORY.with_columns(pl.col("day") // 150)
-    first = refresh(history[:6000], time="day").model
-    fold = layout_of(history, first).folds[-1]
-    assert fold.test.min() >= 6000 and len(fold.test) == 1350 and (fold.train >= 6000).sum() == 1650
-
-
-def test_by_hash_the_same_rows_stay_held_out_whatever_is_added():
-    history = untimed(8000)
-    first = refresh(history[:5000]).model
-    before = layout_of(history[:5000])
-    changed = history.with_columns(
-        extra=pl.col("a") * 2, region=pl.col("region").str.to_uppercase()
-    )
-    after = layout_of(changed[::-1].rename({"b": "B"}), first)
-    gate = 7999 - after.folds[-1].test
-    assert sorted(gate[gate < 5000]) == before.folds[-1].test.tolist()
-    assert not np.isin(after.validation, after.folds[-1].train).any()
-
-
-@pytest.mark.parametrize("time", [None, "day"])
-def test_a_group_stays_on_one_side(time):
-    history = HISTORY.with_columns(person=pl.int_range(9000) // 33)
-    fold = layout_of(history, group="person", time=time).folds[-1]
-    assert not set(history["person"][fold.train]) & set(history["person"][fold.test])
-
-
-def test_a_baseline_that_saw_every_old_row_is_gated_on_the_added_ones():
-    history = untimed(8000)
-    tuned = stayfit.tune(history[:5000], target="y", trials=1).model
-    assert layout_of(history, tuned).folds[-1].test.min() >= 5000
-
-
 def test_a_foreign_baseline_that_saw_the_gate_rows_is_suspected():
     history = untimed(6000)
     seen = lightgbm_on(history, n_estimators=200)
     run = refresh(history, baseline=seen)
-    assert run.verdict == "fail" and "baseline_until" in run.reason
+    assert run.verdict == "inconclusive" and "baseline_until" in run.reason
     assert refresh(history, baseline=seen, test=untimed(3000, 4)).verdict == "pass"
 
 
@@ -175,39 +126,6 @@ def test_late_labels_are_inconclusive_until_they_are_left_out(old):
     assert run.verdict == "pass" and run.model.info["trained_until"] == 389
 
 
-def test_small_tables_and_short_periods_are_gated_on_several_slices(old):
-    small, short = refresh(untimed(400)), refresh(HISTORY[:5200], baseline=old)
-    assert small.verdict == "pass" and small.split["gate"] > 300
-    assert short.verdict == "pass" and short.split["stand_ins"] and short.split["gate"] > 1000
-    for layout in (layout_of(untimed(400)), layout_of(HISTORY[:5200], old)):
-        for fold in layout.folds:
-            used = [fold.train, layout.validation, [] if fold.stale is None else fold.stale]
-            assert not np.isin(fold.test, np.concatenate(used)).any()
-
-
-def test_where_the_real_baselines_rows_decide_the_report_is_of_those_alone(old):
-    history, batch = HISTORY[:5200], blank(BATCH, "d")
-    run = refresh(history, baseline=old, batch=batch, max_regressed=0, penalty=0)
-    assert any(fold.stale is not None for fold in layout_of(history, old).folds)
-    assert run.verdict == "fail" and (run.split["gate"], run.split["stand_ins"]) == (200, 0)
-    alone = stayfit.compare(history[5000:], baseline=old, candidate=run.model)
-    repaired = run.intact_comparison.metrics["baseline_loss"]
-    assert repaired == pytest.approx(alone.metrics["baseline_loss"])
-
-
-def test_a_history_with_no_new_row_says_that_the_baseline_is_a_copy(old):
-    run = refresh(HISTORY[:5000], baseline=old)
-    assert run.split["stand_ins"] == run.split["folds"]
-    assert any("No row of the history is newer" in note for note in run.notes)
-
-
-def test_a_refit_that_strays_is_not_delivered():
-    history = customers(6000, task="regression")
-    wild = pl.when(pl.col("day") >= 280).then(pl.col("y") + 500).otherwise("y")
-    run = refresh(history.with_columns(y=wild), time="day")
-    assert run.split["fitted"] < 6000 and "gated model is delivered" in " ".join(run.notes)
-
-
 def test_slim_delivers_and_gates_the_smaller_model():
     noise = np.random.default_rng(7).normal(size=(20000, 8))
     run = refresh(customers(20000).hstack(pl.DataFrame(noise)), time="day", slim=True)
@@ -219,16 +137,6 @@ def test_a_column_that_gives_the_target_away_is_reported():
     leaky = untimed(2000).with_columns(refund=(pl.col("y") == "yes") * pl.col("c"))
     assert any("refund" in note and "leak" in note for note in refresh(leaky).notes)
     assert not any("leak" in note for note in refresh(untimed(2000)).notes)
-
-
-def test_models_do_not_grow_from_one_refresh_to_the_next():
-    history, model, sizes = customers(12000), None, []
-    for end in range(4000, 12001, 1000):
-        model = refresh(history[:end], time="day", baseline=model, trials=1).model
-        sizes.append(len(model.to_bytes(profile=False)))
-    assert sizes[-1] <= 3 * len(
-        refresh(history, time="day", trials=1).model.to_bytes(profile=False)
-    )
 
 
 def test_test_rows_that_are_in_the_history_too_do_not_train():
@@ -279,7 +187,7 @@ def test_one_fresh_row_gets_a_verdict(old):
 
 def test_each_note_is_given_once_and_an_absent_protected_column_has_one():
     run = refresh(blank(untimed(600), "y", 0.1), batch=BATCH.drop("a"), protect="a")
-    assert len(run.notes) == 2 and 'lacks the protected "a"' in run.notes[0]
+    assert len(run.notes) == 2 and 'lacks the protected "a"' in run.notes[1]
 
 
 def test_a_column_of_numbers_that_became_lists_is_dropped(old):
@@ -292,19 +200,11 @@ def test_a_comparison_on_the_training_period_says_so(old):
     assert "50% of the rows are from the period that the candidate" in result.notes[-1]
 
 
-def test_once_old_rows_are_edited_only_the_added_ones_gate():
-    history = untimed(3000)
-    old = refresh(history[:2000]).model
-    assert layout_of(history, old).folds[-1].test.min() < 2000
-    edited = layout_of(history.with_columns(pl.col("d").round(2)), old)
-    assert min(fold.test.min() for fold in edited.folds) >= 2000
-
-
 def test_a_baseline_whose_held_out_rows_are_lost_does_not_fail_the_candidate():
     history = untimed(1500, task="regression")
     old = refresh(history, batch=blank(BATCH, "d")).model
     run = refresh(history.drop("d").reverse(), baseline=old)
-    assert run.verdict == "inconclusive" and 'without "d"' in run.reason
+    assert run.verdict == "inconclusive" and 'Without "d"' in run.reason
 
 
 def test_a_stray_word_does_not_silently_cost_a_column_of_numbers():

@@ -10,8 +10,10 @@ import pytest
 import stayfit
 from stayfit.learning.boosting import Booster, Rows
 from stayfit.learning.labelled import label
+from stayfit.learning.seen import provenance_of
 from stayfit.model.predictors.domains import PerDomain
 from stayfit.model.predictors.held import Anchor, Held, Tie
+from stayfit.model.provenance import Provenance, TrainingRows
 from stayfit.surrogate.rows import hold_out
 from stayfit.surrogate.slim import slim_rows
 from stayfit.table.schema import fit_schema
@@ -50,8 +52,8 @@ def rows(shop):
 def model(rows):
     schema = fit_schema(rows.table, rows.roles.reserved)[0]
     train = Rows(schema.encode(rows.table), rows.y, rows.weight)
-    trees = Booster(train, rows.outcome, schema.categorical, rows.directions(schema)).fit(rounds=40)
-    return stayfit.Model(schema, rows.outcome, trees, rows.info("test"))
+    trees = Booster(train, rows.outcome, schema.categorical, rows.directions(schema)).fit({}, 40)
+    return stayfit.Model(schema, rows.outcome, trees, provenance_of(rows, "test"))
 
 
 def log_odds(model, table):
@@ -62,7 +64,7 @@ def test_the_parts_of_a_date_are_summed_and_domains_share_one_base(model, rows, 
     features = model.schema.encode(rows.table)
     city = model.schema.features.index("city")
     rome = Rows(features, rows.y).take(features[:, city] == 3)
-    part = Booster(rome, rows.outcome, model.schema.categorical).fit(rounds=5)
+    part = Booster(rome, rows.outcome, model.schema.categorical).fit({}, 5)
     by_city = replace(model, predictor=PerDomain(city, (3.0,), (part,), model.predictor))
     for each in (model, by_city):
         explanation = stayfit.explain(each, pl.concat([shop, shop]))
@@ -75,7 +77,7 @@ def test_the_parts_of_a_date_are_summed_and_domains_share_one_base(model, rows, 
 
 
 def test_a_model_without_trees_to_read_is_sampled(model, shop):
-    unconstrained = replace(model, info={})
+    unconstrained = replace(model, provenance=Provenance())
     student = stayfit.slim(unconstrained, shop, method="pca", tolerance=0.2).model
     explanation = stayfit.explain(student, shop[:50])
     assert (explanation.method, explanation.exact) == ("shap", False)
@@ -162,7 +164,7 @@ def test_a_relational_model_predicts_at_the_command_line(cli, model, shop):
 def test_a_blend_has_the_blend_of_its_models_values(model, rows, shop):
     features = model.schema.encode(rows.table)
     price = np.array([model.schema.features.index("price")])
-    old = Booster(Rows(features[:, price], rows.y), rows.outcome, np.array([False])).fit(rounds=9)
+    old = Booster(Rows(features[:, price], rows.y), rows.outcome, np.array([False])).fit({}, 9)
     tied = replace(model, predictor=Held(model.predictor, Anchor(old, price), Tie(0.3), "logit"))
     expected = 0.7 * stayfit.explain(model, shop).values
     expected[:, 2] += 0.3 * (old.raw(features[:, price]) - old.raw(features[:, price]).mean())
@@ -175,7 +177,8 @@ def test_a_blend_has_the_blend_of_its_models_values(model, rows, shop):
 
 def test_the_student_is_trained_until_the_latest_label_that_it_learnt(model, shop):
     options = model.info["options"] | {"time": "at"}
-    teacher = replace(model, info=model.info | {"options": options, "trained_until": 100})
+    known = Provenance(options=options, trained_on=TrainingRows(time="at", until=100))
+    teacher = replace(model, provenance=known)
     timed = shop.with_columns(at="id")
 
     def until(table):

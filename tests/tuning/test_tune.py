@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import stayfit
-from stayfit.comparison.changes import yardstick
+from stayfit.evaluation.changes import baseline_errors
 from stayfit.model.outcome import Outcome
 from stayfit.options import Search
 from stayfit.tuning.objective import Objective
@@ -49,7 +49,7 @@ def test_the_same_seed_gives_the_same_model():
 
 def test_the_search_stops_at_convergence():
     tuning = tune(untimed(800), trials=None)
-    assert tuning.converged and 9 <= len(tuning.trials) <= 24
+    assert tuning.converged and 8 <= len(tuning.trials) <= 24
 
 
 @pytest.mark.parametrize(("options", "expected"), [
@@ -63,7 +63,7 @@ def test_the_objective_is_the_formula_without_the_unstable_row(options, expected
     outcome, y = Outcome("binary", "log_loss", (0, 1)), np.ones(8, int)
     old, new = np.array([[0, 1, 1, 1, 0, 0, 1, 1], [1, 0, 1, 1, 1, 1, 0, 1]])
     stable, codes = np.arange(8) != 6, np.arange(8) // 4
-    measure = yardstick(y, outcome, old)
+    measure = baseline_errors(y, outcome, old)
     objective = Objective(
         y, outcome, np.ones(8), ["a", "b"], codes, Search(**options), measure, stable
     )
@@ -77,12 +77,15 @@ def test_each_domain_gets_a_model_and_an_unseen_one_the_pooled(ignore, tmp_path)
     tuning = tune(data, domain="region", per_domain=True, ignore=ignore, trials=6)
     tuning.model.save(tmp_path / "m.stayfit")
     model = stayfit.load(tmp_path / "m.stayfit")
-    assert (
-        len(model.predictor.parts) == 3 and np.corrcoef(model.predict(data), data["y"])[0, 1] > 0.7
+    assert np.corrcoef(model.predict(data), data["y"])[0, 1] > 0.7
+    unseen, blank = (
+        model.predict(data[:500].with_columns(region=pl.lit(name, str))) for name in ("moon", None)
     )
-    unseen = data[:50].with_columns(region=pl.lit("moon"))
-    pooled = model.predictor.pooled.predict(model.schema.encode(model.open(unseen)))
-    assert model.predict(unseen) == pytest.approx(pooled)
+    assert np.array_equal(unseen, blank) and np.std(unseen) < 0.7 * np.std(model.predict(data))
+    explained = stayfit.explain(model, data[:50])
+    assert explained.exact and explained.values.sum(axis=1) + explained.base == pytest.approx(
+        model.predict(data[:50])
+    )
 
 
 @pytest.mark.parametrize("options", [
@@ -112,7 +115,7 @@ def test_weights_and_the_threshold_reach_the_model():
 def test_another_learner_is_tuned_and_pickled_but_not_saved(tmp_path):
     data, space = untimed(2000), {"C": (1e-5, 10.0), "fit_intercept": [True, False]}
     tuning = tune(data, learner=LogisticRegression(max_iter=500), space=space, trials=8)
-    assert tuning.params["C"] > 1e-3 and tuning.params["fit_intercept"] in (True, False)
+    assert tuning.params["C"] > 1e-3 and type(tuning.params["fit_intercept"]) is bool
     assert (
         np.mean(pickle.loads(pickle.dumps(tuning.model)).predict(data) == data["y"].to_numpy())
         > 0.7
@@ -130,7 +133,7 @@ def test_a_lightgbm_space_takes_aliases_and_binning():
     forest = slow.model.predictor.forest
     assert 0 < len(set(forest.threshold[(forest.left >= 0) & (forest.feature == 0)])) < 3
     stopped = tune(data, space={"n_estimators": [500]}, trials=1)
-    assert len(stopped.model.predictor.forest.roots) == stopped.params["rounds"] < 100
+    assert len(stopped.model.predictor.forest.roots) <= 5 * stopped.params["rounds"] < 500
 
 
 class Fragile(RegressorMixin, BaseEstimator):

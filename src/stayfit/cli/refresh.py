@@ -27,7 +27,6 @@ def command(
     on_fault: Literal["drop", "stop"] = "drop",
     slim: bool = False,
     rules: Annotated[bool, Parameter(negative="--no-rules")] = True,
-    refit: Annotated[bool | None, Parameter(negative="--no-refit")] = None,
     scheduler: str | None = None,
     seed: int = 0,
     **options: Any,
@@ -43,13 +42,14 @@ def command(
     batch
         The unlabelled rows to be scored next.
     baseline
-        The model in production: a .stayfit, LightGBM text or ONNX file.
+        The model in production: a .stayfit, LightGBM, XGBoost, CatBoost or ONNX file.
     baseline_column
         A column that holds the baseline's predictions instead.
     test
-        The gate rows. By default they are held out of the history.
+        The gate rows. By default the history gates, out of fold or by time.
     baseline_until
-        The last time that the baseline was trained on. A stayfit model records it.
+        The last time that the baseline was trained on or, without --time, how many leading
+        rows. A stayfit model records it.
     labels_until
         The last time whose labels are complete.
     protect
@@ -60,8 +60,6 @@ def command(
         Shrink the model to fewer columns.
     rules
         Describe the model in a few rules.
-    refit
-        Fit again on all rows after the gate. By default only with --time.
     scheduler
         The address of a Dask scheduler that runs the trials.
     seed
@@ -80,7 +78,6 @@ def command(
             on_fault=on_fault,
             slim=slim,
             rules=rules,
-            refit=refit,
             executor=executor,
             seed=seed,
             progress=True,

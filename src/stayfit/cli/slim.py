@@ -49,7 +49,7 @@ def command(
     Parameters
     ----------
     model
-        The teacher: a .stayfit, LightGBM text or ONNX file.
+        The teacher: a .stayfit, LightGBM, XGBoost, CatBoost or ONNX file.
     data
         Rows with the teacher's columns, best ones that it was not trained on.
     tolerance

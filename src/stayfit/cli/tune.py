@@ -29,7 +29,7 @@ def command(
     data
         The labelled rows.
     baseline
-        The model in production: a .stayfit, LightGBM text or ONNX file.
+        The model in production: a .stayfit, LightGBM, XGBoost, CatBoost or ONNX file.
     baseline_column
         A column that holds the baseline's predictions instead.
     validation

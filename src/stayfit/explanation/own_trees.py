@@ -1,4 +1,4 @@
-"""Exact values for stayfit's own trees: alone, one set for each domain, or tied to a baseline."""
+"""Exact values for stayfit's own trees: one forest, or format 1's trees by domain or tied."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from stayfit.explanation.subject import Subject
 from stayfit.explanation.treeshap import tree_shap
 from stayfit.model.model import Model
 from stayfit.model.predictors import Predictor
+from stayfit.model.predictors.bag import Bag
 from stayfit.model.predictors.domains import PerDomain
 from stayfit.model.predictors.held import Held
 from stayfit.model.predictors.linked import Linked
@@ -50,7 +51,7 @@ def _values(
     predictor: Predictor, features: np.ndarray, owners: np.ndarray, width: int
 ) -> _Values | None:
     """`owners` says to which of `width` columns each feature belongs."""
-    if isinstance(predictor, Trees):
+    if isinstance(predictor, Trees | Bag) and predictor.forest is not None:
         return _Values(*tree_shap(predictor.forest, features, owners, width), predictor.link)
     if isinstance(predictor, PerDomain):
         return _by_domain(predictor, features, owners, width)

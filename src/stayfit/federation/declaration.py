@@ -185,6 +185,6 @@ def read_declaration(source: Any) -> Declaration:
 
 def declaration_of(model: Model | None) -> Declaration | None:
     """The schema with which a model was federated, if it was."""
-    if model and isinstance(model.predictor, Network) and "schema" in model.info:
-        return read_declaration(model.info["schema"])
+    if model and isinstance(model.predictor, Network) and "schema" in model.provenance.details:
+        return read_declaration(model.provenance.details["schema"])
     return None

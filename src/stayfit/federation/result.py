@@ -1,9 +1,7 @@
 """The result of a federation, and its report."""
 
-import platform
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,6 +15,7 @@ from stayfit.federation.state import Member
 from stayfit.learning.metrics import LOSS_NAMES
 from stayfit.model.model import Model
 from stayfit.model.predictors.network import Network
+from stayfit.model.provenance import Provenance, TrainingRows, library_versions
 from stayfit.report.blocks import Bars, Block, Facts, Grid, Plot, Text, Trace, Verdict
 from stayfit.report.result import Result, jsonable
 
@@ -217,21 +216,23 @@ def conclude(
         raise StayfitError(f"Nobody answered in any round, so there is no model.{remedy}")
     outcome = declaration.outcome
     options = {"target": declaration.target, "task": outcome.task, "metric": outcome.metric}
-    libraries = {name: version(name) for name in ("stayfit", "numpy", "polars")}
-    info = {
-        "method": "federate",
-        "options": options | {"positive": declaration.positive},
+    details = {
         "training": asdict(moderator.training),
         "schema": declaration.to_dict(),
-        "rows": state.rows,
-        "data_hash": state.run.get("rows"),
-        "parent": baseline and (baseline.info.get("data_hash") or state.run["baseline"]),
-        "verdict": None,
-        "versions": libraries | {"python": platform.python_version()},
+        "parent": baseline and (baseline.provenance.data_hash or state.run["baseline"]),
     }
+    provenance = Provenance(
+        "federate",
+        jsonable(options | {"positive": declaration.positive}),
+        trained_on=TrainingRows(count=state.rows),
+        data_hash=state.run.get("rows"),
+        ancestors=baseline.lineage if baseline else (),
+        versions=library_versions(),
+        details=jsonable(details),
+    )
     sites = [_site_row(n, m, reports.get(n, {}), declaration) for n, m in state.members.items()]
     return Federation(
-        Model(declaration.schema, outcome, declaration.network(state.weights), jsonable(info)),
+        Model(declaration.schema, outcome, declaration.network(state.weights), provenance),
         pl.DataFrame(state.history, schema_overrides=_ROUND_TYPES),
         pl.DataFrame(sites, schema_overrides=_SITE_TYPES),
         declaration.to_dict(),

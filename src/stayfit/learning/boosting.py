@@ -1,24 +1,27 @@
 """The one LightGBM fit. LightGBM only ever sees NumPy arrays from a schema."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
+from stayfit.model.forest import Forest, read_lightgbm, write_lightgbm
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors.trees import Link, Trees, to_scores
+from stayfit.model.surgery import first_trees, with_blanks_as_missing
 from stayfit.threads import cores
 
 THREADED_CELLS = 1_000_000  # below this, more threads cost more CPU time than they save waiting
 FINE_ROWS = 40  # rows for each feature; with fewer, scanning fine bins is most of the work
 BINNED_ROWS = 100_000  # place the bins; they are copied at the peak of a large fit's memory
-PATIENCE = 12  # rounds without a gain on the validation rows before boosting stops
+PATIENCE, PATIENCE_SHARE = 10, 0.25  # rounds past the best one: so many, and this share of it
 # The parameters that LightGBM takes as it bins the rows, and refuses to change afterwards.
 BINNING = "max_bin", "min_data_in_bin", "bin_construct_sample_cnt", "use_missing", "zero_as_missing"
 _OBJECTIVES = {"squared": "regression", "absolute": "regression_l1", "poisson": "poisson"}
+_BINNING_LOCK = Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,24 @@ class Rows:
         weight = None if self.weight is None else self.weight[rows]
         return Rows(self.features[rows], self.y[rows], weight)
 
+    def followed_by(self, other: "Rows") -> "Rows":
+        features, y = np.vstack([self.features, other.features]), np.concatenate([self.y, other.y])
+        if self.weight is None or other.weight is None:
+            return Rows(features, y)
+        return Rows(features, y, np.concatenate([self.weight, other.weight]))
+
+
+@dataclass(frozen=True, eq=False)
+class Boosted:
+    """Trees, their loss on the held-out rows after each round, and each feature's total gain."""
+
+    forest: Forest
+    curve: np.ndarray
+    gains: np.ndarray
+
+    def after(self, rounds: int) -> Forest:
+        return first_trees(self.forest, rounds * self.forest.width)
+
 
 def link_of(outcome: Outcome) -> Link:
     """How the raw output of trees relates to this outcome's scores."""
@@ -46,44 +67,92 @@ def link_of(outcome: Outcome) -> Link:
 
 @dataclass(frozen=True, eq=False)
 class Booster:
-    """Rows that are binned once, and then fitted with any parameters, one fit at a time."""
+    """Rows that are binned once. Any part of them can then be boosted, on several threads."""
 
-    train: Rows
+    rows: Rows
     outcome: Outcome
     categorical: np.ndarray  # per feature, as in the schema
     directions: np.ndarray | None = None  # per feature, its monotone constraint on the score
-    validation: Rows | None = None  # with these, a fit stops at its best round
     seed: int = 0
-    sharing: int = 1  # how many fits run at once, and so share the cores
     binning: Mapping[str, Any] = field(default_factory=dict)  # any of ``BINNING``
 
-    def fit(
+    def fit(self, params: Mapping[str, Any], rounds: int, stop_on: Rows | None = None) -> Trees:
+        """One model of all the rows. With ``stop_on``, it ends at its best round on those."""
+        if stop_on is None:
+            forest = self.boost(params, rounds).forest
+        else:
+            both = replace(self, rows=self.rows.followed_by(stop_on))
+            train, held = np.split(np.arange(len(both.rows.y)), [len(self.rows.y)])
+            boosted = both.boost(params, rounds, train, held)
+            forest = boosted.after(int(boosted.curve.argmin()) + 1)
+        return Trees(write_lightgbm(forest, len(self.categorical)), link_of(self.outcome))
+
+    def boost(
         self,
-        params: Mapping[str, Any] | None = None,
+        params: Mapping[str, Any],
+        rounds: int,
+        train: np.ndarray | None = None,
+        held: np.ndarray | None = None,
         *,
-        rounds: int = 100,
-        callbacks: Sequence[Callable[[Any], None]] = (),
-    ) -> Trees:
-        """Boost for at most ``rounds``. ``params`` are LightGBM's, and default as there."""
+        weight: np.ndarray | None = None,
+        out_of_time: Callable[[], bool] = lambda: False,
+        sharing: int = 1,
+    ) -> Boosted:
+        """Boost the rows at the sorted positions ``train``, for at most ``rounds``.
+
+        It stops some way past the best round on the ``held`` rows. ``params`` are LightGBM's,
+        ``weight`` replaces the rows' own, and ``sharing`` says how many fits run at once.
+        """
         import lightgbm
 
-        train, *validation = self._datasets
-        stopping = [lightgbm.early_stopping(PATIENCE, verbose=False)] if validation else []
-        fitted = lightgbm.train(
-            self._fixed | self._objective | dict(params or {}),
-            train,
-            rounds,
-            valid_sets=validation,
-            feval=self._soft_loss if callable(self._objective["objective"]) else None,
-            callbacks=[*stopping, *callbacks],
-            keep_training_booster=True,
-        )
-        return Trees(self._tidy(fitted.model_to_string()), link_of(self.outcome))
+        train = np.arange(len(self.rows.y)) if train is None else train
+        large = len(train) * len(self.categorical) * self.outcome.outputs >= THREADED_CELLS
+        threads = {"num_threads": max(cores() // sharing, 1) if large else 1}
+        weight = self.rows.weight if weight is None else weight
+        settings = self._fixed | self._objective | dict(params) | threads
+        booster = lightgbm.Booster(settings, self._subset(train, weight))
+        if held is not None:
+            booster.add_valid(self._subset(held, self.rows.weight), "held")
+        soft = _SoftLabels(self.rows.y, weight, train, held) if self.rows.y.ndim > 1 else None
+        curve, best = [], 0
+        for done in range(rounds):
+            booster.update(fobj=soft.gradients if soft else None)
+            if held is not None:
+                curve.append(booster.eval_valid(soft.loss if soft else None)[0][2])
+                best = done if curve[done] < curve[best] else best
+                if done - best >= PATIENCE + PATIENCE_SHARE * best:
+                    break
+            if out_of_time():
+                break
+        return Boosted(self._forest(booster), np.array(curve), booster.feature_importance("gain"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_binned"}
+
+    def _forest(self, booster: Any) -> Forest:
+        forest = read_lightgbm(booster.model_to_string())
+        assert forest is not None
+        forest = replace(forest, offset=forest.offset + self._centre, zero_missing=None)
+        return with_blanks_as_missing(forest, self._blank_codes) if self._blank_codes else forest
+
+    @cached_property
+    def _centre(self) -> float:
+        """LightGBM keeps targets in single precision, which blurs those that are far from 0."""
+        return float(np.median(self.rows.y)) if link_of(self.outcome) == "identity" else 0.0
+
+    @cached_property
+    def _blank_codes(self) -> dict[int, int]:
+        """By text feature that has blanks, a code for them. LightGBM never splits NaN off."""
+        codes = {}
+        for feature in np.flatnonzero(self.categorical).tolist():
+            cells = self.rows.features[:, feature]
+            if np.isnan(cells).any():
+                codes[feature] = int(np.fmax.reduce(cells, initial=0)) + 1
+        return codes
 
     @cached_property
     def _fixed(self) -> dict[str, Any]:
-        rows, width = self.train.features.shape
-        large = self.train.features.size * self.outcome.outputs >= THREADED_CELLS
+        rows, width = self.rows.features.shape
         return {
             "verbosity": -1,
             "seed": self.seed,
@@ -92,18 +161,18 @@ class Booster:
             "feature_pre_filter": False,
             "bin_construct_sample_cnt": BINNED_ROWS,
             "max_bin": 255 if rows >= FINE_ROWS * width else 63,
-            "num_threads": max(cores() // self.sharing, 1) if large else 1,
+            "num_threads": cores() if rows * width >= THREADED_CELLS else 1,
             **self.binning,
         }
 
     @cached_property
     def _objective(self) -> dict[str, Any]:
-        outcome, y = self.outcome, self.train.y
+        outcome, y = self.outcome, self.rows.y
         params: dict[str, Any] = {"objective": _OBJECTIVES.get(outcome.metric, "binary")}
         if outcome.task == "multiclass":
             params = {"objective": "multiclass", "num_class": outcome.outputs}
             if y.ndim > 1:
-                params |= {"objective": _SoftLabels(self.train), "metric": "None"}
+                params |= {"objective": "none", "metric": "None"}
         elif outcome.task == "binary" and y.dtype.kind == "f":
             params = {"objective": "cross_entropy"}
         if self.directions is not None and self.directions.any():
@@ -115,48 +184,43 @@ class Booster:
         return params
 
     @cached_property
-    def _datasets(self) -> list[Any]:
+    def _binned(self) -> Any:
         import lightgbm
 
-        datasets: list[Any] = []
-        for rows in filter(None, (self.train, self.validation)):
-            dataset = lightgbm.Dataset(
-                rows.features,
-                rows.y if rows.y.ndim == 1 else rows.y.argmax(axis=1),
-                weight=rows.weight,
-                reference=datasets[0] if datasets else None,
-                categorical_feature=np.flatnonzero(self.categorical).tolist(),
-                params=self._fixed,
-            )
-            datasets.append(dataset.construct())
-        return datasets
+        features, y = self.rows.features, self.rows.y
+        if self._blank_codes:
+            features = features.copy(order="K")
+            for feature, code in self._blank_codes.items():
+                features[np.isnan(features[:, feature]), feature] = code
+        return lightgbm.Dataset(
+            features,
+            y - self._centre if y.ndim == 1 else y.argmax(axis=1),
+            categorical_feature=np.flatnonzero(self.categorical).tolist(),
+            params=self._fixed,
+        ).construct()
 
-    def _soft_loss(self, raw: np.ndarray, _: Any) -> tuple[str, float, bool]:
-        rows = self.validation or self.train
-        truth = rows.y if rows.y.ndim > 1 else np.eye(self.outcome.outputs)[rows.y]
-        losses = -(truth * np.log(to_scores(raw, "softmax") + 1e-15)).sum(axis=1)
-        return "log_loss", float(np.average(losses, weights=rows.weight)), False
-
-    def _tidy(self, text: str) -> str:
-        """Drop what depends on the machine, and name the objective as LightGBM predicts with it."""
-        text = text[: text.index("end of trees")] + "end of trees\n"
-        if callable(self._objective["objective"]):
-            named = f"\nobjective=multiclass num_class:{self.outcome.outputs}\nfeature_names="
-            text = re.sub(r"(\nobjective=.*)?\nfeature_names=", named, text, count=1)
-        return text
+    def _subset(self, rows: np.ndarray, weight: np.ndarray | None) -> Any:
+        with _BINNING_LOCK:
+            subset = self._binned.subset(rows.tolist()).construct()
+        return subset if weight is None else subset.set_weight(weight[rows])
 
 
-@dataclass(frozen=True, eq=False)
 class _SoftLabels:
     """The softmax objective against probabilities, which LightGBM lacks."""
 
-    rows: Rows
+    def __init__(
+        self, y: np.ndarray, weight: np.ndarray | None, train: np.ndarray, held: np.ndarray | None
+    ) -> None:
+        weight = np.ones(len(y)) if weight is None else weight
+        held = train[:0] if held is None else held
+        self.y, self.weight = y[train], weight[train, None]
+        self.held_y, self.held_weight = y[held], weight[held]
 
-    def __call__(self, raw: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
+    def gradients(self, raw: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
         chances, classes = to_scores(raw, "softmax"), raw.shape[1]
-        weight = 1.0 if self.rows.weight is None else self.rows.weight[:, None]
         curvature = classes / (classes - 1) * chances * (1 - chances)
-        return weight * (chances - self.rows.y), weight * curvature
+        return self.weight * (chances - self.y), self.weight * curvature
 
-    def __deepcopy__(self, memo: Any) -> "_SoftLabels":
-        return self  # LightGBM copies its parameters, and the rows can be large
+    def loss(self, raw: np.ndarray, _: Any) -> tuple[str, float, bool]:
+        losses = -(self.held_y * np.log(to_scores(raw, "softmax") + 1e-15)).sum(axis=1)
+        return "log_loss", float(np.average(losses, weights=self.held_weight)), False

@@ -1,24 +1,24 @@
 """The labelled rows of a table, with their roles worked out."""
 
 import hashlib
-import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from importlib.metadata import version
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError
 from stayfit.learning.boosting import Rows
+from stayfit.learning.classes import new_labels, refuse_typos
 from stayfit.model.outcome import Outcome, fit_outcome
 from stayfit.model.predictions import Predictions
 from stayfit.model.scorer import Scorer
-from stayfit.options import Problem, Roles, pick
+from stayfit.options import Metric, Problem, Roles, pick
 from stayfit.report.result import jsonable
 from stayfit.table.cells import BOOLEAN_PAIRS, fold, holds_values, partition, spell
+from stayfit.table.hashing import row_hashes
 from stayfit.table.schema import Schema
 from stayfit.table.table import Table
 from stayfit.table.times import read_moment, times_of
@@ -26,6 +26,7 @@ from stayfit.table.times import read_moment, times_of
 MAX_DOMAINS = 10_000
 HASHED_ROWS = 2_000  # rows whose every cell goes into the data hash; all targets do
 _OF_A_TASK = "metric", "positive", "threshold"
+_OF_TWO_CLASSES = "task", "positive", "threshold"
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,8 @@ class Labelled:
         timed = self.roles.time is not None and table.find(self.roles.time)
         ignore = tuple(filter(table.find, self.roles.ignore))
         roles = replace(self.roles, time=self.roles.time if timed else None, ignore=ignore)
+        roles = replace(roles, categorical=tuple(filter(table.find, roles.categorical)))
+        table = table.declare(zones=self.table.zones)
         return relabel(table, table.resolve(roles), self.outcome, self.monotone)
 
     def encode(self, schema: Schema, rows: np.ndarray | None = None) -> Rows:
@@ -77,10 +80,9 @@ class Labelled:
         weight = None if self.weight is None else self.weight[chosen]
         return Rows(schema.encode(self.table, rows), self.y[chosen], weight)
 
-    def predictions(self, scorer: Scorer, *, own_threshold: bool = True) -> Predictions:
-        """A model's predictions for these rows. A stayfit model may keep its own threshold."""
-        found = scorer.predict(self.table, self.outcome, self.roles.reserved)
-        return found if own_threshold else replace(found, decided=self.outcome.decide(found.scores))
+    def predictions(self, scorer: Scorer) -> Predictions:
+        """A model's predictions for these rows."""
+        return scorer.predict(self.table, self.outcome, self.roles.reserved)
 
     def moment(self, value: Any, option: str) -> float:
         """An option that names a moment, on the scale of ``times``."""
@@ -97,43 +99,26 @@ class Labelled:
                 raise InputError(f'monotone needs numbers, but "{column.name}" is {column.kind}.')
         return signs[schema.owners]
 
-    def target_hash(self, rows: int) -> str:
-        """A hash of the first targets, by which a longer history is known to extend this one."""
-        return hashlib.sha256(self.y[:rows].astype(np.float32).tobytes()).hexdigest()
-
     @cached_property
     def data_hash(self) -> str:
-        """A hash of the names, the targets and weights, and an even sample of the rows."""
-        digest = hashlib.sha256(self.target_hash(len(self)).encode())
+        """A hash of the targets and weights, and of an even sample of the rows."""
+        digest = hashlib.sha256(self.y.tobytes())
         digest.update(b"" if self.weight is None else self.weight.tobytes())
-        sample = self.table.frame.gather_every(max(len(self) // HASHED_ROWS, 1))
-        flat = [name for name in sample.columns if holds_values(sample[name])]
-        digest.update(sample[flat].write_ndjson().encode())
+        sample = self.table.take(slice(None, None, max(len(self) // HASHED_ROWS, 1)))
+        flat = [name for name in sample.names if holds_values(sample.column(name))]
+        digest.update(row_hashes(sample, flat, exact=True).tobytes())
         return digest.hexdigest()
 
-    def info(self, method: str, **extra: Any) -> dict[str, Any]:
-        """The ``info`` of a model that ``method`` trained on these rows."""
+    @property
+    def options(self) -> dict[str, Any]:
+        """The roles and the problem, as the keywords that a later run inherits."""
         outcome = self.outcome
-        problem: dict[str, Any] = {
-            "task": outcome.task,
-            "metric": outcome.metric,
-            "monotone": self.monotone,
-        }
+        problem: dict[str, Any] = {"task": outcome.task, "metric": outcome.metric}
+        problem["monotone"] = self.monotone
         if outcome.task == "binary":
-            problem |= {"positive": outcome.classes[outcome.positive]}
-            problem |= {"threshold": outcome.threshold}
-        libraries = {name: version(name) for name in ("stayfit", "lightgbm", "numpy", "polars")}
-        known = {
-            "method": method,
-            "options": asdict(self.roles) | problem,
-            "rows": len(self),
-            "data_hash": self.data_hash,
-            "target_hash": self.target_hash(len(self)),
-            "parent": None,
-            "verdict": None,
-            "versions": libraries | {"python": platform.python_version()},
-        }
-        return jsonable(known | extra)
+            positive = outcome.classes[outcome.positive]
+            problem |= {"positive": positive, "threshold": outcome.threshold}
+        return jsonable(asdict(self.roles) | problem)
 
 
 def label(
@@ -148,6 +133,8 @@ def label(
     What ``options`` leaves open is inherited from the first of ``models``.
     """
     inherited = _inheritance(table, options, models)
+    if models and is_carried(options.get("threshold"), models[0]):
+        options = {**options, "threshold": None}
     if not training:  # a table of test rows need not carry the columns that only split a history
         optional = ("time", "domain")
         inherited = {
@@ -156,32 +143,50 @@ def label(
     for role in ("time", "weight", "group", "domain"):
         if options.get(role) is None and (name := inherited.get(role)):
             table.require([name], f'which was the model\'s {role} ({role}="" turns that off)')
-    roles, problem = pick(Roles, inherited, options), pick(Problem, inherited, options)
+    roles = pick(Roles, inherited, options)
     if roles.target is None:
         raise InputError("No target was given. Name the column to predict with target.")
     predicted = tuple(name for model in models for name in model.reserved)
     roles = table.resolve(replace(roles, ignore=roles.ignore + predicted))
+    for model in reversed(models):
+        table = table.declare(zones=model.own.schema.zones) if model.own else table
     target = str(roles.target)
-    known = next((model.classes for model in models if model.classes), [])
+    known = max((model.classes for model in models), key=len, default=[])
+    new = new_labels(table, target, known) if training else []
+    if new or len(known) > 2:
+        inherited = {k: v for k, v in inherited.items() if k not in _OF_TWO_CLASSES}
     if not (known or training):
         known = _implied_classes(table.column(target), models)
-    numeric = any(model.foreign and model.foreign.is_regressor for model in models)
-    problem = replace(problem, task="regression") if numeric and not problem.task else problem
-    outcome = fit_outcome(table, target, problem, known)
-    monotone = _monotone(table, roles, problem, outcome, models)
-    labelled = relabel(table, roles, outcome, monotone)
+    problem = _with_foreign_problem(pick(Problem, inherited, options), models)
+    outcome = fit_outcome(table, target, problem, [*known, *new])
+    if models and options.get("threshold") is None:
+        outcome = replace(outcome, threshold=models[0].threshold(outcome) or outcome.threshold)
+    labelled = relabel(table, roles, outcome, _monotone(table, roles, problem, outcome, models))
     if training and labelled.y.min() == labelled.y.max():
         raise InputError(
             f'The target "{target}" in {table.name} has only the value '
             f'"{labelled.table.column(target)[0]}". A model needs at least two.'
         )
+    if training and outcome.classes:
+        refuse_typos(labelled.table, target, outcome, labelled.y, new)
     return labelled
+
+
+def _with_foreign_problem(problem: Problem, models: Sequence[Scorer]) -> Problem:
+    """The problem, with the task and the loss of another library's model where those are open."""
+    if not problem.task and any(m.foreign and m.foreign.is_regressor for m in models):
+        problem = replace(problem, task="regression")
+    stated = models[0].stated_loss if models and problem.task == "regression" else None
+    if problem.metric is None and stated and stated.name in get_args(Metric):
+        problem = replace(problem, metric=stated.name)
+    return problem
 
 
 def relabel(
     table: Table, roles: Roles, outcome: Outcome, monotone: Mapping[str, int] | None = None
 ) -> Labelled:
     """The labelled rows of a table whose roles and outcome are already settled."""
+    table = table.declare(roles.categorical)
     y = outcome.encode(table, str(roles.target))
     blank = np.isnan(y)
     if blank.all():
@@ -191,6 +196,12 @@ def relabel(
     weight = None if roles.weight is None else _weights(table, roles.weight)
     y = y.astype(np.int32) if outcome.classes else y
     return Labelled(table, roles, outcome, y, weight, monotone or {}, int(blank.sum()))
+
+
+def is_carried(threshold: float | None, model: Scorer) -> bool:
+    """Whether a stayfit model was given this threshold, and carried it over to its own scale."""
+    given = model.own.provenance.given_threshold if model.own else None
+    return given is not None and given == threshold
 
 
 def labelled_until(rows: Labelled, until: Any) -> Labelled:
@@ -223,6 +234,7 @@ def _inheritance(
     """What a stayfit model hands on, less the columns that this table has no use for."""
     inherited = next((model.inherited for model in models if model.own), {})
     inherited["ignore"] = [name for name in inherited.get("ignore", ()) if table.find(name)]
+    inherited["categorical"] = [*filter(table.find, inherited.get("categorical", ()))]
     monotone = inherited.get("monotone") or {}
     inherited["monotone"] = {name: sign for name, sign in monotone.items() if table.find(name)}
     if options.get("task") not in (None, inherited.get("task")):

@@ -1,4 +1,4 @@
-"""The ``.stayfit`` file: a zip of a JSON manifest, LightGBM text and ``.npy`` arrays."""
+"""The ``.stayfit`` file: a zip of a JSON manifest, ``.npy`` arrays and LightGBM text."""
 
 import hashlib
 import io
@@ -6,7 +6,7 @@ import json
 import math
 import zipfile
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,22 +15,28 @@ import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
 from stayfit.errors import InputError, StayfitError
+from stayfit.model.forest import Forest
+from stayfit.model.packing import pack_forest, unpack_forest
 from stayfit.model.predictors import KINDS, Predictor, predictor_class
+from stayfit.model.provenance import Provenance, from_format_1
+from stayfit.report.result import jsonable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_UNPACKED = 1 << 30
 MAX_MANIFEST = 1 << 27
 MAX_MEMBERS = 50_000
+ID_LENGTH = 16
 MANIFEST, MANIFEST_CHECKSUM = "manifest.json", "manifest.sha256"
 _NEWER = "was saved by a newer stayfit. Upgrade stayfit to open it."
 
 
-def pack(parts: Mapping[str, Any], info: Mapping[str, Any]) -> bytes:
+def pack(parts: Mapping[str, Any], provenance: Provenance, model_id: str) -> bytes:
     """The bytes of a model file. Equal models give equal bytes."""
     members: dict[str, bytes] = {}
     stored = {name: _store(part, members) for name, part in parts.items()}
     checksums = {name: _checksum(content) for name, content in members.items()}
-    head = {"format": "stayfit", "format_version": FORMAT_VERSION, "info": info}
+    head = {"format": "stayfit", "format_version": FORMAT_VERSION, "id": model_id}
+    head["provenance"] = jsonable(asdict(provenance))
     manifest = json.dumps(head | stored | {"checksums": checksums}, allow_nan=False).encode()
     members = {MANIFEST: manifest, MANIFEST_CHECKSUM: _checksum(manifest).encode(), **members}
     if excess := _excess({name: len(content) for name, content in members.items()}):
@@ -42,8 +48,8 @@ def pack(parts: Mapping[str, Any], info: Mapping[str, Any]) -> bytes:
     return buffer.getvalue()
 
 
-def unpack(path: Path, types: Mapping[str, Any]) -> dict[str, Any]:
-    """The parts of a model file, each checked against its checksum and built as its type."""
+def unpack(path: Path, types: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+    """A model file's parts, each checked against its checksum and built as its type, and its id."""
     if path.stat().st_size > MAX_UNPACKED:
         raise InputError(
             f"{path} is too large for a stayfit model: over {MAX_UNPACKED >> 20:,} MB."
@@ -68,7 +74,37 @@ def unpack(path: Path, types: Mapping[str, Any]) -> dict[str, Any]:
         if _checksum(members[name]) != checksum:
             raise ValueError(f"{name} does not match its checksum")
     built = {n: _build(kind, _restore(manifest[n], members, path)) for n, kind in types.items()}
-    return built | {"info": dict(manifest["info"])}
+    if manifest["format_version"] == 1:
+        provenance = read_format_1(manifest["info"], built["outcome"].classes)
+        return built | {"provenance": provenance}, checksums[MANIFEST][:ID_LENGTH]
+    return built | {"provenance": _build(Provenance, manifest["provenance"])}, str(manifest["id"])
+
+
+def read_format_1(info: Mapping[str, Any], classes: tuple[Any, ...]) -> Provenance:
+    """The provenance that the untyped ``info`` of format 1 stands for."""
+    return _build(Provenance, from_format_1(info, classes))
+
+
+def content_id(*parts: Any) -> str:
+    """An id that differs between any two models, and is the same for the same one."""
+    digest = hashlib.sha256()
+
+    def add(value: Any) -> None:
+        if isinstance(value, np.ndarray):
+            digest.update(np.ascontiguousarray(value).data)
+        elif isinstance(value, Forest):
+            add(list(pack_forest(value).values()))
+        elif is_dataclass(value):
+            add([getattr(value, field.name) for field in fields(value)])
+        elif isinstance(value, list | tuple):
+            for item in value:
+                add(item)
+        else:
+            digest.update(repr(value).encode())
+        digest.update(b";")
+
+    add(parts)
+    return digest.hexdigest()[:ID_LENGTH]
 
 
 def _excess(sizes: Mapping[str, int]) -> str:
@@ -89,6 +125,9 @@ def _store(value: Any, members: dict[str, bytes], field: str = "") -> Any:
     if isinstance(value, str) and field == "text":
         members[name := f"{len(members)}-trees.txt"] = value.encode()
         return {"$member": name}
+    if isinstance(value, Forest):
+        arrays = pack_forest(value)
+        return {"$forest": {name: _store(array, members, name) for name, array in arrays.items()}}
     if isinstance(value, Predictor) and not value.kind:
         raise StayfitError(
             "This model has another library's learner inside, which a .stayfit file cannot hold. "
@@ -116,6 +155,8 @@ def _restore(value: Any, members: dict[str, bytes], path: Path) -> Any:
         content = members.pop(name := value["$member"])  # used once, so sizes cannot multiply
         return _read_array(content) if name.endswith(".npy") else content.decode()
     restored = {key: _restore(item, members, path) for key, item in value.items()}
+    if "$forest" in restored:
+        return unpack_forest(restored["$forest"])
     if (kind := restored.pop("$kind", None)) is None:
         return restored
     if kind not in KINDS:

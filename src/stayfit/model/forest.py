@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from stayfit.model.traversal import Traversal, lay_out
+
+NODE_ARRAYS = "left", "right", "feature", "threshold", "missing_left", "cover", "value"
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2  # Bits of LightGBM's decision_type.
 _NONE_MISSING, _ZERO_MISSING, _NAN_MISSING = 0, 1, 2  # Its next two bits.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Forest:
     """Trees whose leaves add up to the model's raw output. Arrays have an entry per node.
 
@@ -32,6 +36,51 @@ class Forest:
     levels: dict[int, np.ndarray]  # Per categorical node: the codes that go left.
     zero_missing: np.ndarray | None = None
     single_precision: bool = False  # Whether the library rounds its input to float32.
+
+    @property
+    def width(self) -> int:
+        """How many outputs it has."""
+        return len(self.offset)
+
+    @property
+    def ends(self) -> np.ndarray:
+        """Per tree: one past its last node."""
+        return np.append(self.roots[1:], len(self.left))
+
+    @property
+    def leaves(self) -> int:
+        return int(np.count_nonzero(self.left < 0))
+
+    @cached_property
+    def traversal(self) -> Traversal:
+        return lay_out(self)
+
+    def raw(self, features: np.ndarray) -> np.ndarray:
+        """The raw output, rows by outputs, of trees that read a schema's features."""
+        return self.traversal.run(features)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "traversal"}
+
+
+def add_forests(forests: Sequence[Forest], factors: Sequence[float]) -> Forest:
+    """The forest whose output is a weighted sum of these forests' outputs."""
+    sizes = [len(forest.left) for forest in forests]
+    starts = np.cumsum([0, *sizes[:-1]]).tolist()
+    nodes: dict[str, Any] = {
+        name: np.concatenate([getattr(f, name) for f in forests]) for name in NODE_ARRAYS
+    }
+    for side in ("left", "right"):
+        nodes[side] = np.where(nodes[side] < 0, -1, nodes[side] + np.repeat(starts, sizes))
+    nodes["value"] = nodes["value"] * np.repeat(factors, sizes)[:, None]
+    placed = list(zip(forests, starts, strict=True))
+    return Forest(
+        roots=np.concatenate([forest.roots + start for forest, start in placed]),
+        outputs=np.concatenate([forest.outputs for forest in forests]),
+        offset=np.asarray(factors) @ np.array([forest.offset for forest in forests]),
+        levels={start + n: codes for f, start in placed for n, codes in f.levels.items()},
+        **nodes,
+    )
 
 
 def read_lightgbm(text: str) -> Forest | None:

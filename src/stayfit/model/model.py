@@ -11,9 +11,11 @@ import numpy as np
 
 from stayfit.atomic import write_whole
 from stayfit.errors import InputError, quoted
-from stayfit.model.file import pack, unpack
+from stayfit.model.file import content_id, pack, read_format_1, unpack
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors import Predictor
+from stayfit.model.provenance import Ancestor, Provenance
+from stayfit.report.result import jsonable
 from stayfit.table.profile import Profile
 from stayfit.table.schema import DATE_PARTS, Schema
 from stayfit.table.table import Table, open_table
@@ -21,6 +23,7 @@ from stayfit.threads import row_blocks
 
 PLAIN_ROWS = 64  # up to this many dicts are encoded faster without building a frame
 BLOCK_CELLS = 1 << 23  # cells that are encoded at a time, which bounds the memory of predict
+MAX_ANCESTORS = 60
 
 Links = Mapping[str, Any] | None
 
@@ -38,7 +41,7 @@ class Model:
     feature_names_in_
         The columns that ``predict`` needs.
     info
-        The options, data hash, parent model, verdict and library versions behind the model.
+        The id, options, data hash, parent model, verdict and library versions behind the model.
 
     Examples
     --------
@@ -52,7 +55,7 @@ class Model:
     schema: Schema
     outcome: Outcome
     predictor: Predictor
-    info: dict[str, Any] = field(default_factory=dict)
+    provenance: Provenance = field(default_factory=Provenance)
     profile: Profile | None = None
 
     @cached_property
@@ -66,10 +69,21 @@ class Model:
     def feature_names_in_(self) -> np.ndarray:
         return np.array(self.predictor.columns(self.schema), object)
 
+    @cached_property
+    def id(self) -> str:
+        """A hash of all that the model predicts with, and of where it came from."""
+        return content_id(self.schema, self.outcome, self.predictor, self.provenance)
+
     @property
-    def identity(self) -> dict[str, Any]:
-        """What a model that descends from this one records as its parent."""
-        return {key: self.info.get(key) for key in ("method", "data_hash", "trained_until")}
+    def info(self) -> dict[str, Any]:
+        return jsonable({"id": self.id} | self.provenance.as_info())
+
+    @property
+    def lineage(self) -> tuple[Ancestor, ...]:
+        """What a model that descends from this one records as its ancestors."""
+        own = self.provenance
+        parent = Ancestor(self.id, own.method, own.data_hash, own.trained_on.until, own.verdict)
+        return (parent, *own.ancestors)[:MAX_ANCESTORS]
 
     def predict(self, table: Any, *, links: Links = None) -> np.ndarray:
         """The class or value of each row of a table, a dict, or a list of dicts."""
@@ -116,7 +130,14 @@ class Model:
     def to_bytes(self, *, profile: bool = True) -> bytes:
         """The content of the model's file."""
         parts = {"schema": self.schema, "outcome": self.outcome, "predictor": self.predictor}
-        return pack(parts | {"profile": self.profile if profile else None}, self.info)
+        return pack(
+            parts | {"profile": self.profile if profile else None}, self.provenance, self.id
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "info" in state:  # pickled while models were of format 1
+            state["provenance"] = read_format_1(state.pop("info"), state["outcome"].classes)
+        vars(self).update(state)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
@@ -127,7 +148,7 @@ class Model:
         return Tags("regressor", regressor_tags=RegressorTags(), **common)
 
     def __repr__(self) -> str:
-        kind = self.predictor.kind or "another library's learner"
+        kind = self.predictor.kind
         return f"<stayfit.Model: {self.outcome.task}, {kind}, {quoted(self.feature_names_in_)}>"
 
 
@@ -144,16 +165,20 @@ def load(path: str | os.PathLike[str]) -> Model:
         raise InputError(f"There is no model file {path}. Check the path.")
     types = {"schema": Schema, "outcome": Outcome, "predictor": Predictor}
     try:
-        model = Model(**unpack(path, types | {"profile": Profile | None}))
+        parts, model_id = unpack(path, types | {"profile": Profile | None})
+        model = Model(**parts)
         _check(model)
-    except InputError:
+    except (InputError, MemoryError):
         raise
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except Exception as error:  # damaged bytes can surface as nearly any kind of error
         cause = str(error).partition("\n")[0][:200]
         raise InputError(
             f"{path} is cut off, altered or not a stayfit model ({cause}). "
             "Copy it again from its source."
         ) from error
+    vars(model)["id"] = model_id  # it stays, however a later release would compute it
     return model
 
 
@@ -170,8 +195,6 @@ def _check(model: Model) -> None:
             column.kind == "date"
         ):
             raise ValueError("a column has calendar parts that do not suit it")
-    if not isinstance(model.info.get("options", {}), dict):
-        raise ValueError("the options have no names")
     model.predictor.check(width)
     if not model.predictor.reads_links:
         # The least code, the greatest and a missing value reach the ends of every lookup table.

@@ -59,7 +59,7 @@ class Scorer:
     @property
     def inherited(self) -> dict[str, Any]:
         """The roles and problem that a stayfit model hands on."""
-        return dict(self.own.info.get("options", {})) if self.own else {}
+        return dict(self.own.provenance.options) if self.own else {}
 
     @property
     def reserved(self) -> tuple[str, ...]:

@@ -5,13 +5,15 @@ This one checks every index first, and walks many rows in step without branching
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stayfit.compiled import kernel
-from stayfit.model.forest import Forest
 from stayfit.threads import row_blocks, thread_map
+
+if TYPE_CHECKING:
+    from stayfit.model.forest import Forest
 
 LANES = 128  # rows that walk a tree together; their features stay in the fastest cache
 TASK_ROWS = 4_096  # rows that a thread takes at a time
@@ -56,7 +58,7 @@ class Traversal:
         return raw
 
 
-def lay_out(forest: Forest) -> Traversal:
+def lay_out(forest: "Forest") -> Traversal:
     """Prepare a forest of LightGBM's. Raises ValueError if a row could get lost in it."""
     _check(forest)
     inner, trees = forest.left >= 0, len(forest.roots)
@@ -83,13 +85,15 @@ def lay_out(forest: Forest) -> Traversal:
     return Traversal(nodes, forest.outputs, has_levels, goes_right, forest.offset, width)
 
 
-def _check(forest: Forest) -> None:
+def _check(forest: "Forest") -> None:
     own = np.flatnonzero(forest.left >= 0)
     for children in (forest.left[own], forest.right[own]):
         if not ((own < children) & (children < len(forest.left))).all():
             raise ValueError("a tree's nodes are out of order")
     if not ((forest.feature >= 0) & (forest.feature < MAX_FEATURE)).all():
         raise ValueError("a tree tests a feature that cannot exist")
+    if not ((forest.outputs >= 0) & (forest.outputs < forest.width)).all():
+        raise ValueError("a tree adds to an output that does not exist")
     if not np.isfinite(forest.value).all():
         raise ValueError("a leaf has no value")
 

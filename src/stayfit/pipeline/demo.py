@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stayfit.comparison.compare import compare
-from stayfit.comparison.result import Comparison
+from stayfit.evaluation.compare import compare
+from stayfit.evaluation.result import Comparison
 from stayfit.model.model import Model
 from stayfit.pipeline.refresh import refresh
 from stayfit.table.flights import flights

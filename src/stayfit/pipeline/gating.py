@@ -4,35 +4,31 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stayfit.comparison.compare import judge
-from stayfit.comparison.gate import Contest
-from stayfit.comparison.result import Comparison
 from stayfit.errors import quoted
+from stayfit.evaluation.baseline import Judged, judged
+from stayfit.evaluation.changes import turnover
+from stayfit.evaluation.findings import FAVOURS_BASELINE, FAVOURS_CANDIDATE, Finding
+from stayfit.evaluation.judge import judge
+from stayfit.evaluation.late import late_labels
+from stayfit.evaluation.overlap import saw_rows
+from stayfit.evaluation.pair import Pair
+from stayfit.evaluation.result import Comparison
 from stayfit.learning.labelled import Labelled
-from stayfit.learning.metrics import constant_scores
+from stayfit.learning.metrics import constant_scores, mean, row_losses
+from stayfit.learning.splits import evenly
 from stayfit.model.model import Model
 from stayfit.model.predictions import Predictions
 from stayfit.model.scorer import Scorer
 from stayfit.options import Gate
-from stayfit.pipeline.inputs import Inputs
-from stayfit.pipeline.layout import Fold, Layout
 from stayfit.pipeline.replay import Replay
-from stayfit.threads import thread_map
-from stayfit.tuning.anchor import carry
-from stayfit.tuning.recipe import Recipe
-from stayfit.tuning.trainer import Trainer
+from stayfit.report.blocks import show
+from stayfit.tuning.delivery import flagging_as_many, newest_rows
+from stayfit.tuning.method import Candidate
 
-OWN_RISK = 0.25  # the share of the risk of a false pass that the real baseline's rows get
-
-
-@dataclass(frozen=True, eq=False)
-class Round:
-    """Some gate rows, with the two models that are tried on them."""
-
-    rows: Labelled
-    baseline: Scorer | None
-    candidate: Model
-    real: bool = True  # whether the baseline is itself, and not a stand-in
+BAGGING_ROWS = 2_000  # on which the gain from bagging is measured
+_FAIR_ROWS = (
+    "Give rows that the baseline never saw as test, or say what it saw with baseline_until."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,105 +37,152 @@ class Gated:
 
     comparison: Comparison
     intact: Comparison | None = None
-    advice: str = ""
 
 
 def gate_candidate(
-    model: Model, recipe: Recipe, given: Inputs, layout: Layout, gate: Gate, replay: Replay
+    candidate: Candidate, model: Model, gate: Gate, replay: Replay, findings: list[Finding]
 ) -> Gated:
-    """Try both models on the test rows, or on each fold. ``model`` was fitted for the last."""
-    history, baseline, last = given.rows, given.gate_baseline, layout.folds[-1]
-    if given.test is not None:
-        rows, rounds = given.test, [Round(given.test, baseline, model)]
+    """Try both models on the test rows, or on the history's out of fold or by period."""
+    inputs, baseline = candidate.task.inputs, candidate.task.inputs.test_baseline
+    delivered = judged(Scorer("candidate", own=model), inputs.rows, None)
+    if inputs.test is not None:
+        rows, new, folds = inputs.test, delivered.predict(inputs.test.table), None
+        findings = findings + (saw_rows(baseline, rows) if baseline else [])
     else:
-        rows = history.take(np.concatenate([fold.test for fold in layout.folds]))
-        rounds = thread_map(lambda f: _play(recipe, f, baseline, model, f is last), layout.folds)
-    return _judge_rounds(rounds, rows, history, gate, replay)
-
-
-def _play(recipe: Recipe, fold: Fold, baseline: Scorer | None, model: Model, fitted: bool) -> Round:
-    """A fold's round. ``fitted`` says that ``model`` is already the fold's candidate."""
-    rows, real = recipe.task.rows, fold.stale is None
-    if baseline and baseline.own and fold.stale is not None:
-        old = baseline.own
-        trainer = Trainer(
-            rows.outcome, old.schema.categorical, rows.directions(old.schema), recipe.task.seed
-        )
-        trees = trainer.fit(rows.encode(old.schema, fold.stale), old.info["params"])
-        stand_in = replace(old, predictor=trees)
-        baseline = replace(baseline, own=stand_in)
-        # The real anchor has seen these rows, and would lend the candidate its knowledge of them.
-        recipe = replace(recipe, anchor=recipe.anchor and carry(stand_in, model.schema, rows))
-    if not (fitted and real):
-        model = replace(model, predictor=recipe.fit(fold.train))
-    return Round(rows.take(fold.test), baseline, model, real)
-
-
-def _judge_rounds(
-    rounds: list[Round], rows: Labelled, train: Labelled, gate: Gate, replay: Replay
-) -> Gated:
-    """Judge all the rounds as one test. ``rows`` holds their rows in turn."""
-    new = _joined([r.rows.predictions(Scorer("candidate", own=r.candidate)) for r in rounds])
-    baselines = [r.baseline for r in rounds if r.baseline]
-    if not baselines:
-        scores = constant_scores(train.y, train.outcome, train.weight).repeat(len(rows), axis=0)
-        constant = Predictions(scores, rows.outcome.decide(scores))
-        return Gated(judge(Contest(rows, constant, new), Gate(margin=0), loss_only=True))
-    pairs = list(zip(rounds, baselines, strict=True))
-    replayed, notes = zip(*(replay.predictions(r.rows, old) for r, old in pairs), strict=True)
-    real = sum(len(r.rows) for r in rounds if r.real)
-    comparison, decisive = _judge_periods(Contest(rows, _joined(replayed), new), real, gate)
-    if not real:
-        comparison = comparison.noting(
-            "No row of the history is newer than the baseline, so its scores are those of a copy "
-            "that was trained on older rows. Add the newly labelled rows to test the real one."
-        )
-    if notes[-1]:
-        comparison = comparison.noting(notes[-1])
-    if not replay.findings:
+        rows, new, folds = _held_out(candidate, model)
+        findings = findings + _fairness(candidate)
+    out_of_fold = inputs.test is None and not candidate.task.plan.periods
+    if baseline is None:
+        flat = constant_scores(inputs.rows.y, rows.outcome, inputs.rows.weight).repeat(len(rows), 0)
+        pair = Pair(rows, Predictions(flat, rows.outcome.decide(flat)), new, out_of_fold)
+        return Gated(judge(pair, Gate(margin=0), findings))
+    pair = Pair(rows, baseline.predict(replay.apply(rows).table, folds), new, out_of_fold)
+    if baseline.line and inputs.test is None:  # as the delivered model's threshold was carried
+        carried = flagging_as_many(rows.outcome, new.scores, baseline.predict(rows.table).decided)
+        pair = replace(pair, new=replace(new, decided=carried.decide(new.scores)))
+    if folds is not None:
+        lead = _bagging_gain(baseline, rows) - _bagging_gain(delivered, rows)
+        pair = replace(pair, bagging_lead=min(max(lead, 0.0) / (pair.mean_losses[0] or 1), 0.5))
+    comparison = judge(pair, gate, findings + replay.findings, baseline)
+    comparison = _with_whole_models(comparison, candidate, delivered, replay)
+    if not replay.faults:
         return Gated(comparison)
-    repaired = _joined([r.rows.predictions(old) for r, old in pairs])
-    intact = judge(replace(decisive, old=repaired.take(slice(-len(decisive.rows), None))), gate)
-    return _after_replay(comparison, intact, quoted(replay.findings))
+    repaired = replace(pair, old=baseline.predict(rows.table, folds))
+    return _after_replay(comparison, judge(repaired, gate, (), baseline), quoted(replay.faults))
 
 
-def _judge_periods(contest: Contest, real: int, gate: Gate) -> tuple[Comparison, Contest]:
-    """The comparison that decides, and the part of the contest that it rests on.
+def row_findings(
+    candidate: Candidate, dropped: list[str], repaired: list[str], *, labels_complete: bool
+) -> list[Finding]:
+    """What is wrong with the gate's rows, whichever the candidate."""
+    inputs, findings = candidate.task.inputs, []
+    if not labels_complete:
+        newest = len(periods[-1].held) if (periods := candidate.task.plan.periods) else None
+        findings += late_labels(inputs.test, inputs.test_baseline) if inputs.test else []
+        findings += [] if findings else late_labels(inputs.rows, inputs.baseline, newest)
+    if repaired and inputs.test is None:
+        message = (
+            f"{quoted(repaired)} was broken in the gate rows and works in the batch, where the "
+            "baseline will do better than it does here."
+        )
+        advice = (
+            "Keep the baseline. Repair or remove the broken rows of the history, and run again."
+        )
+        findings.append(Finding("fault_is_over", message, FAVOURS_CANDIDATE, advice))
+    if dropped and inputs.test_baseline and inputs.test_baseline.scorer.given is not None:
+        message = (
+            f"The baseline's predictions were made while {quoted(dropped)} worked, and the fault "
+            "cannot be replayed on them."
+        )
+        advice = "Give the baseline model itself."
+        findings.append(Finding("fault_not_replayed", message, FAVOURS_BASELINE, advice))
+    return findings
 
-    Only the last ``real`` rows met the baseline itself, and the others a stand-in. Stand-ins
-    cannot speak for it, so its own rows have a veto. With a share of the risk, they can also
-    pass a candidate whose lead is clear there and uneven over the earlier periods.
+
+def _held_out(
+    candidate: Candidate, model: Model
+) -> tuple[Labelled, Predictions, np.ndarray | None]:
+    """The gate's rows, the recipe's predictions for them, and their folds if the baseline's count.
+
+    An old model that may have seen the rows would flatter the candidate too, so the new bag then
+    has to earn the pass alone.
     """
-    if real in (0, len(contest.rows)):
-        return judge(contest, gate), contest
-    whole, last = replace(contest, risk=1 - OWN_RISK), slice(-real, None)
-    newest = Contest(whole.rows.take(last), whole.old.take(last), whole.new.take(last), OWN_RISK)
-    pooled, own = judge(whole, gate), judge(newest, gate)
-    settles = own.verdict == "pass" and pooled.verdict == "inconclusive"
-    return (own, newest) if own.verdict == "fail" or settles else (pooled, whole)
+    task, plan = candidate.task, candidate.task.plan
+    gates = candidate.blocks > 0 if plan.periods else np.ones(len(plan.judged), bool)
+    scores = (candidate.scores if plan.fair else candidate.untied)[gates]
+    positions = plan.judged[gates]
+    folds = task.inputs.overlap.folds[positions] if plan.by_fold else None
+    return task.rows.take(positions), Predictions(scores, model.outcome.decide(scores)), folds
+
+
+def _fairness(candidate: Candidate) -> list[Finding]:
+    """Where the history's rows cannot be fair to the candidate, say so instead of blaming it."""
+    inputs, plan = candidate.task.inputs, candidate.task.plan
+    overlap, findings = inputs.overlap, []
+    if inputs.baseline is None:
+        return []
+    if overlap.finding and not plan.periods:
+        findings.append(
+            replace(
+                overlap.finding, undermines=() if plan.fair else FAVOURS_BASELINE, advice=_FAIR_ROWS
+            )
+        )
+    if inputs.rows.times is not None and plan.by_fold:
+        message = (
+            "Too few rows of the history are newer than the baseline, so the gate ran out of fold. "
+            "That cannot show how either model does on later rows."
+        )
+        findings.append(Finding("no_newer_rows", message))
+    if not plan.fair:
+        known = overlap.newer is not None and not overlap.has_folds
+        who = "An ancestor of the baseline" if overlap.has_folds else "The baseline"
+        message = (
+            f"{who} {'was' if known else 'may have been'} trained on the gate rows, which flatters "
+            "it. Give test or baseline_until to avoid that."
+        )
+        code = "baseline_saw_rows" if known else "baseline_may_have_seen_rows"
+        findings.append(Finding(code, message, FAVOURS_BASELINE, _FAIR_ROWS))
+    return findings
+
+
+def _bagging_gain(model: Judged, rows: Labelled) -> float:
+    """How far a whole bag's loss is below its members' mean loss."""
+    known = np.isin(rows.y, model.known_classes) if rows.outcome.classes else np.ones(len(rows))
+    sample = rows.take(evenly(np.flatnonzero(known), BAGGING_ROWS))
+    whole = mean(row_losses(sample.y, model.predict(sample.table).scores, rows.outcome))
+    return float(model.member_losses(sample).mean() - whole)
+
+
+def _with_whole_models(
+    comparison: Comparison, candidate: Candidate, delivered: Judged, replay: Replay
+) -> Comparison:
+    """Turnover needs no labels, so it is counted with the whole models. Members flip more rows."""
+    inputs, metrics = candidate.task.inputs, dict(comparison.metrics)
+    baseline = inputs.test_baseline
+    assert baseline is not None
+    rows = replay.apply(inputs.test or newest_rows(inputs.rows))
+    old = baseline.predict(rows.table)
+    if inputs.test is None and not old.labels_only:
+        intact = newest_rows(inputs.rows).table
+        metrics |= turnover(old.scores, delivered.predict(intact).scores, rows.outcome)
+    if baseline.scorer.own and baseline.threshold is not None:  # production has its own threshold
+        decided = replace(baseline, threshold=None).predict(rows.table).decided
+        metrics["production_flagged"] = mean(decided == rows.outcome.positive, rows.weight)
+    return replace(comparison, metrics=metrics)
 
 
 def _after_replay(comparison: Comparison, intact: Comparison, columns: str) -> Gated:
     repaired, candidate = intact.metrics["baseline_loss"], intact.metrics["candidate_loss"]
     prize = (
-        f"With {columns} repaired, the baseline's {intact.loss} would be {repaired:.4g}, against "
-        f"{candidate:.4g} for the candidate without."
+        f"With {columns} repaired, the baseline's {intact.loss} would be {show(repaired)}, against "
+        f"{show(candidate)} for the candidate without."
     )
+    first = "Deploy the candidate" if comparison.verdict == "pass" else "Keep the baseline"
+    reason, advice = "", comparison.advice or f"{first}, and repair the feed."
     if comparison.verdict == "pass" and intact.verdict != "pass":
-        reason = f"The pass depends on replaying the fault in {columns} for the baseline."
-        advice = f"Check that the feed is really broken, then deploy the candidate. {prize}"
-        return Gated(comparison.amended(reason), intact, advice)
-    if comparison.verdict == "fail":
-        reason = f"Even with the fault in {columns} replayed, the baseline is ahead."
-        return Gated(
-            comparison.amended(reason), intact, f"Keep the baseline, and repair the feed. {prize}"
-        )
-    first = "Deploy the candidate" if comparison.verdict == "pass" else "Keep the baseline for now"
-    return Gated(comparison, intact, f"{first}, and repair the feed. {prize}")
-
-
-def _joined(parts: list[Predictions] | tuple[Predictions, ...]) -> Predictions:
-    scores, decided = (
-        np.concatenate([vars(p)[key] for p in parts]) for key in ("scores", "decided")
-    )
-    return Predictions(scores, decided, parts[-1].labels_only)
+        reason = f" The pass depends on replaying the fault in {columns} for the baseline."
+        advice = "Check that the feed is really broken, then deploy the candidate."
+    elif comparison.verdict == "fail":
+        reason = f" That is with the fault in {columns} replayed for the baseline."
+    amended = replace(comparison, reason=comparison.reason + reason, advice=f"{advice} {prize}")
+    return Gated(amended, intact)

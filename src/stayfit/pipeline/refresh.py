@@ -7,9 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from stayfit.errors import quoted
+from stayfit.evaluation.columns import columns_read, with_domain
+from stayfit.evaluation.findings import notes_of
+from stayfit.evaluation.inputs import Inputs, read_inputs
+from stayfit.evaluation.leaks import likely_leaks
 from stayfit.explanation.explain import explain
-from stayfit.learning.splits import Timeline
-from stayfit.model.model import Model
 from stayfit.options import (
     Gate,
     Problem,
@@ -21,26 +23,21 @@ from stayfit.options import (
     names_of,
     pick,
 )
-from stayfit.pipeline.doubts import with_doubts
-from stayfit.pipeline.gating import Gated, gate_candidate
-from stayfit.pipeline.inputs import Inputs, read_inputs
-from stayfit.pipeline.layout import Layout
-from stayfit.pipeline.leaks import leak_notes
-from stayfit.pipeline.refit import refit_checked
+from stayfit.pipeline.gating import gate_candidate, row_findings
 from stayfit.pipeline.replay import Replay
 from stayfit.pipeline.result import Refresh
 from stayfit.pipeline.screening import Screening, screen
+from stayfit.pipeline.slimming import slim_candidate
 from stayfit.progress import progress_bar
 from stayfit.rules.describe import describe_model
-from stayfit.surrogate.ranking import Choices
-from stayfit.surrogate.result import Surrogate
-from stayfit.surrogate.slim import slim_rows
-from stayfit.tuning.method import find_recipe
-from stayfit.tuning.result import deliver
-from stayfit.tuning.task import Task, schema_for
+from stayfit.tuning.delivery import deliver
+from stayfit.tuning.method import Candidate, train_candidate
+from stayfit.tuning.plan import Plan, plan_rows
+from stayfit.tuning.result import describe_tuning
+from stayfit.tuning.task import Task
 
-EXPLAINED_ROWS, SAMPLED_ROWS = 2_000, 100  # for the importances: from trees, and from other models
-WITNESSES = 20  # gate rows whose positions show the next refresh whether old rows were edited
+EXPLAINED_CELLS = 30_000_000  # rows × leaves, from which the importances come
+EXPLAINED_ROWS, SAMPLED_ROWS = (128, 2_000), 100  # the fewest and most; for another learner
 
 
 @keywords(Roles, Problem, Gate, Search)
@@ -56,7 +53,6 @@ def refresh(
     on_fault: Literal["drop", "stop"] = "drop",
     slim: bool = False,
     rules: bool = True,
-    refit: bool | None = None,
     seed: int = 0,
     progress: bool = False,
     **options: Any,
@@ -73,9 +69,10 @@ def refresh(
         The model in production, the path of one, or its predictions for the history. Without it,
         a first model is trained, which must beat a constant.
     test
-        The gate rows. By default they are held out of the history.
+        The gate rows. By default the history gates, out of fold or by time.
     baseline_until
-        The last ``time`` that the baseline was trained on. A stayfit model records it.
+        The last ``time`` that the baseline was trained on or, without ``time``, how many leading
+        rows. A stayfit model records it.
     labels_until
         The last ``time`` whose labels are complete. Later rows are left out.
     protect
@@ -84,8 +81,6 @@ def refresh(
         Whether a broken column is dropped, or ends the run with a fail.
     slim, rules
         Whether to shrink the model to fewer columns, and to describe it in rules.
-    refit
-        Whether to fit again on all rows after the gate. By default only with ``time``.
 
     Examples
     --------
@@ -97,64 +92,58 @@ def refresh(
     check_choice("on_fault", on_fault, ("drop", "stop"))
     check_number("seed", seed, 0, 2**31 - 1, whole=True)
     gate, search, protect = pick(Gate, options), pick(Search, options), names_of(protect)
-    given = read_inputs(history, batch, baseline, test, baseline_until, labels_until, options)
-    timeline, layout = given.lay_out(seed, folds=not slim)
-    read = [*given.schema.names, *given.baseline_columns]
-    checked = screen(
-        given.rows, given.batch, given.baseline, given.fresh, read, protect, seed, progress
-    )
-    if checked.dropped and (on_fault == "stop" or set(given.schema.names) <= set(checked.dropped)):
+    limits = {"baseline_until": baseline_until, "labels_until": labels_until}
+    inputs = read_inputs(history, baseline, options, seed, batch=batch, test=test, **limits)
+    plan, names = plan_rows(inputs, gates=test is None), inputs.columns.schema.names
+    checked = screen(inputs, protect, seed, progress)
+    if checked.dropped and (on_fault == "stop" or set(names) <= set(checked.dropped)):
         return _stopped(checked)
-    if given.test is not None:
-        kept = [name for name in given.schema.names if name not in checked.dropped]
-        given.test.table.require([*kept, *given.baseline_columns], "which the models read")
-    given = given.recalibrated(layout, keep_threshold=options.get("threshold") is not None)
-    findings = checked.batch.findings if checked.batch else {}
-    faults = {name: finding for name, finding in findings.items() if name in given.baseline_columns}
-    replay = Replay(faults, given.rows.table, given.batch, seed)
-    recipe = find_recipe(_task(given, layout, checked, replay, search, seed), progress)
-    with progress_bar("Fitting and gating", None, progress):
-        fitted_on = layout.folds[-1].train
-        tuning = deliver(recipe, recipe.fit_in_time(fitted_on), given.left_out, ())
-        surrogate = _slim(tuning.model, given, layout, protect, seed) if slim else None
-        model = surrogate.model if surrogate and surrogate.verified else tuning.model
-        gated = gate_candidate(model, recipe, given, layout, gate, replay)
-        gated = with_doubts(gated, given, layout, checked, labels_complete=labels_until is not None)
-    notes = [*given.notes, *checked.notes, *leak_notes(given.rows, tuning.model.schema)]
-    notes += [*tuning.notes, *gated.comparison.notes]
-    if surrogate and not surrogate.verified:
-        notes.append(f"The model was not slimmed. {surrogate.reason}")
-    with progress_bar("Refitting and describing", None, progress):
-        wanted = given.rows.times is not None if refit is None else refit
-        if wanted and len(fitted_on) < len(given.rows) and not recipe.searcher.interrupted:
-            model, refusal = refit_checked(recipe, model, fitted_on, timeline.order)
-            if refusal:
-                notes.append(refusal)
-            else:
-                fitted_on = timeline.order
-        model = _stamped(model, tuning.model, timeline, layout, fitted_on, gated, checked)
-        sample = (
-            SAMPLED_ROWS if search.learner is not None else EXPLAINED_ROWS // model.outcome.outputs
+    task, replay = _task(inputs, plan, checked, search, seed)
+    candidate, surrogate, findings = train_candidate(task, progress), None, []
+    with progress_bar("Gating and describing", None, progress):
+        if slim:
+            candidate, surrogate, findings = slim_candidate(candidate, protect)
+        model, noted = deliver(candidate, "refresh")
+        findings = [*noted, *inputs.findings, *checked.findings, *findings]
+        findings += likely_leaks(inputs.rows, model.schema)
+        complete = labels_until is not None
+        findings += row_findings(
+            candidate, checked.dropped, checked.repaired, labels_complete=complete
         )
-        importance = explain(model, given.rows.table, rows=sample, seed=seed).importance
-        described = describe_model(model, given.rows.table, seed=seed) if rules else None
+        gated = gate_candidate(candidate, model, gate, replay, findings)
+        details = model.provenance.details | {"dropped": checked.dropped}
+        provenance = replace(model.provenance, verdict=gated.comparison.verdict, details=details)
+        model = replace(model, provenance=provenance, profile=checked.profile)
+        table, leaves = inputs.rows.table, candidate.bag.leaves
+        sample = int(np.clip(EXPLAINED_CELLS // max(leaves, 1), *EXPLAINED_ROWS))
+        sample = SAMPLED_ROWS if search.learner is not None else sample
+        importance = explain(model, table, rows=sample, seed=seed).importance
+        described = describe_model(model, table, seed=seed) if rules else None
+    read, old = model.schema.names, inputs.baseline
+    before = columns_read(old.scorer, table, inputs.rows.roles.reserved) if old else []
     return Refresh(
         verdict=gated.comparison.verdict,
         reason=gated.comparison.reason,
-        advice=gated.advice,
+        advice=gated.comparison.advice,
         dropped=checked.dropped,
-        notes=list(dict.fromkeys(notes)),
+        added=[name for name in read if before and name not in before],
+        removed=[name for name in before if name not in read],
+        unused=inputs.columns.unused,
+        findings=gated.comparison.findings,
+        notes=gated.comparison.notes,
         first=baseline is None,
         model=model,
         drift=checked.batch,
         history_drift=checked.history,
-        tuning=tuning,
-        surrogate=surrogate,
+        tuning=describe_tuning(candidate, model, noted),
+        surrogate=replace(surrogate, model=model)
+        if surrogate and surrogate.verified
+        else surrogate,
         rules=described,
         comparison=gated.comparison,
         intact_comparison=gated.intact,
         importance=importance,
-        split=_sizes(given, layout, gated, fitted_on),
+        split=_sizes(candidate, int(gated.comparison.metrics["rows"])),
     )
 
 
@@ -167,77 +156,41 @@ def _stopped(checked: Screening) -> Refresh:
         reason=f'No model was trained, since {broken} broke. In "{name}", {finding.reason}',
         advice="Repair the feed, and run again.",
         dropped=checked.dropped,
-        notes=checked.notes,
+        findings=checked.findings,
+        notes=notes_of(checked.findings),
         drift=checked.batch,
         history_drift=checked.history,
     )
 
 
 def _task(
-    given: Inputs, layout: Layout, checked: Screening, replay: Replay, search: Search, seed: int
-) -> Task:
-    rows, validation = given.rows, given.rows.take(layout.validation)
+    inputs: Inputs, plan: Plan, checked: Screening, search: Search, seed: int
+) -> tuple[Task, Replay]:
+    """The task without the broken columns, and the replay of their faults for the baseline."""
+    rows, schema, read = inputs.rows, inputs.columns.schema, inputs.baseline_columns
     if rows.roles.domain in checked.dropped:  # a broken column cannot choose a model either
         search = replace(search, per_domain=False)
-    schema = given.schema.select(set(given.schema.names) - set(checked.dropped))
-    usable = given.batch is not None and not (checked.dropped or replay.findings)
-    usable = usable and all(map(given.batch.find, [*schema.names, *given.baseline_columns]))
-    return Task(
-        rows=rows,
-        schema=schema_for(schema, rows, search),
-        train=layout.train,
-        validation=validation,
-        search=search,
-        seed=seed,
-        baseline=given.baseline,
-        answers=replay.predictions(validation, given.baseline)[0] if given.baseline else None,
-        unseen=layout.unseen,
-        batch=given.batch if usable else None,
-    )
+    schema = with_domain(schema.select(set(schema.names) - set(checked.dropped)), rows, search)
+    if inputs.test is not None:
+        inputs.test.table.require([*schema.names, *read], "which the models read")
+    found = checked.batch.findings if checked.batch else {}
+    faults = {name: fault for name, fault in found.items() if name in read}
+    replay = Replay(faults, rows.table, inputs.batch, inputs.baseline, seed)
+    newer, intact = inputs.overlap.newer, None
+    if checked.history and checked.history.dropped and newer is not None and not newer.all():
+        intact = ~newer
+    return Task(inputs, plan, schema, search, seed, as_served=replay.apply, intact=intact), replay
 
 
-def _slim(
-    model: Model, given: Inputs, layout: Layout, protect: tuple[str, ...], seed: int
-) -> Surrogate:
-    kept = [name for name in given.rows.table.require(protect) if name in model.schema.names]
-    parts = map(given.rows.take, (layout.train, layout.validation))
-    return slim_rows(model, *parts, Choices(protect=tuple(kept)), seed=seed)
-
-
-def _stamped(
-    model: Model,
-    tuned: Model,
-    timeline: Timeline,
-    layout: Layout,
-    fitted_on: np.ndarray,
-    gated: Gated,
-    checked: Screening,
-) -> Model:
-    """The model with what the next refresh needs to know of this one."""
-    facts = {
-        "method": "refresh",
-        "verdict": gated.comparison.verdict,
-        "trained_until": timeline.last_time(fitted_on),
-        "split": layout.split if len(fitted_on) < len(timeline.rows) else None,
-        "first_gate_rows": layout.folds[-1].test[:WITNESSES].tolist() if layout.split else None,
-        "dropped": checked.dropped,
-    }
-    lineage = {
-        key: tuned.info[key] for key in ("options", "rows", "data_hash", "target_hash", "parent")
-    }
-    return replace(model, info=model.info | lineage | facts, profile=checked.profile)
-
-
-def _sizes(given: Inputs, layout: Layout, gated: Gated, fitted_on: np.ndarray) -> dict[str, Any]:
-    gate, folds = int(gated.comparison.metrics["rows"]), layout.folds
-    if gate < sum(len(fold.test) for fold in folds):  # the real baseline's rows decided alone
-        folds = [fold for fold in folds if fold.stale is None]
+def _sizes(candidate: Candidate, gate: int) -> dict[str, Any]:
+    task, plan = candidate.task, candidate.task.plan
+    by = "time" if plan.periods else "hash"
+    folds = len(plan.periods) - 1 if plan.periods else len(np.unique(candidate.blocks))
     return {
-        "by": "test" if given.test else "hash" if given.rows.times is None else "time",
-        "train": len(layout.train),
-        "validation": len(layout.validation),
+        "by": by if task.inputs.test is None else "test",
+        "train": len(task.rows),
+        "validation": sum(len(split.held) for split in plan.search),
         "gate": gate,
-        "folds": len(folds),
-        "stand_ins": sum(fold.stale is not None for fold in folds),
-        "fitted": len(fitted_on),
+        "folds": folds if task.inputs.test is None else 1,
+        "fitted": len(task.rows),
     }

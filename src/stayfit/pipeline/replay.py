@@ -2,61 +2,79 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from stayfit.drift.finding import Finding
 from stayfit.errors import InputError, quoted
+from stayfit.evaluation import findings
+from stayfit.evaluation.baseline import Judged
 from stayfit.learning.labelled import Labelled
-from stayfit.model.predictions import Predictions
-from stayfit.model.scorer import Scorer
+from stayfit.learning.splits import evenly
 from stayfit.table.cells import as_codes, kind_of, to_values
 from stayfit.table.marks import is_text
 from stayfit.table.schema import Column, fit_column
 from stayfit.table.table import Table
+
+TRIAL_ROWS = 20_000  # on which the baseline is tried, to see whether it runs on a fault
 
 
 @dataclass(frozen=True, eq=False)
 class Replay:
     """The faults in the columns that the baseline reads."""
 
-    findings: Mapping[str, Finding]
+    faults: Mapping[str, Finding]
     history: Table
     batch: Table | None
+    baseline: Judged | None
     seed: int
 
-    def predictions(self, rows: Labelled, baseline: Scorer) -> tuple[Predictions, str]:
-        """The baseline's predictions under the faults, with a note if it cannot run on them."""
-        if not self.findings or self.batch is None:
-            return rows.predictions(baseline), ""
-        rng, broken, fatal = np.random.default_rng(self.seed), [], []
-        for name, finding in self.findings.items():
-            series = rows.table.column(name)
-            runs = finding.fault != "absent"
-            if runs:
-                tables = rows.table, self.history, self.batch
-                # Other faults move the cells as they are held, which any baseline can take.
-                kind = "number" if finding.fault in ("units", "range") else "text"
-                cells, history, batch = (table.typed(name, kind) for table in tables)
-                column = _replay(cells, finding, history, batch, rng)
-                runs = _runs(baseline, rows, column)
-            broken.append(column if runs else _typical(self.history.column(name), series))
-            fatal += [name] * (not runs)
-        note = (
-            f"The baseline cannot score the batch at all, because of {quoted(fatal)}. It was "
+    def apply(self, rows: Labelled) -> Labelled:
+        """The rows with the faults, and a typical value where the baseline cannot run on one."""
+        if not self.faults:
+            return rows
+        broken = [
+            _typical(self.history.column(name), rows.table.column(name))
+            if name in self._fatal
+            else self._broken(rows.table, name)
+            for name in self.faults
+        ]
+        return replace(rows, table=rows.table.with_columns(broken))
+
+    @property
+    def findings(self) -> list[findings.Finding]:
+        message = (
+            f"The baseline cannot score the batch at all, because of {quoted(self._fatal)}. It was "
             "compared with a typical value filled in."
         )
-        replayed = replace(rows, table=rows.table.with_columns(broken))
-        return replayed.predictions(baseline), note if fatal else ""
+        return [findings.Finding("baseline_cannot_score", message)] if self._fatal else []
 
+    @cached_property
+    def _fatal(self) -> list[str]:
+        return [name for name in self.faults if not self._runs(name)]
 
-def _runs(baseline: Scorer, rows: Labelled, column: pl.Series) -> bool:
-    try:
-        replace(rows, table=rows.table.with_columns([column])).predictions(baseline)
-    except InputError:
-        return False
-    return True
+    def _runs(self, name: str) -> bool:
+        if self.baseline is None or self.faults[name].fault == "absent":
+            return False
+        sample = self.history.take(evenly(np.arange(len(self.history)), TRIAL_ROWS))
+        try:
+            self.baseline.predict(sample.with_columns([self._broken(sample, name)]))
+        except InputError:
+            return False
+        return True
+
+    def _broken(self, table: Table, name: str) -> pl.Series:
+        assert self.batch is not None
+        finding, rng = (
+            self.faults[name],
+            np.random.default_rng([self.seed, [*self.faults].index(name)]),
+        )
+        # Other faults move the cells as they are held, which any baseline can take.
+        kind = "number" if finding.fault in ("units", "range") else "text"
+        cells, history, batch = (t.typed(name, kind) for t in (table, self.history, self.batch))
+        return _replay(cells, finding, history, batch, rng)
 
 
 def _typical(history: pl.Series, like: pl.Series) -> pl.Series:

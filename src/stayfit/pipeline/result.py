@@ -1,11 +1,12 @@
 """The result of ``refresh``. Its report is its steps' blocks in order."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from stayfit.comparison import gate
-from stayfit.comparison.result import HEADLINES, Comparison
 from stayfit.drift.result import Drift
+from stayfit.errors import quoted
+from stayfit.evaluation import findings as found
+from stayfit.evaluation.result import Comparison
 from stayfit.model.model import Model
 from stayfit.report.blocks import Bars, Block, Facts, Grid, Heading, Text, Verdict
 from stayfit.report.result import Result
@@ -31,9 +32,11 @@ _FIRST = {
     "inconclusive": ("Inconclusive: not shown to beat a constant", "Add rows, or better columns."),
 }
 _GATED_ON = {
-    "test": "the {gate:,} test rows",
-    "time": "the newest {gate:,} rows",
-    "hash": "{gate:,} rows held out by a hash of their values",
+    "test": "Measured on the {gate:,} test rows.",
+    "time": "Measured on the newest {gate:,} rows in {folds} periods, each predicted by a "
+    "candidate that was trained on what came before it.",
+    "hash": "Measured out of fold on {gate:,} rows: each is scored only by the part of the model "
+    "that was trained without it. The whole model does a little better, and changes fewer rows.",
 }
 
 
@@ -47,6 +50,11 @@ class Refresh(Result):
         "pass", "fail" or "inconclusive", and why.
     model
         The candidate, whatever the verdict. None if the run stopped at a fault.
+    added, removed, unused
+        The columns that only the candidate reads, that only the baseline reads, and that the
+        candidate may not read since the baseline was not given them.
+    findings
+        What the tests cannot vouch for, each with a ``code`` and a ``message``.
     drift, tuning, surrogate, rules, comparison
         Each step's result, or None where it did not run.
     history_drift
@@ -56,11 +64,15 @@ class Refresh(Result):
     """
 
     title: ClassVar[str] = "Refresh"
-    verdict: gate.Verdict
+    verdict: found.Verdict
     reason: str
     advice: str
     dropped: list[str]
     notes: list[str]
+    findings: list[found.Finding]
+    added: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
     first: bool = False
     model: Model | None = None
     drift: Drift | None = None
@@ -74,12 +86,12 @@ class Refresh(Result):
     split: dict[str, Any] = field(default_factory=dict)
 
     def summary(self) -> list[Block]:
-        blocks: list[Block] = [self._verdict(), *map(Text, self.notes)]
+        blocks: list[Block] = [self._verdict(), *self._changes()]
         blocks += [self.drift.concerns()] if self.drift else []
         return blocks + ([self._scores(), self._facts()] if self.comparison else [])
 
     def blocks(self) -> list[Block]:
-        blocks: list[Block] = [self._verdict(), *(Text(note, "warning") for note in self.notes)]
+        blocks: list[Block] = [self._verdict(), *self._changes()]
         blocks += [self._facts()] if self.comparison else []
         checks = [("The batch", self.drift)] if self.drift else []
         if self.history_drift and self.history_drift.dropped:
@@ -93,12 +105,19 @@ class Refresh(Result):
         return blocks + ([Heading("Every column"), *self.drift.listing()] if self.drift else [])
 
     def _verdict(self) -> Verdict:
-        headline, advice = HEADLINES[self.verdict], _ADVICE[self.verdict]
+        headline = self.comparison.headline if self.comparison else "Fail: a column is broken"
+        advice = self.advice or _ADVICE[self.verdict]
         if self.first:
             headline, advice = _FIRST[self.verdict]
-        if self.model is None:
-            headline = "Fail: a column is broken"
-        return Verdict(self.verdict, headline, self.reason, self.advice or advice)
+            advice = self.advice if any(note in self.reason for note in self.notes) else advice
+        return Verdict(self.verdict, headline, self.reason, advice)
+
+    def _changes(self) -> list[Block]:
+        """The columns added and removed, and the findings that the reason does not give."""
+        lists = {"Columns added": self.added, "Columns removed": self.removed}
+        changes = " ".join(f"{what}: {quoted(names)}." for what, names in lists.items() if names)
+        warnings = [Text(note, "warning") for note in self.notes if note not in self.reason]
+        return [Text(changes), *warnings] if changes else [*warnings]
 
     def _facts(self) -> Facts:
         assert self.comparison is not None and self.model is not None
@@ -123,17 +142,10 @@ class Refresh(Result):
                 {**row, "Baseline if repaired": r["Baseline"]}
                 for row, r in zip(rows, repaired, strict=True)
             ]
-        return Grid(rows)
+        return replace(self.comparison.scores(), rows=rows)
 
     def _story(self) -> str:
-        story = f"Measured on {_GATED_ON[self.split['by']]}"
-        if self.split["folds"] > 1:
-            story = (
-                "Measured on {gate:,} rows in {folds} slices, each with a fit that did not see it"
-            )
-        if self.split["stand_ins"]:
-            story += ". Where the baseline had seen the rows, it was trained again on older ones"
-        story += ". The delivered model was trained on {fitted:,} rows."
+        story = _GATED_ON[self.split["by"]] + " The new model was trained on all {fitted:,} rows."
         return story.format(**self.split)
 
     def _description(self) -> list[Block]:

@@ -9,10 +9,9 @@ from stayfit.drift.check import Policy, check_against_model, check_against_table
 from stayfit.drift.profiling import profile_table
 from stayfit.drift.result import Drift
 from stayfit.errors import quoted
-from stayfit.learning.labelled import Labelled
-from stayfit.model.scorer import Scorer
+from stayfit.evaluation.findings import Finding
+from stayfit.evaluation.inputs import Inputs
 from stayfit.table.profile import Profile
-from stayfit.table.table import Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,39 +26,39 @@ class Screening:
     protected: list[str]  # those that are absent from the batch
 
     @property
-    def notes(self) -> list[str]:
+    def findings(self) -> list[Finding]:
         absent = f"The batch lacks the protected {quoted(self.protected)}, so cannot be scored."
-        notes = [absent] if self.protected else []
+        findings = [Finding("protected_column_absent", absent)] if self.protected else []
+        for name, reason in (self.batch.doubts if self.batch else {}).items():
+            if name not in self.protected:
+                message = f'"{name}" is kept, but check it: {reason}'
+                findings.append(Finding("doubtful_column", message))
         if not (self.history and self.history.dropped):
-            return notes
-        name, finding = next(iter(self.history.findings.items()))
-        return [
-            *notes,
+            return findings
+        name, fault = next(iter(self.history.findings.items()))
+        message = (
             f"Since the baseline was trained, {quoted(self.history.dropped)} broke in the history "
-            f'itself, so the candidate cannot learn from it. In "{name}", {finding.reason}',
-        ]
+            f'itself, so the candidate cannot learn from it. In "{name}", {fault.reason}'
+        )
+        return [*findings, Finding("history_broke", message)]
 
 
-def screen(
-    rows: Labelled,
-    batch: Table | None,
-    baseline: Scorer | None,
-    fresh: np.ndarray | None,
-    read: Sequence[str],
-    protect: Sequence[str],
-    seed: int,
-    progress: bool,
-) -> Screening:
-    """Check the columns in ``read``, which either model reads."""
+def screen(inputs: Inputs, protect: Sequence[str], seed: int, progress: bool) -> Screening:
+    """Check the columns that either model reads."""
+    rows, batch, fresh = inputs.rows, inputs.batch, inputs.overlap.newer
+    read = [*inputs.columns.schema.names, *inputs.baseline_columns]
     protect, drift, earlier = rows.table.require(protect, "given as protect"), None, None
     # A column that only the candidate ignores can still break the baseline.
-    roles = replace(rows.roles, ignore=tuple(n for n in rows.roles.ignore if n not in read))
+    unread = (*rows.roles.ignore, *inputs.columns.unused)
+    roles = replace(rows.roles, ignore=tuple(name for name in unread if name not in read))
     if batch is not None:
         policy = Policy(protect=protect, read=read)
         drift, profile = check_against_table(rows.table, roles, batch, policy, seed, progress)
-    if batch is None or roles != rows.roles:
-        profile = profile_table(rows.table, rows.roles, seed=seed, progress=progress)[0]
-    old, repaired = baseline.own if baseline else None, []
+    if batch is None or roles.ignore != unread:
+        profile = profile_table(
+            rows.table, replace(roles, ignore=unread), seed=seed, progress=progress
+        )[0]
+    old, repaired = inputs.baseline.scorer.own if inputs.baseline else None, []
     if old and old.profile and (fresh is None or fresh.any()):
         # This month's broken batch is next month's history.
         table = rows.table if fresh is None else rows.table.take(np.flatnonzero(fresh))

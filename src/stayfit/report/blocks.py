@@ -1,5 +1,6 @@
 """The blocks that a result lists to describe itself. All text in them is plain text."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -152,7 +153,9 @@ def show(value: Any, *, percent: bool = False, aligned: bool = False) -> str:
         return str(value)
     if percent:
         return f"{value:.2%}" if 0 < abs(value) < 0.01 else f"{value:.1%}"
-    if isinstance(value, int) or 1000 <= abs(value) < 1e12:
+    if isinstance(value, int) or 999.95 <= abs(value) < 1e18:
         return f"{value:,.0f}"
+    if 1e-9 <= abs(value) < 1e-3:  # three digits, written out
+        return f"{value:.{2 - math.floor(math.log10(abs(value)))}f}"
     padded = 0.01 <= abs(value) < 1 and (aligned or round(value, 2) != value)
     return f"{value:.4f}" if padded else f"{value:.4g}"

@@ -34,7 +34,7 @@ def describe_model(model: Model, rows: Any, *, max_rules: int = 8, seed: int = 0
     sample = Sample(
         schema,
         outcome if outcome.classes else replace(outcome, metric="squared"),
-        name=model.info.get("options", {}).get("target") or "prediction",
+        name=model.provenance.options.get("target") or "prediction",
         matrix=schema.encode(table),
         target=outcome.decide(scores).astype(int if outcome.classes else float),
         weights=np.ones(len(table)),

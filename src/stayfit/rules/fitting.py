@@ -11,6 +11,7 @@ import polars as pl
 
 from stayfit.errors import ConstraintError
 from stayfit.learning.labelled import Labelled, relabel
+from stayfit.learning.seen import provenance_of
 from stayfit.learning.splits import latest_or_random
 from stayfit.progress import progress_bar
 from stayfit.rules.assembly import Assembled, assemble
@@ -81,10 +82,8 @@ def fit_rules(
             rules = with_held_out(rules, best, held, constraints, f"{len(held):,} test rows")
         elif estimate:
             rules = _estimate(rules, labelled, sample, settings, constraints, effort, seed)
-    info = labelled.info(
-        "rules", rules=asdict(settings), constraints=asdict(constraints), seed=seed
-    )
-    model = replace(rules.model, info=info)
+    details = {"rules": asdict(settings), "constraints": asdict(constraints), "seed": seed}
+    model = replace(rules.model, provenance=provenance_of(labelled, "rules", details=details))
     return replace(rules, model=model, left_out=left_out, unlabelled=labelled.unlabelled)
 
 

@@ -1,6 +1,5 @@
 """Training rows as arrays, and the order of their features."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -94,10 +93,5 @@ def importances(sample: Sample, seed: int) -> np.ndarray:
         Rows(rows.matrix, y, rows.weights), outcome, rows.schema.categorical, seed=seed
     )
     params = RANKING_PARAMS | {"min_data_in_leaf": max(1, min(20, len(rows) // 10))}
-    text = booster.fit(params, rounds=max(1, RANKING_TREES // outcome.outputs)).text
-    features, gains = (
-        np.array(" ".join(re.findall(f"^split_{field}=(.*)$", text, re.MULTILINE)).split(), kind)
-        for field, kind in (("feature", int), ("gain", float))
-    )
-    totals = np.bincount(features, gains, count)
+    totals = booster.boost(params, max(1, RANKING_TREES // outcome.outputs)).gains
     return totals / (totals.sum() or 1.0)

@@ -14,6 +14,7 @@ from stayfit.learning.labelled import Labelled
 from stayfit.model.adapters.lightgbm import LightGBM
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Predictions
+from stayfit.model.predictors.bag import Bag
 from stayfit.model.predictors.trees import Trees
 from stayfit.model.scorer import Scorer
 from stayfit.surrogate.verification import row_gaps
@@ -85,8 +86,10 @@ class Lesson:
         own, learner = self.teacher.own, self.subject.stages.learner
         untied = getattr(own.predictor, "main", own.predictor) if own else None
         trees = getattr(untied, "pooled", untied)
+        if own and isinstance(trees, Bag) and trees.forest is not None:
+            return _bounded(own.provenance.params)
         if own and isinstance(trees, Trees):
-            stated, text = own.info.get("params") or {}, trees.text
+            stated, text = own.provenance.params, trees.text
         elif LightGBM.takes(learner):
             text = LightGBM(learner).booster.model_to_string()
             stated = {k: float(v) for k, v in re.findall(r"\n\[(\w+): (-?[\d.e+-]+)\]", text)}
@@ -108,19 +111,26 @@ class Lesson:
             np.pad(each[positions], derived) for each in (self.schema.categorical, self.directions)
         )
         params = self.shape | changes
-        booster = Booster(rows, self.outcome, categorical, directions, stop_on, self.seed)
-        return booster.fit(params, rounds=params.pop("rounds"))
+        booster = Booster(rows, self.outcome, categorical, directions, self.seed)
+        rounds = params.pop("rounds")
+        return booster.fit(params, rounds, stop_on)
 
 
 def _shape_of(text: str, stated: Mapping[str, Any], outputs: int) -> dict[str, Any]:
     leaves = [int(count) for count in re.findall(r"\nnum_leaves=(\d+)", text)]
     rate = min(float(rate) for rate in re.findall(r"\nshrinkage=(\S+)", text)[-1:] or [0.1])
     shape = {"num_leaves": max([2, *leaves]), "learning_rate": rate}
-    shape |= {name: stated[name] for name in _SHAPE if name in stated}
-    shape = {name: int(value) if value == int(value) else value for name, value in shape.items()}
-    rounds = max(len(leaves) // outputs, 1)
     if "\naverage_output" in text:
         return {"rounds": 100}
+    return _bounded(shape | dict(stated) | {"rounds": max(len(leaves) // outputs, 1)})
+
+
+def _bounded(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that students share, at a rate that needs at most ``MAX_ROUNDS``."""
+    shape = {"num_leaves": 31, "learning_rate": 0.1}
+    shape |= {name: params[name] for name in _SHAPE if name in params}
+    shape = {name: int(value) if value == int(value) else value for name, value in shape.items()}
+    rounds = params.get("rounds", 100)
     rate = shape["learning_rate"] * max(rounds / MAX_ROUNDS, 1)
     return shape | {"rounds": min(rounds, MAX_ROUNDS), "learning_rate": min(rate, 1.0)}
 

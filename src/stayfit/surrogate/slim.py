@@ -11,6 +11,8 @@ from stayfit.explanation.explain import Method as Explainer
 from stayfit.explanation.subject import Network, open_model
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import headline_score, mean, row_losses
+from stayfit.learning.seen import provenance_of
+from stayfit.model.provenance import TrainingRows
 from stayfit.model.scorer import Scorer
 from stayfit.options import Problem, Roles, check_number, keywords
 from stayfit.progress import progress_bar
@@ -174,19 +176,22 @@ def _record(search: Search, best: Trial, ranking: Ranking) -> Surrogate:
     kept = set(held.rows.table.require(columns))
     figures = {"gap": best.gap, "bound": best.bound, "tolerance": search.tolerance}
     verified = best.verified and len(held.rows) >= MIN_ROWS
-    info = lesson.train.rows.info(
+    details = {"surrogate": figures | {"method": ranking.choices.method, "verified": verified}}
+    train = lesson.train.rows
+    monotone = {name: sign for name, sign in train.monotone.items() if name in columns}
+    provenance = provenance_of(
+        replace(train, monotone=monotone),
         "slim",
-        parent=own and own.identity,
-        surrogate=figures | {"method": ranking.choices.method, "verified": verified},
-        trained_until=_trained_until(lesson),
-        **_student_params(lesson, best),
+        ancestors=own.lineage if own else (),
+        given_threshold=own.provenance.given_threshold if own else None,
+        # A student knows what its teacher saw, so its own rows would not show what it has seen.
+        trained_on=TrainingRows(len(train), time=train.roles.time, until=_trained_until(lesson)),
+        details=details | _student_params(lesson, best),
     )
-    monotone = info["options"]["monotone"]
-    info["options"]["monotone"] = {name: sign for name, sign in monotone.items() if name in columns}
     vector = search.ladder.vector or ranking.explanation.importance
     fields = ("size", "student", "gap", "bound", "verified", *["score"] * lesson.has_labels)
     return Surrogate(
-        model=replace(best.model, info=info, profile=own.profile if own else None),
+        model=replace(best.model, provenance=provenance, profile=own.profile if own else None),
         method=ranking.choices.method,
         columns=columns,
         dropped=[name for name in lesson.subject.names if name not in kept],
@@ -210,7 +215,7 @@ def _record(search: Search, best: Trial, ranking: Ranking) -> Surrogate:
 def _trained_until(lesson: Lesson) -> Any:
     """The time of the latest label that either model has learnt, or None if that is unknown."""
     teacher, rows = lesson.teacher, lesson.train.rows
-    until = teacher.own.info.get("trained_until") if teacher.own else None
+    until = teacher.own.provenance.trained_on.until if teacher.own else None
     if until is None or not lesson.has_labels:
         return until
     if rows.times is None or fold(rows.roles.time) != fold(teacher.inherited.get("time")):

@@ -10,7 +10,7 @@ from stayfit.atomic import write_whole
 from stayfit.errors import InputError, StayfitError
 from stayfit.report.result import jsonable
 
-FORMAT = "stayfit journal 1"
+FORMAT = "stayfit journal 2"
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,15 @@ class Journal:
         try:
             content = self.path.read_bytes() if self.path.exists() else b""
             first, *lines, rest = (content or head + b"\n").split(b"\n")
-            if json.loads(first)["format"] != FORMAT:
+            if not json.loads(first)["format"].startswith("stayfit journal"):
                 raise ValueError(first)
             records = [dict(json.loads(line)) for line in lines]
-        except (OSError, ValueError, LookupError, TypeError) as error:
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise InputError(f"{self.path} is not a stayfit journal. Name a new file.") from error
         if first != head:
             raise InputError(
-                f"The journal {self.path} is from a search on other data or with other options. "
+                f"The journal {self.path} is from a search on other data, with other options or "
+                "by another release. "
                 "Name a new file, or delete that one."
             )
         if rest or not content:

@@ -1,180 +1,181 @@
-"""The method, on rows that are already split: search, and tie to the baseline."""
+"""The method: search, train the bag on every row, and tie it to the baseline."""
 
-import hashlib
-import time
-from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import get_args
 
 import numpy as np
 
-from stayfit.comparison.changes import Yardstick, telling_threshold, yardstick
-from stayfit.comparison.paired import Design, estimate
-from stayfit.learning.boosting import Rows, link_of
-from stayfit.learning.metrics import row_losses
+from stayfit.learning.boosting import link_of
+from stayfit.learning.splits import evenly
+from stayfit.learning.trainer import Job, mean_of
 from stayfit.model.predictions import Predictions
-from stayfit.model.predictors.held import Anchor, Tie
+from stayfit.model.predictors.bag import FOLDS, Bag, Generation, Member, raw_to_scores
+from stayfit.model.provenance import Alignment, Recipe
 from stayfit.progress import progress_bar
-from stayfit.table.cells import Matcher
-from stayfit.tuning.anchor import carry, imitate
-from stayfit.tuning.journal import Journal
-from stayfit.tuning.learner import check_learner
-from stayfit.tuning.objective import Objective
-from stayfit.tuning.recipe import Recipe
-from stayfit.tuning.search import CLOSE, Plan, Searcher
-from stayfit.tuning.space import lightgbm_space, read_space, starting_points
+from stayfit.tuning.parent import parent_bag
+from stayfit.tuning.runner import ClusterLostError, Runner, start_runner
+from stayfit.tuning.search import Searcher
+from stayfit.tuning.selection import Selection, select, start_search
 from stayfit.tuning.task import Task
-from stayfit.tuning.tie import choose_tie
-from stayfit.tuning.trainer import SEARCH_ROUNDS, Clock
-from stayfit.tuning.transcript import transcribe
-from stayfit.tuning.trials import Bench, hire
+from stayfit.tuning.tie import HeldOut, Line, Tie, TieChooser, alignments
 
-SEARCH_ROWS = 100_000  # trials on a sample this large rank settings as all the rows would
-PROBE = {"rounds": 50, "learning_rate": 0.2, "num_leaves": 15, "feature_fraction_bynode": 0.5}
-PROBE_ROWS = 20_000
-LUCK = 0.01  # the level at which a trial must beat the first, on rows in time order
-PREPARATION = 0.15  # of the time limit, for each of the anchor and the unstable rows
+# Up to so many cells, so many of the folds stand for the bag when an earlier period is replayed.
+REPLAYED_FOLDS = ((100_000, FOLDS), (3_000_000, 2))
+CHOOSING_CELLS = 60_000  # rows × outputs on which the tie is chosen
+ALIGNING_ROWS = 200, 20_000
 
 
-def find_recipe(task: Task, progress: bool) -> Recipe:
-    """Search for hyperparameters, and choose the trial and its tie by the objective."""
-    search, seconds = task.search, task.search.seconds or np.inf
-    clock, plan = Clock(time.time() + seconds), _plan(task)
-    sample = task.train[np.unique(np.linspace(0, len(task.train) - 1, SEARCH_ROWS).astype(int))]
-    bench = Bench(
-        task.trainer, task.rows.encode(task.schema, sample), task.validation.encode(task.schema)
-    )
-    with progress_bar("Studying the baseline", None, progress and task.baseline is not None):
-        anchor, plain = _anchor(task, Clock(time.time() + PREPARATION * seconds))
-        anchored = None if anchor is None else anchor.predict(bench.validation.features)
-        answers = task.answers
-        if answers is None and anchored is not None:
-            answers = Predictions(anchored, task.rows.outcome.decide(anchored))
-        objective, answers = _objective(
-            task, bench, answers, Clock(time.time() + PREPARATION * seconds)
-        )
-    with (
-        hire(bench, search.executor) as crew,
-        progress_bar("Searching", search.trials, progress) as advance,
-    ):
-        searcher = Searcher(plan, crew, objective, clock)
-        searcher.run(advance)
-    finalists = _finalists(task, searcher)
-    if anchored is None or answers is None:
-        best = max(finalists, key=lambda number: searcher.records[number].get("objective", 0))
-        return Recipe(task, searcher, best, None, plain)
-    exact, timed = anchor is not None and not anchor.imitated, task.rows.times is not None
-    choices = {
-        number: choose_tie(
-            objective,
-            scores,
-            anchored,
-            answers,
-            plain,
-            unseen=task.unseen,
-            exact=exact,
-            timed=timed,
-        )
-        for number, scores in finalists.items()
-    }
-    link = link_of(task.rows.outcome)
-    tied = {n: choices[n].tie.apply(scores, anchored, link) for n, scores in finalists.items()}
-    best = max(tied, key=lambda number: objective.measure(tied[number])["objective"])
-    return Recipe(task, searcher, best, anchor, choices[best].tie)
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """The tied bag, and how its recipe does on the rows that ``task.plan`` judges."""
+
+    task: Task
+    searcher: Searcher
+    selection: Selection
+    bag: Bag
+    recipe: Recipe
+    blocks: np.ndarray  # each judged row's fold or period
+    scores: np.ndarray  # each by a tie that its own block had no say in
+    untied: np.ndarray
+    answers: Predictions | None  # the baseline's
 
 
-def _finalists(task: Task, searcher: Searcher) -> dict[int, np.ndarray]:
-    """The validation scores of the trials among which the objective chooses.
-
-    One period's winner is often that period's luck. So with a time, the first trial, which has
-    the baseline's settings or the usual ones, stands unless it is shown to be worse.
-    """
-    scores = {number: np.asarray(attempt.scores) for number, attempt in searcher.attempts.items()}
-    held, best = task.validation, next(iter(scores))
-    if held.times is not None and searcher.plan.starts and 0 in scores:
-        losses = [row_losses(held.y, scores[number], held.outcome) for number in (best, 0)]
-        gain = estimate(losses[1] - losses[0], Design(held.weight, times=held.times))
-        if not gain.below(LUCK) > 0:
-            return {0: scores[0]}
-    least = searcher.records[best]["loss"] * (1 + CLOSE)
-    return {n: found for n, found in scores.items() if searcher.records[n]["loss"] <= least}
+def train_candidate(task: Task, progress: bool) -> Candidate:
+    with start_runner(task.trainer, task.search.executor) as runner:
+        searcher = start_search(task, runner)
+        try:
+            with progress_bar("Searching", task.search.trials, progress) as advance:
+                searcher.run(advance)
+            with progress_bar("Training the bag", None, progress):
+                return _build(task, runner, searcher, select(task, searcher))
+        except ClusterLostError as error:
+            raise searcher.lost(error) from error
 
 
-def _plan(task: Task) -> Plan:
-    search = task.search
-    if search.space is None and search.learner is None:
-        shape, timed = (len(task.train), len(task.schema.features)), task.rows.times is not None
-        space, choices = lightgbm_space(*shape, timed=timed), {}
-        starts = starting_points(space, task.inherited)
+def retrain(candidate: Candidate, task: Task) -> Candidate:
+    """The candidate's settings on another task, such as one with fewer columns, and tied anew."""
+    with start_runner(task.trainer, task.search.executor) as runner:
+        return _build(task, runner, candidate.searcher, replace(candidate.selection, members=()))
+
+
+def _build(task: Task, runner: Runner, searcher: Searcher, selection: Selection) -> Candidate:
+    plan, link = task.plan, link_of(task.rows.outcome)
+    everything = np.arange(len(task.rows))
+    members = selection.members or _members(task, runner, selection, [everything], FOLDS)[0]
+    new = Bag((Generation(members),), link)
+    old = parent_bag(task, new) if task.baseline and task.search.penalty else None
+    if plan.periods:
+        held, blocks = _by_period(task, runner, selection, new, old)
     else:
-        space, choices = read_space(search.space or {}, for_lightgbm=search.learner is None)
-        starts = []
-    if search.learner is not None:
-        check_learner(search.learner, space, task.rows.outcome)
-    journal = Journal(Path(search.journal), _fingerprint(task, space)) if search.journal else None
-    return Plan(space, starts, choices, search.trials, journal, task.seed)
+        held, blocks = _out_of_fold(task, new, old), task.inputs.overlap.folds[plan.judged]
+    answers, untied = task.answers(plan.judged, by_fold=plan.by_fold), _scores(task, held.new)
+    recipe = Recipe(tuple(selection.settings.values()))
+    if old is None or answers is None:
+        return Candidate(task, searcher, selection, new, recipe, blocks, untied, untied, answers)
+    tie, tied = _choose_ties(task, held, blocks, answers)
+    if tie.share:
+        old = old.aligned(*_alignments(task, new, old, everything)[tie.alignment])
+        older = [replace(each, share=each.share * tie.share) for each in old.generations]
+        new = Bag((replace(new.generations[0], share=1 - tie.share), *older), link)
+    recipe = replace(recipe, share=tie.share, alignment=tie.alignment)
+    scores = _scores(task, tied)
+    return Candidate(task, searcher, selection, new, recipe, blocks, scores, untied, answers)
 
 
-def _fingerprint(task: Task, space: Mapping[str, Any]) -> str:
-    """Everything that a trial's record depends on. The limits on trials and time are not."""
-    search = replace(task.search, trials=None, seconds=None, journal=None, executor=None)
-    facts = task.rows.roles, task.rows.outcome, task.rows.monotone, task.schema, search, space
-    digest = hashlib.sha256(repr((*facts, task.seed, SEARCH_ROUNDS)).encode())
-    for rows in (task.rows.encode(task.schema, task.train), task.validation.encode(task.schema)):
-        for column in (*rows.features.T, rows.y, rows.weight):
-            digest.update(b"" if column is None else column.tobytes())
-    digest.update(b"" if task.answers is None else task.answers.scores.astype(np.float32).tobytes())
-    return digest.hexdigest()
+def _members(
+    task: Task, runner: Runner, selection: Selection, histories: Sequence[np.ndarray], folds: int
+) -> list[tuple[Member, ...]]:
+    """For each set of rows, the members of its bag that leave out the first ``folds``."""
+    settings, jobs = [*selection.settings.values()], []
+    for rows, fold in product(histories, range(folds)):
+        outside = rows[task.inputs.overlap.folds[rows] != fold]
+        train = outside if len(outside) else rows
+        for setting in settings:
+            leaves = selection.leaves_for(setting, task.member_leaves)
+            jobs.append(Job(setting.params, train, leaves, fold, rounds=setting.rounds))
+    fits, weights = iter(runner.run_all(jobs)), [setting.weight for setting in settings]
+
+    def next_member() -> Member:
+        return mean_of([task.trainer.member(next(fits), s.rounds) for s in settings], weights)
+
+    return [tuple(next_member() for _ in range(folds)) for _ in histories]
 
 
-def _anchor(task: Task, clock: Clock) -> tuple[Anchor | None, Tie]:
-    """The anchor, and a tie to it that does nothing yet."""
-    outcome, baseline = task.rows.outcome, task.baseline
-    cut = float(outcome.chance(np.array(outcome.threshold)))
-    plain = Tie(cut=cut, anchor_cut=cut, smooth=any(task.rows.monotone.values()))
-    if baseline is None or not task.search.penalty:
-        return None, plain
-    if baseline.own:
-        old = baseline.own.outcome
-        plain = replace(plain, anchor_cut=float(old.chance(np.array(old.threshold))))
-        if anchor := carry(baseline.own, task.schema, task.rows):
-            return anchor, plain
-    sample = task.rows.take(task.train[:: len(task.train) // SEARCH_ROWS + 1])
-    if trees := transcribe(baseline, sample, task.schema):
-        return Anchor(trees, np.arange(len(task.schema.features))), plain
-    return imitate(
-        baseline, task.rows, task.schema, task.train, task.batch, task.seed, clock
-    ), plain
+def _out_of_fold(task: Task, new: Bag, old: Bag | None) -> HeldOut:
+    judged = task.plan.judged
+    features, folds = task.trainer.rows.features[judged], task.inputs.overlap.folds[judged]
+    raw = new.raw_out_of_fold(features, folds)
+    if old is None:
+        return HeldOut(raw, {})
+    before = old.raw_out_of_fold(features, folds)
+    return _held_out(raw, before, _alignments(task, new, old, np.arange(len(task.rows))))
 
 
-def _objective(
-    task: Task, bench: Bench, answers: Predictions | None, clock: Clock
-) -> tuple[Objective, Predictions | None]:
-    """The objective, and the baseline's answers as it counts them."""
-    held, measure, stable = task.validation, None, np.ones(len(task.validation), bool)
-    if answers is not None:
-        counted = telling_threshold(held.y, held.outcome, answers)
-        if counted != held.outcome:
-            answers = replace(answers, decided=counted.decide(answers.scores))
-        measure = yardstick(held.y, counted, answers.decided)
-        stable = _stable_rows(bench, measure, clock)
-    names, codes = held.domains
-    found = Matcher(names)
-    names = [*names, *(name for name in task.rows.domains[0] if found.find(name) is None)]
-    weight = np.ones(len(held)) if held.weight is None else held.weight
-    objective = Objective(held.y, held.outcome, weight, names, codes, task.search, measure, stable)
-    objective.value(stable, stable)  # refuses a misspelt domain before the search, not after
-    return objective, answers
+def _by_period(
+    task: Task, runner: Runner, selection: Selection, new: Bag, old: Bag | None
+) -> tuple[HeldOut, np.ndarray]:
+    """Each period, as predicted by the recipe on what came before it."""
+    periods, features, bags = task.plan.periods, task.trainer.rows.features, [new]
+    if task.validation is None:
+        cells = features.size * task.rows.outcome.outputs
+        folds = next((count for most, count in REPLAYED_FOLDS if cells <= most), 1)
+        replayed = _members(task, runner, selection, [period.train for period in periods], folds)
+        bags = [Bag((Generation(members),), new.link) for members in replayed]
+    parts, outcome = [], task.rows.outcome
+    for period, bag in zip(periods, bags, strict=True):
+        rows = features[period.held]
+        if old is None or task.baseline is None:
+            parts.append(HeldOut(bag.raw(rows), {}))
+            continue
+        if len(task.baseline.known_classes) < len(outcome.classes):
+            old = parent_bag(task, bag, by_fold=False)  # it borrows the new class from the bag
+        lines = _alignments(task, bag, old, period.train)
+        parts.append(_held_out(bag.raw(rows), old.raw(rows), lines))
+    aligned = {name: np.concatenate([part.old[name] for part in parts]) for name in parts[0].old}
+    blocks = np.repeat(np.arange(len(periods)), [len(period.held) for period in periods])
+    return HeldOut(np.concatenate([part.new for part in parts]), aligned), blocks
 
 
-def _stable_rows(bench: Bench, measure: Yardstick, clock: Clock) -> np.ndarray:
-    """The validation rows on which fits to two resamples agree. A new seed alone shows too few."""
-    rng, count = np.random.default_rng(bench.trainer.seed), len(bench.train.y)
-    trainer, answers = replace(bench.trainer, learner=None, domain=None, hidden=False), []
-    for _ in range(2):
-        resample: Rows = bench.train.take(np.sort(rng.integers(count, size=min(count, PROBE_ROWS))))
-        fitted = trainer.fit(resample, PROBE, clock=clock)
-        assert fitted is not None
-        answers.append(measure.outcome.decide(fitted.predict(bench.validation.features)))
-    return np.abs(answers[0] - answers[1]) <= measure.tolerance
+def _alignments(task: Task, new: Bag, old: Bag, known: np.ndarray) -> dict[Alignment, Line]:
+    """The alignments on the newest of the ``known`` rows, or on all without a time."""
+    ranks, (fewest, most) = task.trainer.ranks, ALIGNING_ROWS
+    if ranks is not None:
+        newer = task.inputs.overlap.newer
+        count = len(task.rows) if newer is None else int(newer.sum())
+        count = max(min(count, len(task.rows) // 8), fewest)
+        known = known[np.argsort(ranks[known], kind="stable")][-count:]
+    features = task.trainer.rows.features[evenly(known, most // task.rows.outcome.outputs)]
+    return alignments(new.raw(features), old.raw(features))
+
+
+def _held_out(new: np.ndarray, old: np.ndarray, lines: dict[Alignment, Line]) -> HeldOut:
+    return HeldOut(
+        new, {name: lines[name][0] * old + lines[name][1] for name in get_args(Alignment)}
+    )
+
+
+def _choose_ties(
+    task: Task, held: HeldOut, blocks: np.ndarray, answers: Predictions
+) -> tuple[Tie, np.ndarray]:
+    """The tie that is delivered, and the raw output under ties that were chosen on other rows.
+
+    A fold's is chosen on the other folds, and a period's on the earlier ones.
+    """
+    most = max(CHOOSING_CELLS // task.rows.outcome.outputs, 5_000)
+    sample = evenly(np.arange(len(blocks)), most)
+    objective = task.objective(task.plan.judged[sample], answers.take(sample))
+    chooser = TieChooser(objective, held.take(sample), answers.scores[sample], task.plan.fair)
+    delivered, tied = chooser.choose(np.ones(len(sample), bool)), np.empty_like(held.new)
+    for block in np.unique(blocks):
+        others = blocks[sample] < block if task.plan.periods else blocks[sample] != block
+        tie = chooser.choose(others) if others.any() else delivered
+        tied[blocks == block] = held.tied(tie)[blocks == block]
+    return delivered, tied
+
+
+def _scores(task: Task, raw: np.ndarray) -> np.ndarray:
+    outcome = task.rows.outcome
+    scores = raw_to_scores(raw, link_of(outcome))
+    return scores if outcome.floor is None else np.maximum(scores, outcome.floor)

@@ -1,22 +1,24 @@
 """The objective: improved rows less a penalty for regressed ones, summed over the domains."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from stayfit.comparison.changes import Yardstick
 from stayfit.errors import InputError, suggestion
+from stayfit.evaluation.changes import BaselineErrors, baseline_errors, telling_threshold
+from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import mean, row_losses
 from stayfit.model.outcome import Outcome
+from stayfit.model.predictions import Predictions
 from stayfit.options import Search
 from stayfit.table.cells import Matcher
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """Scores predictions for the validation rows. Without a baseline, only the loss counts."""
+    """Scores predictions for some held-out rows. Without a baseline, only the loss counts."""
 
     y: np.ndarray
     outcome: Outcome
@@ -24,7 +26,7 @@ class Objective:
     names: Sequence[str]
     codes: np.ndarray  # each row's domain
     search: Search
-    baseline: Yardstick | None
+    baseline: BaselineErrors | None
     stable: np.ndarray  # the rows on which a model repeats itself when it is trained again
 
     @cached_property
@@ -36,10 +38,10 @@ class Objective:
         """They sum to 1. A domain that is given no weight keeps its share of the rows."""
         shares = self.sizes / self.sizes.sum()
         weights = by_domain(self.search.domain_weights or {}, self.names, shares, "domain_weights")
+        if not weights.any():
+            raise InputError("domain_weights gives no weight to any domain.")
         weights = weights * (self.sizes > 0)
-        if not weights.sum():
-            raise InputError("domain_weights gives no weight to any domain with validation rows.")
-        return weights / weights.sum()
+        return weights / weights.sum() if weights.sum() else shares
 
     @cached_property
     def acceptable(self) -> np.ndarray:
@@ -58,9 +60,8 @@ class Objective:
         return float(self.shares(values) @ self.domain_weights)
 
     def value(self, improved: np.ndarray, regressed: np.ndarray) -> float:
-        """Σ weight × (I - penalty × R) over the domains, with unstable rows left out."""
-        harm = self.harm(regressed * self.stable)
-        return self.average(improved * self.stable) - self.search.penalty * harm
+        """Σ weight × (I - penalty × R) over the domains."""
+        return self.average(improved) - self.search.penalty * self.harm(regressed)
 
     def harm(self, regressed: np.ndarray) -> float:
         """Σ weight × R over the domains, less what is acceptable in each."""
@@ -84,8 +85,42 @@ class Objective:
             "improved": mean(improved, self.weight),
             "regressed": mean(regressed, self.weight),
             "regressed_stable": mean(regressed & self.stable, self.weight),
-            "objective": self.value(improved, regressed),
+            "objective": self.value(improved & self.stable, regressed & self.stable),
         }
+
+    def cost(self, measured: Mapping[str, float]) -> float:
+        """What the search lowers, from what ``measure`` gave."""
+        return -measured["objective"] if self.steers else measured["loss"]
+
+    @property
+    def steers(self) -> bool:
+        return self.search.steer == "objective" and self.baseline is not None
+
+    def only(self, rows: np.ndarray) -> "Objective":
+        """The objective with no weight on the rows that are not marked."""
+        return replace(self, weight=self.weight * rows)
+
+
+def objective_for(
+    rows: Labelled, answers: Predictions | None, search: Search, domains: Sequence[str]
+) -> Objective:
+    """The objective on these rows, against the baseline's ``answers``, with every row stable.
+
+    ``domains`` are those of the whole history, which options may name.
+    """
+    errors = None
+    if answers is not None:
+        counted = telling_threshold(rows.y, rows.outcome, answers)
+        decided = answers.decided if counted == rows.outcome else counted.decide(answers.scores)
+        errors = baseline_errors(rows.y, counted, decided)
+    names, codes = rows.domains
+    found = Matcher(names)
+    names = [*names, *(name for name in domains if found.find(name) is None)]
+    weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+    stable = np.ones(len(rows), bool)
+    objective = Objective(rows.y, rows.outcome, weight, names, codes, search, errors, stable)
+    objective.value(stable, stable)  # refuses a misspelt domain before the search, not after
+    return objective
 
 
 def by_domain(

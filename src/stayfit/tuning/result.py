@@ -1,21 +1,22 @@
 """The result of ``tune``, and its report."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
 
+from stayfit.evaluation.findings import Finding, notes_of
 from stayfit.learning.metrics import LOSS_NAMES
+from stayfit.learning.splits import Split
 from stayfit.model.model import Model
-from stayfit.model.predictors import Predictor
 from stayfit.report.blocks import Block, Facts, Grid, Heading, Plot, Text, Trace, Verdict, show
 from stayfit.report.result import Result, jsonable
 from stayfit.table.table import series_of
-from stayfit.tuning.recipe import Recipe
+from stayfit.tuning.method import Candidate
+from stayfit.tuning.selection import stable_rows
 
-_SHARES = ("improved", "regressed", "regressed stable", "weight")
+_SHARES = ("improved", "regressed", "weight")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -27,13 +28,13 @@ class Tuning(Result):
     model
         The candidate. It has not been through the gate.
     params
-        Its hyperparameters.
+        The hyperparameters that have the most weight in it.
     trials
-        A row per trial, before any tie to the baseline.
+        A row per trial, with its weight in the bag, before any tie to the baseline.
     converged
         Whether the search had stopped finding better trials.
     validation, domains
-        The chosen trial's scores once it is tied, overall and in each domain.
+        The tied bag's scores on held-out rows, overall and in each domain.
     """
 
     title: ClassVar[str] = "Tuning"
@@ -42,11 +43,13 @@ class Tuning(Result):
     trials: pl.DataFrame
     converged: bool
     chosen: int
-    tie: dict[str, float]
+    tie: dict[str, Any]
+    leaves: int
     validation: dict[str, float]
     domains: pl.DataFrame
     keep_baseline: bool
     left_out: dict[str, str]
+    findings: list[Finding]
     notes: list[str]
 
     def summary(self) -> list[Block]:
@@ -80,35 +83,32 @@ class Tuning(Result):
                     "points",
                     True,
                 ),
-                Trace("chosen, tied", [harm], [gain - harm], "mark"),
+                Trace("the bag, tied", [harm], [gain - harm], "mark"),
             ]
             labels = "regressed rows", "improved less regressed"
             blocks.append(Plot("Gain against regressed rows", *labels, traces, percent="xy"))
         if len(self.domains) > 1:
-            rows = self.domains.rename(lambda name: name.replace("_", " ")).to_dicts()
+            rows = (
+                self.domains.drop("regressed_stable", strict=False)
+                .rename(lambda name: name.replace("_", " "))
+                .to_dicts()
+            )
             blocks.append(Grid(rows, "Validation rows by domain", _SHARES))
-        settings = ", ".join(
-            f"{k} {show(v)}" for k, v in self.params.items() if k != "domain_rounds"
-        )
-        return [*blocks, Text(f"Settings: {settings or 'the defaults'}.", "footnote")]
+        settings = ", ".join(f"{name} {show(value)}" for name, value in self.params.items())
+        return [*blocks, Text(f"The main setting: {settings or 'the defaults'}.", "footnote")]
 
     def _story(self) -> str:
-        ending = "converged" if self.converged else "stopped"
-        story = (
-            f"The search {ending} after {len(self.trials)} trials, and chose trial {self.chosen}."
+        ending, used = (
+            "converged" if self.converged else "stopped",
+            (self.trials["weight"] > 0).sum(),
         )
-        if any(self.tie.values()):
-            story += (
-                " The model keeps the baseline's answer where it is not sure enough to change it."
-            )
-        if "regressed" in self.validation:
-            shares = (
-                show(self.validation[k], percent=True) for k in ("regressed", "regressed_stable")
-            )
-            story += " Of the validation rows {} regress, or {} without the unstable ones.".format(
-                *shares
-            )
-        return story
+        story = (
+            f"The search {ending} after {len(self.trials)} trials. The model averages {used} of "
+            "their settings, each trained five times without a different fifth of the rows."
+        )
+        if self.tie["share"]:
+            story += f" To keep it steady, {self.tie['share']:.0%} of it is the old model."
+        return story + (f" In all it has {self.leaves:,} leaves." if self.leaves else "")
 
     def _facts(self) -> Facts:
         figures: dict[str, Any] = {"Task": self.model.outcome.task, "Trials": len(self.trials)}
@@ -131,75 +131,52 @@ class Tuning(Result):
         return Verdict("neutral", "A candidate is ready", self._story(), advice)
 
 
-def deliver(
-    recipe: Recipe,
-    predictor: Predictor,
-    left_out: Mapping[str, str],
-    notes: Sequence[str],
-    **info: Any,
-) -> Tuning:
-    """The result of a search, around the model that was fitted from its recipe."""
-    task, searcher, objective = recipe.task, recipe.searcher, recipe.searcher.objective
-    scores = recipe.tied(recipe.searched).predict(searcher.crew.bench.validation.features)
-    validation, keep = objective.measure(scores), False
+def describe_tuning(candidate: Candidate, model: Model, findings: list[Finding]) -> Tuning:
+    """The result of a search, around the model that came of it."""
+    task, searcher, answers = candidate.task, candidate.searcher, candidate.answers
+    objective = task.objective(task.plan.judged, answers)
+    if objective.baseline is not None:
+        split = Split(searcher.job.train, task.plan.judged)
+        objective = replace(objective, stable=stable_rows(task, split, objective))
+    validation, keep = objective.measure(candidate.scores), False
     domains = {"domain": objective.names, "weight": objective.domain_weights}
     domains["rows"] = np.bincount(objective.codes, minlength=len(objective.names))
-    if measure := objective.baseline:
-        improved, regressed = measure.changes(measure.outcome.decide(scores))
-        masks = {
-            "improved": improved,
-            "regressed": regressed,
-            "regressed_stable": regressed & objective.stable,
-        }
+    if (errors := objective.baseline) and answers:
+        improved, regressed = errors.changes(errors.outcome.decide(candidate.scores))
+        masks = {"improved": improved, "regressed": regressed}
+        masks["regressed_stable"] = regressed & objective.stable
         domains |= {name: objective.shares(mask) for name, mask in masks.items()}
-        validation["baseline_loss"] = (
-            objective.loss(task.answers.scores) if task.answers else np.nan
-        )
-        # The trial counts without its tie, which would make it look like the baseline.
-        trial = searcher.records[recipe.chosen]
-        behind = validation["baseline_loss"] <= trial["loss"] or bool(
-            task.answers and task.answers.labels_only
-        )
-        keep = task.unseen and behind and trial["improved"] <= trial["regressed"]
-    notes = [
-        *notes,
-        *["The search was interrupted. This is its best model so far."] * searcher.interrupted,
-    ]
-    if task.rows.unlabelled:
-        notes.append(f"{task.rows.unlabelled:,} rows have no target and are left out.")
-    own = task.baseline.own if task.baseline else None
-    usual = task.search.learner is None and task.search.space is None
-    facts = {
-        "params": recipe.params if usual else {},
-        "seed": task.seed,
-        "parent": own and own.identity,
-    }
+        validation["baseline_loss"] = objective.loss(answers.scores)
+        # The bag counts without its tie, which would make it look like the baseline.
+        alone = objective.measure(candidate.untied)
+        behind = answers.labels_only or validation["baseline_loss"] <= alone["loss"]
+        keep = task.plan.fair and behind and alone["improved"] <= alone["regressed"]
     return Tuning(
-        model=Model(
-            task.schema, task.rows.outcome, predictor, task.rows.info("tune", **facts, **info)
-        ),
-        params=recipe.params,
-        trials=_trials(recipe),
+        model=model,
+        params=model.provenance.params,
+        trials=_trials(candidate),
         converged=searcher.converged and not searcher.interrupted,
-        chosen=recipe.chosen,
-        tie={"blend": recipe.tie.blend, "reach": recipe.tie.reach},
+        chosen=next(iter(candidate.selection.settings)),
+        tie={"share": candidate.recipe.share, "alignment": candidate.recipe.alignment},
+        leaves=candidate.bag.leaves,
         validation=validation,
         domains=pl.DataFrame(domains),
         keep_baseline=keep,
-        left_out=dict(left_out),
-        notes=notes,
+        left_out=task.inputs.columns.left_out,
+        findings=findings,
+        notes=notes_of(findings),
     )
 
 
-def _trials(recipe: Recipe) -> pl.DataFrame:
+def _trials(candidate: Candidate) -> pl.DataFrame:
     """Times are left out, so that the same inputs give the same table."""
-    rows = [
-        {key: value for key, value in record.items() if key not in ("params", "seconds")}
-        | {
-            f"param_{name}": value if isinstance(value, int | float) else str(jsonable(value))
-            for name, value in recipe.searcher.plan.settings(record["params"]).items()
-        }
-        for record in recipe.searcher.records
-    ]
+    rows = []
+    for trial, record in enumerate(candidate.searcher.records):
+        row = {key: value for key, value in record.items() if key not in ("params", "seconds")}
+        setting = candidate.selection.settings.get(trial)
+        row["weight"] = setting.weight if setting else 0.0
+        for name, value in candidate.searcher.settings(trial).items():
+            row[f"param_{name}"] = value if isinstance(value, int | float) else str(jsonable(value))
+        rows.append(row)
     names = dict.fromkeys(name for row in rows for name in row)
     return pl.DataFrame([series_of(name, [row.get(name) for row in rows]) for name in names])

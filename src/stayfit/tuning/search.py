@@ -1,156 +1,183 @@
-"""The search: Optuna proposes, the smooth loss steers, and it stops at convergence."""
+"""The search: learnt settings and then Optuna's, each raced on one split, until it converges."""
 
+import tempfile
+import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import optuna
 
 from stayfit.errors import StayfitError
+from stayfit.learning.boosting import link_of
 from stayfit.learning.metrics import row_losses
+from stayfit.learning.splits import Split
+from stayfit.learning.trainer import Clock, Fit, Job, best_rounds
+from stayfit.model.predictors.bag import raw_to_scores
 from stayfit.tuning.journal import Journal
 from stayfit.tuning.objective import Objective
-from stayfit.tuning.space import Space
-from stayfit.tuning.trainer import Clock
-from stayfit.tuning.trials import Attempt, Crew
+from stayfit.tuning.runner import ClusterLostError, Runner
+from stayfit.tuning.space import Candidates
 
-PATIENCE, MIN_GAIN = 8, 0.005  # trials in a row that lower the loss by less than this share
+PATIENCE = 2  # Optuna's trials in a row without a gain, after the learnt settings
+OPEN_PATIENCE = 8  # the same in the user's own space, where nothing was learnt beforehand
+MIN_GAIN, MIN_OBJECTIVE_GAIN = 0.005, 0.0005  # a share of the loss, and a share of the rows
 MAX_TRIALS = 24
 MAX_FAILURES = 12  # if the first this many trials all fail, so would the rest
 RANDOM_TRIALS = 4  # before the sampler models the results; starting points count
-FINALISTS, CLOSE = 3, 0.005  # the objective chooses among so many trials, this near the best loss
-CLOSING_FITS = 6  # time that is kept for the last fit, in fits of the best trial
 
-
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """What is searched, and for how long."""
-
-    space: Space
-    starts: Sequence[Mapping[str, Any]]
-    choices: Mapping[str, Sequence[Any]]
-    trials: int | None
-    journal: Journal | None
-    seed: int
-
-    def settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """A trial's parameters as the learner takes them."""
-        return {n: self.choices[n][v] if n in self.choices else v for n, v in params.items()}
+Record = dict[str, Any]
 
 
 @dataclass(eq=False)
 class Searcher:
     """The state of a search. Only the finalists' models are kept, so memory does not grow."""
 
-    plan: Plan
-    crew: Crew
+    candidates: Candidates
+    job: Job  # that of every trial, but for its parameters
+    runner: Runner
     objective: Objective
-    clock: Clock
-    records: list[dict[str, Any]] = field(default_factory=list)
-    attempts: dict[int, Attempt] = field(default_factory=dict)
+    trials: int | None
+    finalists: int
+    closing_fits: float  # what must still be trained after the search, in trials' time
+    deadline: float
+    journal: Journal | None
+    fingerprint: Callable[[], str]
+    records: list[Record] = field(default_factory=list)
+    fits: dict[int, Fit] = field(default_factory=dict)  # by trial, the best first
     interrupted: bool = False
 
     def run(self, advance: Callable[..., None]) -> None:
         """Search until converged, out of trials or out of time. Ctrl-C keeps what is finished."""
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
         try:
             self._search(advance)
         except KeyboardInterrupt:
-            self.clock.stopped.append(True)
             self.interrupted = True
-            if not self.attempts:
+            if not self.fits:
                 raise
-        finally:
-            optuna.logging.set_verbosity(verbosity)
-        if not self.attempts:
+        if not self.fits:
             raise StayfitError(f"Every trial failed. The last said: {self.records[-1]['error']}")
 
     @property
-    def converged(self) -> bool:
-        best, stale = np.inf, 0
-        for record in self.records:
-            gained = record["loss"] is not None and record["loss"] < best * (1 - MIN_GAIN)
-            best, stale = (record["loss"], 0) if gained else (best, stale + 1)
-        return best < np.inf and (stale >= PATIENCE or not self.plan.space)
+    def split(self) -> Split:
+        """The rows that every trial trains and is scored on."""
+        return Split(self.job.train, np.asarray(self.job.held))
 
     @property
-    def finalists(self) -> list[dict[str, Any]]:
-        """The best trials by loss, best first, and then the first trial, which they must beat."""
-        ranked = sorted((r for r in self.records if r["loss"] is not None), key=lambda r: r["loss"])
-        close = [r for r in ranked[:FINALISTS] if r["loss"] <= ranked[0]["loss"] * (1 + CLOSE)]
-        return close + [r for r in ranked[len(close) :] if r["trial"] == 0]
+    def converged(self) -> bool:
+        best, stale, learnt = np.inf, 0, len(self.candidates.starts)
+        for record in self.records:
+            cost = self._cost(record)
+            gain = MIN_OBJECTIVE_GAIN if self.objective.steers else MIN_GAIN * abs(cost)
+            best, stale = (cost, 0) if cost + gain < best else (best, stale + 1)
+        stale = min(stale, len(self.records) - learnt)
+        patience = PATIENCE if learnt else OPEN_PATIENCE
+        return best < np.inf and (stale >= patience or not self.candidates.space)
+
+    def time_is_short(self, fits: float) -> bool:
+        """Whether so many more fits like the best trial's would overrun the time limit."""
+        seconds = self.records[next(iter(self.fits))]["seconds"]
+        return self.interrupted or time.time() + fits * seconds > self.deadline
+
+    def settings(self, trial: int) -> dict[str, Any]:
+        """A trial's parameters as the learner takes them."""
+        return self.candidates.settings(self.records[trial]["params"])
+
+    def lost(self, error: ClusterLostError) -> StayfitError:
+        """The error for a lost cluster, after the trials so far are safe in a journal."""
+        if self.journal is None:
+            path = Path(tempfile.mkdtemp(prefix="stayfit-"), "journal.log")
+            self.journal = Journal(path, self.fingerprint())
+            self.journal.resume()
+            for record in self.records:
+                self.journal.append(record)
+        return StayfitError(f"{error} To resume, run again with the journal {self.journal.path}")
 
     def _search(self, advance: Callable[..., None]) -> None:
-        study, plan = optuna.create_study(), self.plan
-        for record in plan.journal.resume() if plan.journal else []:
-            self._learn(study, record)
-            advance()
-        self._refit_finalists()
+        self.records = self.journal.resume() if self.journal else []
+        advance(len(self.records))
+        best = self._best()  # the journal holds no models
+        jobs = [replace(self.job, params=self.settings(trial)) for trial in best]
+        self.fits = dict(zip(best, self.runner.run_all(jobs), strict=True))
         while size := self._wave_size():
             first = len(self.records)
-            wave = [self._propose(study, number) for number in range(first, first + size)]
-            attempts = self.crew.run([*map(plan.settings, wave)], self._best_losses(), self.clock)
-            for params, attempt in zip(wave, attempts, strict=True):
-                self._record(study, params, attempt)
+            wave = [self._propose(number) for number in range(first, first + size)]
+            job = replace(self.job, best_losses=self._best_losses(), clock=self._clock())
+            fits = self.runner.run([replace(job, params=self.candidates.settings(p)) for p in wave])
+            for params, fit in zip(wave, fits, strict=True):
+                self._record(params, fit, cut_short=job.clock.left <= 0)
                 advance()
+
+    def _clock(self) -> Clock:
+        """A trial may take only its part of the time that is left."""
+        now = time.time()
+        return Clock(now + (self.deadline - now) / (1 + self.closing_fits))
 
     def _wave_size(self) -> int:
         """Waves start at multiples of the width, so that a resumed search repeats a whole one."""
-        count, width = len(self.records), self.crew.width
-        limit = self.plan.trials or (MAX_TRIALS if self.plan.space else 1)
-        if not self.attempts:
+        count, width = len(self.records), self.runner.width
+        limit = self.trials or (MAX_TRIALS if self.candidates.space else 1)
+        if not self.fits:
             limit = min(limit, MAX_FAILURES)
-        else:
-            settled = count % width == 0 and self.plan.trials is None and self.converged
-            late = self.clock.left < (1 + CLOSING_FITS) * self.finalists[0]["seconds"]
-            limit = count if settled or late else limit
+        elif self.time_is_short(1 + self.closing_fits) or (
+            count % width == 0 and self.trials is None and self.converged
+        ):
+            return 0
         return max(min(width - count % width, limit - count), 0)
 
-    def _propose(self, study: optuna.Study, number: int) -> dict[str, Any]:
+    def _propose(self, number: int) -> dict[str, Any]:
         """A trial's parameters, which depend only on the seed and the waves before its own."""
-        if number < len(self.plan.starts):
-            return dict(self.plan.starts[number])
-        seed = (self.plan.seed * 100_003 + number) % 2**32
-        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
-        known = optuna.create_study(sampler=sampler)
-        known.add_trials(study.get_trials(deepcopy=False)[: number - number % self.crew.width])
-        return known.ask(self.plan.space).params
-
-    def _record(self, study: optuna.Study, params: dict[str, Any], attempt: Attempt) -> None:
-        number = len(self.records)
-        state = "failed" if attempt.error else "pruned" if attempt.scores is None else "complete"
-        record: dict[str, Any] = {"trial": number, "state": state, "params": params, "loss": None}
-        record |= {} if attempt.scores is None else self.objective.measure(attempt.scores)
-        record |= {"seconds": attempt.seconds, "error": attempt.error}
-        self._learn(study, record)
-        attempts = self.attempts | {number: attempt}
-        self.attempts = {
-            r["trial"]: attempts[r["trial"]] for r in self.finalists if r["trial"] in attempts
-        }
-        if self.plan.journal and self.clock.left > 0:  # a trial that was cut short is run again
-            self.plan.journal.append(record)
-
-    def _learn(self, study: optuna.Study, record: dict[str, Any]) -> None:
-        self.records.append(record)
-        loss = np.inf if record["loss"] is None else record["loss"]
-        study.add_trial(
-            optuna.trial.create_trial(
-                params=record["params"], distributions=self.plan.space, value=loss
+        if number < len(self.candidates.starts):
+            return dict(self.candidates.starts[number])
+        space, verbosity = self.candidates.space, optuna.logging.get_verbosity()
+        seed = (self.runner.trainer.seed * 100_003 + number) % 2**32
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        try:
+            sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
+            study = optuna.create_study(sampler=sampler)
+            study.add_trials(
+                optuna.trial.create_trial(
+                    params=r["params"], distributions=space, value=self._cost(r)
+                )
+                for r in self.records[: number - number % self.runner.width]
             )
-        )
+            return study.ask(space).params
+        finally:
+            optuna.logging.set_verbosity(verbosity)
 
-    def _refit_finalists(self) -> None:
-        """The journal holds no models."""
-        finalists = self.finalists
-        wave = [self.plan.settings(record["params"]) for record in finalists]
-        for record, attempt in zip(finalists, self.crew.run(wave, None, self.clock), strict=True):
-            if attempt.predictor is not None:
-                self.attempts[record["trial"]] = attempt
+    def _record(self, params: Mapping[str, Any], fit: Fit, *, cut_short: bool) -> None:
+        record: Record = {"trial": len(self.records), "state": "pruned", "params": params}
+        record |= {"loss": None, "seconds": fit.seconds, "error": fit.error}
+        if fit.error:
+            record["state"] = "failed"
+        elif fit.parts and np.isfinite(scores := self._scores(fit)).all():
+            record |= {"state": "complete"} | self.objective.measure(scores)
+        elif fit.parts:
+            record |= {"state": "failed", "error": "its predictions are not finite"}
+        self.records.append(record)
+        fits = self.fits | {record["trial"]: fit}
+        self.fits = {trial: fits[trial] for trial in self._best()}
+        if self.journal and not cut_short:  # a trial that was cut short is run again
+            self.journal.append(record)
+
+    def _cost(self, record: Record) -> float:
+        return np.inf if record["loss"] is None else self.objective.cost(record)
+
+    def _best(self) -> Sequence[int]:
+        ranked = sorted((r for r in self.records if r["loss"] is not None), key=self._cost)
+        distinct = {repr(record["params"]): record["trial"] for record in reversed(ranked)}
+        return [r["trial"] for r in ranked if r["trial"] in distinct.values()][: self.finalists]
+
+    def _scores(self, fit: Fit) -> np.ndarray:
+        trainer = self.runner.trainer
+        raw = trainer.member(fit, best_rounds([fit])).raw(trainer.rows.features[self.job.held])
+        return raw_to_scores(raw, link_of(trainer.outcome))
 
     def _best_losses(self) -> np.ndarray | None:
-        bench = self.crew.bench
-        for attempt in self.attempts.values():
-            return row_losses(bench.validation.y, np.asarray(attempt.scores), bench.trainer.outcome)
-        return None
+        """The best trial's loss on each held row, against which a trial by domain is pruned."""
+        if self.runner.trainer.domain is None or not self.fits:
+            return None
+        scores = self._scores(next(iter(self.fits.values())))
+        return row_losses(self.objective.y, scores, self.objective.outcome)

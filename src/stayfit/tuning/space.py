@@ -1,6 +1,8 @@
 """The hyperparameters that are searched, and where the search starts."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,7 +16,20 @@ from optuna.distributions import (
 from stayfit.errors import InputError, suggestion
 
 LOG_SPAN = 20  # a range of positive numbers this wide is searched on a logarithmic scale
-WIDE, FEW = 100, 0.15  # the features from which each tree sees only a share, and that share
+WIDE, TREE_FEATURES = 100, 50  # the features from which each tree sees only some, and how many
+ONE_HOT = 3_000  # above any column's levels, so that each split takes one level
+
+# Settings that together did best on the development tables of benchmarks/settings.py. Their
+# values are in the order of ``lightgbm_space``.
+LEARNT = (
+    (12, False, 0.1, 5, 0.56, 1.0, 8.2, 0.0, 24, 10.0, 31.0, ONE_HOT, 10, 8, 0.0),
+    (16, True, 0.07, 2, 0.9, 1.0, 0.3, 10.0, 6, 40.0, 2.0, 4, 10, 16, 1.0),
+    (31, False, 0.07, 4, 0.45, 0.8, 1.0, 3.0, 8, 20.0, 10.0, ONE_HOT, 10, 8, 1.5),
+    (16, True, 0.149, 2, 0.57, 1.0, 4.4, 3.0, 6, 16.0, 35.0, 4, 40, 32, 0.0),
+    (16, True, 0.106, 14, 0.75, 1.0, 2.7, 0.0, 24, 86.0, 6.0, ONE_HOT, 100, 32, 0.5),
+    (4, True, 0.136, 2, 0.73, 0.8, 0.34, 20.0, 4, 17.0, 2.2, 4, 100, 8, 0.0),
+)
+LEARNT_ON_ROWS, GROWTH = 8_000, 0.5
 
 # A trial that changed these would give trees that are scored, or constrained, as something else.
 FIXED = (
@@ -32,45 +47,59 @@ FIXED = (
 Space = dict[str, BaseDistribution]
 
 
-def lightgbm_space(rows: int, features: int, *, timed: bool) -> Space:
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """What is searched, and the settings that are tried first."""
+
+    space: Space
+    starts: Sequence[Mapping[str, Any]] = ()
+    choices: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # Optuna knows positions
+
+    def settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """A trial's parameters as the learner takes them."""
+        return {n: self.choices[n][v] if n in self.choices else v for n, v in params.items()}
+
+
+def lightgbm_space(features: int, *, timed: bool) -> Space:
     """LightGBM's parameters. ``recency`` is how fast the weight of older rows decays."""
     space: Space = {
-        "num_leaves": IntDistribution(4, max(min(rows // 40, 255), 8), log=True),
-        "min_data_in_leaf": IntDistribution(2, max(min(rows // 25, 400), 4), log=True),
-        "feature_fraction_bynode": FloatDistribution(0.05, 1),
-        "bagging_fraction": FloatDistribution(0.5, 1),
-        "lambda_l2": FloatDistribution(0.01, 100, log=True),
-        "cat_smooth": FloatDistribution(5, 500, log=True),
+        "num_leaves": IntDistribution(4, 255, log=True),
         "extra_trees": CategoricalDistribution([False, True]),
+        "learning_rate": FloatDistribution(0.05, 0.25, log=True),
+        "min_data_in_leaf": IntDistribution(1, 200, log=True),
+        "feature_fraction_bynode": FloatDistribution(0.15, 1),
+        "bagging_fraction": FloatDistribution(0.6, 1),
+        "lambda_l2": FloatDistribution(0.1, 20, log=True),
+        "path_smooth": FloatDistribution(0, 30),
+        "max_depth": IntDistribution(4, 24, log=True),
+        "cat_smooth": FloatDistribution(5, 100, log=True),
+        "cat_l2": FloatDistribution(1, 50, log=True),
+        "max_cat_to_onehot": CategoricalDistribution([4, 16, ONE_HOT]),
+        "min_data_per_group": IntDistribution(10, 100, log=True),
+        "max_cat_threshold": IntDistribution(8, 32, log=True),
     }
     if features >= WIDE:  # a share for each tree saves time, as a share for each node does not
-        del space["feature_fraction_bynode"]
-        space["feature_fraction"] = FloatDistribution(
-            0.03, min(3 * FEW, 150 / features + 0.03), log=True
-        )
+        space["feature_fraction"] = FloatDistribution(0.02, min(TREE_FEATURES / features, 1))
     if timed:
         space["recency"] = FloatDistribution(0, 3)
     return space
 
 
-def starting_points(space: Space, inherited: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """The baseline's settings, then a middling, a shallow, a deep and a randomised model."""
-    names = [*lightgbm_space(0, 0, timed=True)]
-    points = [
-        dict(zip(names, values, strict=True)) | {"feature_fraction": FEW}
-        for values in (
-            (31, 20, 0.8, 0.9, 1.0, 30.0, False, 0.0),
-            (8, 30, 0.5, 0.8, 5.0, 100.0, False, 0.0),
-            (127, 8, 0.5, 0.9, 1.0, 30.0, False, 1.0),
-            (63, 4, 0.8, 1.0, 0.3, 30.0, True, 0.5),
-        )
-    ]
+def starting_points(space: Space, inherited: Mapping[str, Any], rows: int) -> list[dict[str, Any]]:
+    """The baseline's main setting, and then the learnt ones, the most useful first."""
+    names = [*lightgbm_space(0, timed=True)]
+    points = [dict(zip(names, values, strict=True)) | {"feature_fraction": 1} for values in LEARNT]
+    growth = max(rows / LEARNT_ON_ROWS, 1) ** GROWTH
+    for point in points:  # more rows bear larger trees with larger leaves
+        point |= {name: round(point[name] * growth) for name in ("num_leaves", "min_data_in_leaf")}
+        point["max_depth"] += round(math.log2(growth))
     points = [dict(inherited), *points] if inherited.keys() >= space.keys() else points
-    return [{name: _within(point[name], space[name]) for name in space} for point in points]
+    points = [{name: _within(point[name], space[name]) for name in space} for point in points]
+    return [point for place, point in enumerate(points) if point not in points[:place]]
 
 
-def read_space(given: Any, *, for_lightgbm: bool) -> tuple[Space, dict[str, Sequence[Any]]]:
-    """A user's space for Optuna, and the lists whose items it knows only by position."""
+def read_space(given: Any, *, for_lightgbm: bool) -> Candidates:
+    """A user's space, as Optuna takes it."""
     if not isinstance(given, Mapping):
         raise InputError('space must map names to ranges, such as {"max_depth": (2, 12)}.')
     space: Space = {}
@@ -90,7 +119,7 @@ def read_space(given: Any, *, for_lightgbm: bool) -> tuple[Space, dict[str, Sequ
             if not choices[name]:
                 raise InputError(f'In space, the list for "{name}" is empty.')
             space[name] = CategoricalDistribution(range(len(choices[name])))
-    return space, choices
+    return Candidates(space, choices=choices)
 
 
 def _by_main_names(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,71 +1,93 @@
-"""What is to be tuned: the rows, the baseline and the options."""
+"""What is to be trained: the rows, the columns, the baseline and the options."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from stayfit.errors import InputError
+from stayfit.evaluation.baseline import Judged
+from stayfit.evaluation.inputs import Inputs
 from stayfit.learning.labelled import Labelled
+from stayfit.learning.trainer import Trainer
 from stayfit.model.predictions import Predictions
-from stayfit.model.scorer import Scorer
+from stayfit.model.predictors.bag import FOLDS
 from stayfit.options import Search
-from stayfit.table.schema import Schema, fit_column
-from stayfit.table.table import Table
-from stayfit.tuning.trainer import Trainer
+from stayfit.table.schema import Schema
+from stayfit.tuning.objective import Objective, objective_for
+from stayfit.tuning.plan import Plan
+
+LEAVES = 150_000  # for each output. Scoring then takes about as long as default LightGBM's does
+FEWEST_LEAVES = 200  # for each output, below which ten members cannot learn anything
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """What is to be tuned."""
+    """Positions past the history's end are those of the ``validation`` rows."""
 
-    rows: Labelled
+    inputs: Inputs
+    plan: Plan
     schema: Schema
-    train: np.ndarray  # positions in ``rows``, oldest first
-    validation: Labelled
     search: Search
     seed: int
-    baseline: Scorer | None = None  # for the training rows
-    answers: Predictions | None = None  # the baseline's, for the validation rows
-    unseen: bool = False  # whether the baseline is known never to have seen those
-    batch: Table | None = None  # unlabelled rows on which the baseline can be trusted
+    validation: Labelled | None = None
+    # The rows as the baseline will meet them in production, where a feed may be broken.
+    as_served: Callable[[Labelled], Labelled] = lambda rows: rows
+    intact: np.ndarray | None = None  # marks the history's rows in which no column is broken
 
     @property
-    def inherited(self) -> dict[str, Any]:
-        """The settings of a stayfit baseline, where the search is the usual one."""
-        own = self.baseline.own if self.baseline else None
-        usual = self.search.space is None and self.search.learner is None
-        return own.info.get("params", {}) if own and usual else {}
+    def rows(self) -> Labelled:
+        return self.inputs.rows
+
+    @property
+    def baseline(self) -> Judged | None:
+        return self.inputs.baseline
+
+    @cached_property
+    def max_leaves(self) -> int:
+        outputs, given = self.rows.outcome.outputs, self.search.max_leaves
+        if given is not None and self.search.learner is not None:
+            raise InputError("max_leaves counts LightGBM's leaves, so it cannot go with learner.")
+        if given is not None and given < FEWEST_LEAVES * outputs:
+            raise InputError(
+                f"max_leaves must be at least {FEWEST_LEAVES * outputs:,}, not {given}."
+            )
+        return given or LEAVES * outputs
+
+    @property
+    def member_leaves(self) -> int:
+        """The most leaves in one fold of the new bag, which gets half of all."""
+        return self.max_leaves // 2 // FOLDS
 
     @cached_property
     def trainer(self) -> Trainer:
-        domain, hidden = None, False
+        rows, domain, hidden = self.rows, None, False
         if self.search.per_domain:
-            name = str(self.rows.roles.domain)
-            domain, hidden = int(self.schema.positions([name])[0]), name in self.rows.roles.reserved
-        outcome, directions = self.rows.outcome, self.rows.directions(self.schema)
-        return Trainer(
-            outcome,
-            self.schema.categorical,
-            directions,
-            self.seed,
-            self.search.learner,
-            domain,
-            hidden,
-        )
+            name = str(rows.roles.domain)
+            domain, hidden = int(self.schema.positions([name])[0]), name in rows.roles.reserved
+        encoded, ranks = rows.encode(self.schema), None
+        if self.validation is not None:
+            encoded = encoded.followed_by(self.validation.encode(self.schema))
+        if rows.times is not None:
+            ranks = np.searchsorted(np.sort(rows.times), rows.times)
+            ranks = np.pad(ranks, (0, len(encoded.y) - len(ranks)), "maximum")
+        facts = rows.outcome, rows.directions(self.schema), self.seed
+        return Trainer(encoded, self.schema, *facts, ranks, self.search.learner, domain, hidden)
 
+    def held(self, positions: np.ndarray) -> Labelled:
+        """Held-out rows."""
+        if self.validation is None:
+            return self.rows.take(positions)
+        return self.validation.take(positions - len(self.rows))
 
-def schema_for(schema: Schema, rows: Labelled, search: Search) -> Schema:
-    """The schema, with the domain added where a model for each needs it to choose one."""
-    domain = rows.roles.domain
-    if (search.per_domain or search.domain_weights) and domain is None:
-        raise InputError(
-            "per_domain and domain_weights need a domain. Name its column with domain."
-        )
-    if not search.per_domain or domain is None:
-        return schema
-    column = fit_column(rows.table.column(domain))[0]
-    if column.kind == "date":
-        raise InputError(f'per_domain cannot use the dates in "{domain}". Give it text or numbers.')
-    return schema if domain in schema.names else Schema((*schema.columns, column))
+    def answers(self, positions: np.ndarray, *, by_fold: bool) -> Predictions | None:
+        """The baseline's predictions for held-out rows, with any fault replayed."""
+        baseline = self.baseline if self.validation is None else self.inputs.test_baseline
+        if baseline is None:
+            return None
+        folds = self.inputs.overlap.folds[positions] if by_fold else None
+        return baseline.predict(self.as_served(self.held(positions)).table, folds)
+
+    def objective(self, positions: np.ndarray, answers: Predictions | None) -> Objective:
+        return objective_for(self.held(positions), answers, self.search, self.rows.domains[0])

@@ -1,133 +1,159 @@
-"""Choosing how closely the candidate is tied to the baseline. No choice costs a fit.
+"""The tie: how much of the old model goes into the sum, and how it is aligned first.
 
-A few thousand validation rows hold only dozens of changed ones, too few to choose by. So each
-row counts by the chance that it improves or regresses, under the best estimate of the truth.
+No choice costs a fit. A few thousand rows hold only dozens of changed ones, too few to choose by.
+So each row counts by the chance that it improves or regresses.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
+from typing import get_args
 
 import numpy as np
 
-from stayfit.comparison.changes import Yardstick
 from stayfit.learning.boosting import link_of
-from stayfit.learning.metrics import row_losses
-from stayfit.model.predictions import Predictions
-from stayfit.model.predictors.held import Tie
+from stayfit.learning.metrics import mean, row_losses
+from stayfit.model.predictors.bag import raw_to_scores
+from stayfit.model.predictors.trees import CLIP
+from stayfit.model.provenance import Alignment
 from stayfit.tuning.objective import Objective
 
-# Floors on the share of the gain that is kept, without which a high penalty would copy the
-# baseline: until the regressed rows are halved, and beyond. A stand-in for the baseline has to
-# hold more rows in order to save as many.
-GAIN_KEPT, GAIN_KEPT_IMITATED = (0.88, 0.95), (0.84, 0.92)
-HALVED = 0.45
-AIM = 1.2  # over 1 + penalty: the share of the regressed rows that a tie sets out to leave
-NEGLIGIBLE = 1e-4  # a gain in accuracy, or in relative error, that may always be given up
-MAX_EXTRA_LOSS = 0.01
-BLENDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
-REACHES = (0.0, 0.04, 0.08, 0.12, 0.16, 0.2, 0.25, 0.3, 0.36, 0.43, 0.5, 0.6, 0.8, 1.1)
-FREE = 0.9  # of the tolerance, which is measured on other rows than it will be applied to
-# The most that an anchor is believed. It meets a fast trial here, on rows that it may have seen.
-BELIEVED = 0.1
-IMITATED_BLEND = 0.2  # more of a stand-in mostly adds its own errors
-WORTHWHILE = 0.97  # a tie must cut the regressed rows to this share, to be worth its size
-MAX_CELLS = 60_000
+SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
+USUAL_PENALTY = 1.5  # at which the old model gets at most half, unless more lowers the loss
+# What steadiness may cost at the usual penalty: a share of the gain over the baseline, within
+# these shares of the loss. Without such a limit, the objective would copy a bad old model
+# wherever that changes no decision.
+GAIN_COST, LOSS_COSTS = 0.1, (0.006, 0.025)
+ABOUT = 0.05  # of the rows that the new bag improves: a difference in the objective that is none
+SCALES = 0.2, 5.0
+
+Line = tuple[float, np.ndarray]  # a scale, and a shift for each output
 
 
 @dataclass(frozen=True)
-class Choice:
-    """A tie, and what is expected of it."""
+class Tie:
+    share: float = 0.0
+    alignment: Alignment = "none"
 
-    tie: Tie
-    gain: float
-    regressed: float  # beyond what is acceptable
-    loss: float
+
+def alignments(new: np.ndarray, old: np.ndarray) -> dict[Alignment, Line]:
+    """The lines that give the old raw output the new one's mean, or also its spread."""
+    spreads = []
+    for raw in (new, old):
+        centred = raw - raw.mean(axis=0)
+        if raw.shape[1] > 1:  # what all the classes of a row share has no effect
+            centred -= centred.mean(axis=1, keepdims=True)
+        spreads.append(centred.std())
+    scale = float(np.clip(spreads[0] / spreads[1], *SCALES)) if spreads[1] > 1e-12 else 1.0
+    return {
+        "none": (1.0, np.zeros(old.shape[1])),
+        "shift": (1.0, new.mean(axis=0) - old.mean(axis=0)),
+        "shift and scale": (scale, new.mean(axis=0) - scale * old.mean(axis=0)),
+    }
 
 
 @dataclass(frozen=True, eq=False)
-class Forecast:
-    """What is expected of any predictions, if ``truth`` gives each row's distribution."""
+class HeldOut:
+    """Raw outputs for some rows, by members that were not trained on them."""
+
+    new: np.ndarray
+    old: Mapping[Alignment, np.ndarray]
+
+    def tied(self, tie: Tie) -> np.ndarray:
+        if not tie.share:
+            return self.new
+        return (1 - tie.share) * self.new + tie.share * self.old[tie.alignment]
+
+    def take(self, rows: np.ndarray) -> "HeldOut":
+        return HeldOut(self.new[rows], {name: raw[rows] for name, raw in self.old.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class TieChooser:
+    """Chooses by the objective, among the ties that cost little loss."""
 
     objective: Objective
-    measure: Yardstick
-    baseline: np.ndarray  # its answers
-    truth: np.ndarray
+    held: HeldOut
+    baseline: np.ndarray  # its scores
+    fair: bool  # whether the labels can be trusted: the old model has not seen them
 
-    def of(self, tie: Tie, scores: np.ndarray) -> Choice:
-        expect = self._classes if self.measure.outcome.classes else self._numbers
-        regressed, gain, loss = expect(scores)
-        return Choice(tie, gain, self.objective.harm(regressed), self.objective.average(loss))
+    def choose(self, rows: np.ndarray) -> Tie:
+        """The best tie on the marked rows."""
+        objective, strength = (
+            self.objective.only(rows),
+            self.objective.search.penalty / USUAL_PENALTY,
+        )
+        if not objective.weight.any():
+            return Tie()
+        losses = {tie: objective.average(each[2]) for tie, each in self._expected.items()}
+        best = min(losses, key=losses.__getitem__)
+        gain = objective.average(self._losses(self.baseline)) - losses[best]
+        allowed = strength * np.clip(
+            GAIN_COST * gain, *(cost * losses[best] for cost in LOSS_COSTS)
+        )
+        most = max(strength / (1 + strength), best.share)
+        values = {}
+        for tie, (improved, regressed, own) in self._expected.items():
+            extra = own - self._expected[best][2]
+            error = np.sqrt(mean(extra**2, objective.weight) / rows.sum()) if self.fair else 0
+            if tie.share <= most and losses[tie] - losses[best] <= allowed + min(
+                error / 2, allowed
+            ):
+                values[tie] = objective.value(improved, regressed)
+        # Of those that are about as good, the largest share is steadiest at other cut-offs.
+        level = max(values.values()) - ABOUT * objective.average(self._expected[Tie()][0])
+        good = [tie for tie, value in values.items() if value >= level]
+        return max(good, key=lambda tie: (tie.share, values[tie], -losses[tie]))
 
-    def _classes(self, scores: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
-        outcome, rows = self.measure.outcome, np.arange(len(scores))
-        chances, decided = outcome.probabilities(self.truth), outcome.decide(scores)
-        changed = decided != self.baseline
-        regressed = chances[rows, self.baseline] * changed
-        loss = -(chances * np.log(outcome.probabilities(scores) + 1e-9)).sum(axis=1)
-        gains = chances[rows, decided] * changed - regressed
+    def _scores(self, tie: Tie) -> np.ndarray:
+        outcome = self.objective.outcome
+        scores = raw_to_scores(self.held.tied(tie), link_of(outcome))
+        return scores if outcome.floor is None else np.maximum(scores, outcome.floor)
+
+    @cached_property
+    def _truth(self) -> np.ndarray:
+        """The best estimate of each row's probabilities or value."""
+        return self._scores(Tie())
+
+    @cached_property
+    def _expected(self) -> dict[Tie, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """By tie: each row's chance to improve, its chance to regress, and its loss."""
+        ties = [Tie(), *(Tie(*pair) for pair in product(SHARES, get_args(Alignment)))]
+        expect = self._class_changes if self.objective.outcome.classes else self._value_changes
+        return {t: (*expect(scores := self._scores(t)), self._losses(scores)) for t in ties}
+
+    def _class_changes(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert self.objective.baseline is not None
+        outcome, before = self.objective.baseline.outcome, self.objective.baseline.decided
+        after = outcome.decide(scores)
         if outcome.task == "binary":  # a threshold says what the two kinds of error cost
-            gains = 2 * changed * (outcome.chance(self.truth) - outcome.threshold)
-            gains *= np.where(decided == outcome.positive, 1, -1)
-            regressed = np.clip((changed - gains) / 2, 0, 1)
-        return regressed, self.objective.average(gains), loss
+            odds = outcome.chance(self._truth) * (1 - outcome.threshold)
+            flag = odds / (odds + (1 - outcome.chance(self._truth)) * outcome.threshold)
+            right = np.where(after == outcome.positive, flag, 1 - flag)
+            return right * (after != before), (1 - right) * (after != before)
+        rows = np.arange(len(scores))
+        right, wrong = self._truth[rows, after], self._truth[rows, before]
+        return right * (after != before), wrong * (after != before)
 
-    def _numbers(self, scores: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
-        """Each row's own residual counts on both sides of the truth."""
-        outcome, residual = self.measure.outcome, self.measure.y - self.truth
-        outcome = replace(outcome, metric="squared") if outcome.metric == "poisson" else outcome
-        sides = []
-        for y in (self.truth + residual, self.truth - residual):
-            _, worse = replace(self.measure, y=y, errors=np.abs(y - self.baseline)).changes(scores)
-            sides.append([worse, *(row_losses(y, s, outcome) for s in (scores, self.baseline))])
-        regressed, loss, before = np.mean(sides, axis=0)
-        power = 0.5 if outcome.metric == "squared" else 1
-        ratio = self.objective.average(loss) / (self.objective.average(before) or 1)
-        return regressed, 1 - ratio**power, np.zeros(len(loss))
+    def _value_changes(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        errors = self.objective.baseline
+        assert errors is not None
+        sides = [replace(errors, y=y, errors=np.abs(y - errors.decided)) for y in self._mirrored]
+        improved, regressed = np.mean([side.changes(scores) for side in sides], axis=0)
+        return improved, regressed
 
+    @cached_property
+    def _mirrored(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's target, and the same as far on the other side of the truth."""
+        return self.objective.y, 2 * self._truth - self.objective.y
 
-def choose_tie(
-    objective: Objective,
-    scores: np.ndarray,
-    anchor: np.ndarray,
-    baseline: Predictions,
-    plain: Tie,
-    *,
-    unseen: bool,
-    exact: bool,
-    timed: bool,
-) -> Choice:
-    """The tie with the most gain among those that reach the aim, or else the nearest to it.
-
-    The penalty sets the aim. I - penalty × R itself would hold too few numbers, since a value
-    just beyond the tolerance is about as likely to improve as to regress.
-
-    ``plain`` has no blend and no reach. ``unseen`` says that the baseline never saw these rows,
-    and ``exact`` that the anchor is the baseline itself. Where rows are ``timed``, a blend lags
-    behind a trend, so it goes no further than the validation rows bear out.
-    """
-    measure, link = objective.baseline, link_of(objective.outcome)
-    assert measure is not None
-    limit = 0.0 if baseline.labels_only else BLENDS[-1] if unseen else BELIEVED
-    blends = [blend for blend in BLENDS if blend <= limit]
-    borne_out = min(blends, key=lambda b: objective.loss(Tie(b).apply(scores, anchor, link)))
-    truth = Tie(min(borne_out, BELIEVED)).apply(scores, anchor, link)
-    forecast = Forecast(objective, measure, baseline.decided, truth)
-    scale = 1.0 if measure.outcome.classes else 4 * measure.tolerance
-    plain = replace(plain, free=FREE * measure.tolerance)
-    limit = borne_out * unseen if timed or baseline.labels_only else BLENDS[-1]
-    limit = limit if exact else min(limit, IMITATED_BLEND)
-    blends = [blend for blend in BLENDS[1 :: 1 + 2 * (scores.size > MAX_CELLS)] if blend <= limit]
-    ties = [replace(plain, blend=b, reach=scale * r) for b, r in product([0.0, *blends], REACHES)]
-    choices = [forecast.of(tie, tie.apply(scores, anchor, link)) for tie in ties]
-    untied, most = choices[0], max(choice.gain for choice in choices)
-    kept = GAIN_KEPT if exact else GAIN_KEPT_IMITATED
-    floors = [min(untied.gain, share * most, most - NEGLIGIBLE) for share in kept]
-    allowed = [
-        choice
-        for choice in choices
-        if choice.gain >= floors[choice.regressed < HALVED * untied.regressed]
-        and choice.loss <= max(untied.loss, 0) * (1 + MAX_EXTRA_LOSS)  # certainty rounds below 0
-    ]
-    aim = AIM * untied.regressed / (1 + objective.search.penalty)
-    best = max(allowed, key=lambda c: (-max(c.regressed, aim), c.gain, -c.regressed))
-    return best if best.regressed < WORTHWHILE * untied.regressed else untied
+    def _losses(self, scores: np.ndarray) -> np.ndarray:
+        """Each row's loss, or where labels would flatter the old model, its expected loss."""
+        outcome = self.objective.outcome
+        if self.fair:
+            return row_losses(self.objective.y, scores, outcome)
+        if outcome.classes:
+            logs = np.log(np.maximum(outcome.probabilities(scores), CLIP))
+            return -(outcome.probabilities(self._truth) * logs).sum(axis=1)
+        return (self.objective.y - self._truth) ** 2 + (scores - self._truth) ** 2

@@ -1,18 +1,15 @@
 """``tune``: a model that keeps its gain and breaks few of the baseline's rows."""
 
-from dataclasses import replace
 from typing import Any
 
-from stayfit.learning.labelled import label
-from stayfit.learning.splits import Timeline, fresh_rows, hold_lottery, hold_out
-from stayfit.model.scorer import as_scorer, with_implied_task
+from stayfit.evaluation.columns import with_domain
+from stayfit.evaluation.inputs import read_inputs
 from stayfit.options import Problem, Roles, Search, check_number, keywords, pick
-from stayfit.table.schema import fit_schema
-from stayfit.table.table import open_table
-from stayfit.tuning.calibration import recalibrate
-from stayfit.tuning.method import find_recipe
-from stayfit.tuning.result import Tuning, deliver
-from stayfit.tuning.task import Task, schema_for
+from stayfit.tuning.delivery import deliver
+from stayfit.tuning.method import train_candidate
+from stayfit.tuning.plan import plan_rows, plan_with_validation
+from stayfit.tuning.result import Tuning, describe_tuning
+from stayfit.tuning.task import Task
 
 
 @keywords(Roles, Problem, Search)
@@ -35,7 +32,7 @@ def tune(
         The model in production, the path of one, or its predictions for every row. Without it,
         the search is on the loss alone.
     validation
-        The rows that score each trial. By default the newest of ``data``, or a fifth of it.
+        The rows that score each trial. By default ``data`` does, out of fold or by time.
 
     Examples
     --------
@@ -46,42 +43,12 @@ def tune(
     2
     """
     check_number("seed", seed, 0, 2**31 - 1, whole=True)
-    search, notes = pick(Search, options), []
-    for_positive = options.get("positive") is not None
-    old = None if baseline is None else as_scorer(baseline, "baseline", for_positive=for_positive)
-    table = open_table(data, kinds=old.kinds if old else None)
-    other = (
-        None
-        if validation is None
-        else open_table(validation, "the validation table", kinds=table.text_kinds)
-    )
-    models = [old] if old else []
-    rows = label(table, with_implied_task(options, table, models), models)
-    old, old_for_held = old.divide(table, other) if old else (None, None)
-    schema, left_out = fit_schema(rows.table, rows.roles.reserved)
-    timeline = Timeline(rows, hold_lottery(rows, schema.names, old, seed, gates=False))
-    everything = timeline.order
-    train, held = hold_out(timeline) if other is None else (everything, everything)
-    if old and (
-        fix := recalibrate(
-            old, rows, train, held, keep_threshold=options.get("threshold") is not None
-        )
-    ):
-        old, old_for_held = fix.apply(old), fix.apply(old_for_held)
-        rows, notes = replace(rows, outcome=fix.outcome), [fix.note]
-    checks = rows.take(held) if other is None else rows.like(other)
-    fresh = fresh_rows(rows, old)
-    task = Task(
-        rows=rows,
-        schema=schema_for(schema, rows, search),
-        train=train,
-        validation=checks,
-        search=search,
-        seed=seed,
-        baseline=old,
-        answers=checks.predictions(old_for_held) if old_for_held else None,
-        unseen=other is not None or (fresh is not None and bool(fresh[held].all())),
-    )
-    recipe = find_recipe(task, progress)
-    until = timeline.last_time(everything)
-    return deliver(recipe, recipe.fit_in_time(everything), left_out, notes, trained_until=until)
+    search, names = pick(Search, options), ("the table", "the validation table")
+    inputs = read_inputs(data, baseline, options, seed, test=validation, names=names)
+    plan = plan_rows(inputs, gates=False)
+    if inputs.test is not None:
+        plan = plan_with_validation(len(inputs.rows), len(inputs.test))
+    schema = with_domain(inputs.columns.schema, inputs.rows, search)
+    candidate = train_candidate(Task(inputs, plan, schema, search, seed, inputs.test), progress)
+    model, findings = deliver(candidate, "tune")
+    return describe_tuning(candidate, model, findings + inputs.findings)

@@ -25,6 +25,23 @@ class Stages:
             table = step.transform(table)
         return table
 
+    def discarded(self, width: int) -> set[int]:
+        """The positions of the columns that a ColumnTransformer at the start does not pass on."""
+        first = self.steps[0] if self.steps else None
+        if first is None or not hasattr(first, "transformers_"):
+            return set()
+        names, used = list(getattr(first, "feature_names_in_", range(width))), set()
+        for _, transformer, columns in first.transformers_:
+            if isinstance(transformer, str) and transformer == "drop":
+                continue
+            if isinstance(columns, slice) and isinstance(columns.start or columns.stop, str):
+                return set()
+            keys = columns if isinstance(columns, slice) else np.atleast_1d(columns).tolist()
+            if isinstance(keys, list) and keys and isinstance(keys[0], str):
+                keys = [names.index(key) for key in keys]
+            used.update(np.arange(width)[keys].tolist())
+        return set(range(width)) - used
+
     def feature_names(self, names: Sequence[str]) -> list[str]:
         """The features' names, or nothing where a step does not give them."""
         try:

@@ -11,6 +11,7 @@ from stayfit.table.table import Table
 
 # The name of each kind in a model file, and the module and class that serve it.
 KINDS = {
+    "bag": "bag.Bag",
     "trees": "trees.Trees",
     "domains": "domains.PerDomain",
     "held": "held.Held",

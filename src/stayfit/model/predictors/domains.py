@@ -1,4 +1,7 @@
-"""One predictor for each domain, and a pooled one for the rest."""
+"""One predictor for each domain, and a pooled one for the rest.
+
+It holds another library's learners, or trees of format 1. Other trees split on the domain instead.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

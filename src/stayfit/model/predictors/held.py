@@ -1,4 +1,7 @@
-"""A new model that keeps the old one's answer wherever it is not sure enough to change it."""
+"""A model of format 1 that keeps an older one's answer unless it is sure enough to change it.
+
+Nothing trains such a model. Stored ones predict, are explained, and serve as baselines.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar

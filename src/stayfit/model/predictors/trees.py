@@ -8,7 +8,6 @@ import numpy as np
 
 from stayfit.model.forest import Forest, read_lightgbm
 from stayfit.model.predictors import Predictor
-from stayfit.model.traversal import Traversal, lay_out
 
 Link = Literal["identity", "log", "logit", "softmax"]
 CLIP = 1e-7  # probabilities stay this far from 0 and 1 wherever a logarithm is taken
@@ -29,20 +28,16 @@ class Trees(Predictor):
             raise ValueError("the trees have linear leaves")
         return forest
 
-    @cached_property
-    def _traversal(self) -> Traversal:
-        return lay_out(self.forest)
-
     def raw(self, features: np.ndarray) -> np.ndarray:
         """The sum of the leaves: one number a row, or one for each class."""
-        raw = self._traversal.run(features)
+        raw = self.forest.raw(features)
         return raw if self.link == "softmax" else raw[:, 0]
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         return to_scores(self.raw(features), self.link)
 
     def check(self, features: int) -> None:
-        if self._traversal.width > features:
+        if self.forest.traversal.width > features:
             raise ValueError("the trees read a feature that the schema lacks")
 
     def __getstate__(self) -> dict[str, Any]:

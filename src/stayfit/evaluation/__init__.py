@@ -1,0 +1,1 @@
+"""What `refresh`, `tune` and `compare` share: their inputs, the findings, and the gate."""

@@ -1,0 +1,59 @@
+"""``compare``: two models on the same labelled rows, and the gate's verdict."""
+
+from typing import Any
+
+from stayfit.evaluation.baseline import judged, refuse_inverted
+from stayfit.evaluation.inputs import new_class_findings, open_model, read_rows
+from stayfit.evaluation.judge import judge
+from stayfit.evaluation.late import late_labels
+from stayfit.evaluation.overlap import saw_rows
+from stayfit.evaluation.pair import Pair
+from stayfit.evaluation.result import Comparison
+from stayfit.options import Gate, Problem, Roles, keywords, pick
+from stayfit.table.table import open_table
+
+
+@keywords(Roles, Problem, Gate)
+def compare(
+    data: Any,
+    *,
+    baseline: Any,
+    candidate: Any,
+    labels_until: Any = None,
+    seed: int = 0,
+    progress: bool = False,
+    **options: Any,
+) -> Comparison:
+    """Count the rows that a candidate improves and regresses, and test whether it is safe to ship.
+
+    Parameters
+    ----------
+    data
+        Labelled rows that neither model was trained on.
+    baseline, candidate
+        Each a model, the path of one, or its labels, values or probabilities for every row.
+    labels_until
+        The last ``time`` whose labels are complete. Later rows are left out.
+
+    Examples
+    --------
+    >>> import stayfit
+    >>> data = {"y": [0, 1] * 50}
+    >>> old, new = [0.4, 0.6] * 50, [0.1, 0.9] * 50
+    >>> result = stayfit.compare(data, target="y", baseline=old, candidate=new)
+    >>> result.verdict, result.regressed
+    ('pass', 0.0)
+    """
+    gate = pick(Gate, options)
+    models = open_model(baseline, "baseline", options), open_model(candidate, "candidate", options)
+    table = open_table(data, kinds=models[1].kinds | models[0].kinds)
+    for model in models:
+        model.check_length(table)
+    rows, findings = read_rows(table, options, models, labels_until, training=False)
+    old, new = (judged(model, rows, options.get("threshold")) for model in models)
+    pair = Pair(rows, old.predict(rows.table), new.predict(rows.table))
+    if old.scorer.foreign:
+        refuse_inverted(old, rows)
+    findings += late_labels(rows, old) if labels_until is None else []
+    findings += [*new_class_findings(old), *saw_rows(old, rows), *saw_rows(new, rows)]
+    return judge(pair, gate, findings, old)

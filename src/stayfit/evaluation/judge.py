@@ -1,0 +1,169 @@
+"""From two sets of predictions and the findings to a `Comparison`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from stayfit.errors import quoted
+from stayfit.evaluation.baseline import Judged
+from stayfit.evaluation.changes import baseline_errors, telling_threshold, turnover
+from stayfit.evaluation.findings import FAVOURS_CANDIDATE, Finding, notes_of
+from stayfit.evaluation.gate import Ruling, conclude, run_tests
+from stayfit.evaluation.hotspots import find_hotspots
+from stayfit.evaluation.pair import Pair, testable
+from stayfit.evaluation.result import Comparison
+from stayfit.learning.metrics import constant_scores, mean, row_losses
+from stayfit.model.predictions import Predictions
+from stayfit.options import Gate
+
+SUSPICIOUS = 0.7  # a baseline's loss, as a share of the candidate's, that suggests it saw the rows
+FAR_BEHIND = 0.6  # a baseline's gain over a constant, as a share of the candidate's
+FAR_HIGHER = 2.0  # or its loss, over the candidate's
+NEGLIGIBLE = 0.005  # log loss that a nearly perfect model may give up in order to learn a class
+TURNOVER_ROWS = 200_000
+
+
+def judge(
+    pair: Pair, gate: Gate, findings: Sequence[Finding] = (), baseline: Judged | None = None
+) -> Comparison:
+    """Run the gate. Without a ``baseline``, the old predictions are those of a mere constant."""
+    rows, outcome, findings = pair.rows, pair.rows.outcome, list(findings)
+    old, new = pair.old.decided, pair.new.decided
+    counted = telling_threshold(rows.y, outcome, pair.old, pair.new) if baseline else outcome
+    if counted != outcome:
+        old, new = counted.decide(pair.old.scores), counted.decide(pair.new.scores)
+        message = (
+            f"The positive class is rare, and almost no row reaches the threshold of 0.5. Changed "
+            f"rows count at {counted.threshold:.3g}, where as many are flagged as are positive."
+        )
+        findings.append(Finding("rare_class", message))
+    errors = baseline_errors(rows.y, counted, old)
+    improved, regressed = errors.changes(new)
+    ruling = run_tests(pair, gate, mean(regressed), loss_only=baseline is None)
+    if baseline and len(baseline.known_classes) < len(outcome.classes):
+        ruling = _on_old_classes(ruling, pair.among(baseline.known_classes), gate)
+    elif baseline:
+        findings += _distance_findings(pair, baseline, ruling)
+    table = _domain_table(pair, ruling, improved, regressed)
+    if len(table) > 1 and len(untested := table.filter(~pl.col("tested"))["domain"]):
+        message = f"Too few rows to test in these domains: {quoted(untested)}."
+        findings.append(Finding("untested_domains", message))
+    ruling = conclude(ruling, pair, findings)
+    metrics = {"rows": len(rows), "improved": mean(improved), "regressed": mean(regressed)}
+    metrics |= _model_metrics(pair)
+    if outcome.classes:
+        metrics["backward_trust"] = 1 - mean(regressed[~errors.errors])
+        metrics["error_compatibility"] = mean(errors.errors[new != rows.y])
+    metrics["threshold"] = counted.threshold if outcome.task == "binary" else math.nan
+    return Comparison(
+        verdict=ruling.verdict,
+        reason=ruling.reason,
+        advice=ruling.advice,
+        better=ruling.better,
+        improved=metrics["improved"],
+        regressed=metrics["regressed"],
+        metrics={name: float(value) for name, value in metrics.items() if math.isfinite(value)},
+        table=table,
+        regressed_rows=rows.table.position(np.flatnonzero(regressed)),
+        task=outcome.task,
+        loss=pair.loss_name,
+        rows_needed=ruling.rows_needed,
+        classes=_class_table(pair, regressed),
+        hotspots=find_hotspots(rows, regressed) if baseline else [],
+        findings=findings,
+        notes=notes_of(findings),
+        out_of_fold=pair.out_of_fold,
+    )
+
+
+def _on_old_classes(ruling: Ruling, pair: Pair, gate: Gate) -> Ruling:
+    """A baseline's loss on a class that it does not know would let anything pass."""
+    margin = max(gate.margin, NEGLIGIBLE / max(pair.mean_losses[0], 1e-12))
+    old = run_tests(pair, Gate(margin=margin), 0.0)
+    if ruling.verdict == "fail" or old.verdict == ruling.verdict == "pass":
+        return ruling
+    return replace(old, reason=f"On the old classes alone: {old.reason}")
+
+
+def _distance_findings(pair: Pair, baseline: Judged, ruling: Ruling) -> list[Finding]:
+    """A foreign baseline far ahead may have seen the rows, and one far behind may be misread."""
+    (old, new), rows, foreign = pair.mean_losses, pair.rows, baseline.scorer.foreign
+    if baseline.scorer.own or pair.labels_only:
+        return []
+    if ruling.verdict == "fail" and old < SUSPICIOUS * new:
+        message = (
+            "The baseline does suspiciously well. If it was trained on these rows, it wins every "
+            "time. Compare on rows that it never saw; in refresh, give test or baseline_until."
+        )
+        return [Finding("baseline_may_have_seen_rows", message)]
+    flat = constant_scores(rows.y, rows.outcome, rows.weight).repeat(len(rows), axis=0)
+    constant = mean(row_losses(rows.y, flat, rows.outcome), rows.weight)
+    weak = constant - old < FAR_BEHIND * (constant - new) and old > 1.1 * new
+    if foreign is None or not (ruling.better and (weak or old > FAR_HIGHER * new)):
+        return []
+    message = "The baseline is far behind. It may be stale."
+    if foreign.names is not None:
+        return [Finding("baseline_far_behind", message)]
+    message += " But it has no column names, so its columns may also be out of order."
+    advice = "Check the order of the baseline's columns. If it is right, pass its predictions."
+    return [Finding("baseline_far_behind", message, FAVOURS_CANDIDATE, advice)]
+
+
+def _model_metrics(pair: Pair) -> dict[str, float]:
+    metrics, models = {}, (pair.old, pair.new)
+    for side, role in enumerate(("baseline", "candidate")):
+        loss = pair.mean_losses[side]
+        scores = {"loss": loss, "auc": pair.aucs[side]} | _scores(pair, models[side], loss)
+        metrics |= {f"{role}_{name}": value for name, value in scores.items()}
+    if pair.labels_only:
+        return metrics
+    step = len(pair.rows) // TURNOVER_ROWS + 1
+    return metrics | turnover(pair.old.scores[::step], pair.new.scores[::step], pair.rows.outcome)
+
+
+def _scores(pair: Pair, model: Predictions, loss: float) -> dict[str, float]:
+    y, weight, outcome = pair.rows.y, pair.rows.weight, pair.rows.outcome
+    if not outcome.classes:
+        errors = model.scores - y
+        return {"rmse": math.sqrt(mean(errors**2, weight)), "mae": mean(np.abs(errors), weight)}
+    scores = {"accuracy": mean(model.decided == y, weight)}
+    scores["log_loss"] = math.nan if pair.labels_only else loss
+    if outcome.task == "binary":
+        scores["flagged"] = mean(model.decided == outcome.positive, weight)
+    return scores
+
+
+def _domain_table(
+    pair: Pair, ruling: Ruling, improved: np.ndarray, regressed: np.ndarray
+) -> pl.DataFrame:
+    names, codes = pair.rows.domains
+    sizes = np.bincount(codes, minlength=len(names))
+    columns = {
+        "domain": names,
+        "rows": sizes,
+        "improved": np.bincount(codes[improved], minlength=len(names)) / sizes,
+        "regressed": np.bincount(codes[regressed], minlength=len(names)) / sizes,
+        "baseline_loss": pair.by_domain(pair.losses[0]),
+        "candidate_loss": pair.by_domain(pair.losses[1]),
+        "tested": testable(pair.class_counts),
+        "worse": np.isin(np.arange(len(names)), ruling.worse_domains),
+    }
+    return pl.DataFrame(columns, nan_to_null=True)
+
+
+def _class_table(pair: Pair, regressed: np.ndarray) -> pl.DataFrame | None:
+    y, classes = pair.rows.y, pair.rows.outcome.classes
+    if not classes:
+        return None
+    sizes = np.bincount(y, minlength=len(classes))
+    columns = {
+        "class": [str(name) for name in classes],
+        "rows": sizes,
+        "regressed": np.bincount(y[regressed], minlength=len(classes)) / np.maximum(sizes, 1),
+        "baseline_recall": pair.recalls[0],
+        "candidate_recall": pair.recalls[1],
+    }
+    return pl.DataFrame(columns, nan_to_null=True)

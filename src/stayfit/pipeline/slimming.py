@@ -1,0 +1,60 @@
+"""``slim=True``: choose fewer columns, and train and tie the same recipe on those."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stayfit.evaluation.findings import Finding
+from stayfit.learning.metrics import headline_score, mean
+from stayfit.model.model import Model
+from stayfit.model.predictors.bag import Bag, Generation
+from stayfit.model.provenance import Provenance
+from stayfit.report.blocks import show
+from stayfit.surrogate.ranking import Choices
+from stayfit.surrogate.result import Surrogate
+from stayfit.surrogate.slim import slim_rows
+from stayfit.surrogate.verification import RISK, row_gaps, upper_bound
+from stayfit.tuning.method import Candidate, retrain
+
+
+def slim_candidate(
+    candidate: Candidate, protect: Sequence[str]
+) -> tuple[Candidate, Surrogate, list[Finding]]:
+    """The candidate on fewer columns if that is verified, and otherwise as it was."""
+    task = candidate.task
+    surrogate = _choose_columns(candidate, protect)
+    if surrogate.verified and surrogate.dropped:
+        narrow = retrain(candidate, replace(task, schema=task.schema.select(surrogate.columns)))
+        surrogate = _verified_again(surrogate, candidate, narrow)
+        candidate = narrow if surrogate.verified else candidate
+    refusal = Finding("not_slimmed", f"The model was not slimmed. {surrogate.reason}")
+    return candidate, surrogate, [] if surrogate.verified else [refusal]
+
+
+def _choose_columns(candidate: Candidate, protect: Sequence[str]) -> Surrogate:
+    """The teacher is the search's best trial, on the split that it was raced on."""
+    task, searcher = candidate.task, candidate.searcher
+    trial, setting = next(iter(candidate.selection.settings.items()))
+    member = task.trainer.member(searcher.fits[trial], setting.rounds)
+    bag = Bag((Generation((member,)),), candidate.bag.link)
+    teacher = Model(task.schema, task.rows.outcome, bag, Provenance(recipe=candidate.recipe))
+    needed = [*protect, *([str(task.rows.roles.domain)] if task.search.per_domain else [])]
+    kept = tuple(name for name in task.rows.table.require(needed) if name in task.schema.names)
+    train, held = task.rows.take(searcher.split.train), task.rows.take(searcher.split.held)
+    return slim_rows(teacher, train, held, Choices(protect=kept), seed=task.seed)
+
+
+def _verified_again(surrogate: Surrogate, wide: Candidate, narrow: Candidate) -> Surrogate:
+    """The record of the student that is delivered, against the model that it replaces."""
+    rows = wide.task.rows.take(wide.task.plan.judged)
+    gaps, outcome = row_gaps(narrow.scores, wide.scores), rows.outcome
+    gap = mean(gaps, rows.weight)
+    bound = upper_bound(gaps, RISK, bounded=bool(outcome.classes), weights=rows.weight)
+    verified = bound <= surrogate.tolerance
+    scores = [headline_score(rows.y, c.scores, outcome, rows.weight)[1] for c in (narrow, wide)]
+    reason = (
+        f"On {len(rows):,} held-out rows the mean gap is {show(gap)}, and at most {show(bound)}. "
+        f"That is {'within' if verified else 'above'} the tolerance of "
+        f"{show(surrogate.tolerance)}, which is how far retraining would move the model."
+    )
+    figures = {"gap": gap, "bound": bound, "score": scores[0], "teacher_score": scores[1]}
+    return replace(surrogate, verified=verified, reason=reason, rows=len(rows), **figures)
