@@ -68,7 +68,7 @@ def one_timed(title):
     name, period, count, _ = TIMED[title]
     frame, facts = public_table(name)
     roles = {key: facts[key] for key in ("target", "time")}
-    starts = frame.select(period.rle_id().diff().fill_null(1).arg_true()).to_series().to_list()
+    starts = frame.select(period.is_first_distinct().arg_true()).to_series().to_list()
     last = len(starts) - (12 if "week" in title else 0)  # the weeks end before the winter
     first, *ends = [*starts, len(frame)][last - count - 1 : last + 1]
     live = stayfit.refresh(frame[:first], **roles, rules=False).model

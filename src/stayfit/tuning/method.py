@@ -21,8 +21,8 @@ from stayfit.tuning.selection import Selection, select, start_search
 from stayfit.tuning.task import Task
 from stayfit.tuning.tie import HeldOut, Line, Tie, TieChooser, alignments
 
-# Up to so many cells, so many of the folds stand for the bag when an earlier period is replayed.
-REPLAYED_FOLDS = ((100_000, FOLDS), (3_000_000, 2))
+# Beyond so many cells, one fit of each setting stands for the bag when a period is replayed.
+REPLAYED_CELLS = 40_000
 CHOOSING_CELLS = 60_000  # rows × outputs on which the tie is chosen
 ALIGNING_ROWS = 200, 20_000
 
@@ -87,11 +87,11 @@ def _build(task: Task, runner: Runner, searcher: Searcher, selection: Selection)
 def _members(
     task: Task, runner: Runner, selection: Selection, histories: Sequence[np.ndarray], folds: int
 ) -> list[tuple[Member, ...]]:
-    """For each set of rows, the members of its bag that leave out the first ``folds``."""
+    """For each set of rows, a member for each of the ``folds``. A lone one leaves none out."""
     settings, jobs = [*selection.settings.values()], []
     for rows, fold in product(histories, range(folds)):
         outside = rows[task.inputs.overlap.folds[rows] != fold]
-        train = outside if len(outside) else rows
+        train = outside if len(outside) and folds > 1 else rows
         for setting in settings:
             leaves = selection.leaves_for(setting, task.member_leaves)
             jobs.append(Job(setting.params, train, leaves, fold, rounds=setting.rounds))
@@ -120,7 +120,7 @@ def _by_period(
     periods, features, bags = task.plan.periods, task.trainer.rows.features, [new]
     if task.validation is None:
         cells = features.size * task.rows.outcome.outputs
-        folds = next((count for most, count in REPLAYED_FOLDS if cells <= most), 1)
+        folds = FOLDS if cells <= REPLAYED_CELLS else 1
         replayed = _members(task, runner, selection, [period.train for period in periods], folds)
         bags = [Bag((Generation(members),), new.link) for members in replayed]
     parts, outcome = [], task.rows.outcome

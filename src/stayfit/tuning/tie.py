@@ -89,9 +89,8 @@ class TieChooser:
         losses = {tie: objective.average(each[2]) for tie, each in self._expected.items()}
         best = min(losses, key=losses.__getitem__)
         gain = objective.average(self._losses(self.baseline)) - losses[best]
-        allowed = strength * np.clip(
-            GAIN_COST * gain, *(cost * losses[best] for cost in LOSS_COSTS)
-        )
+        least, highest = (cost * losses[best] for cost in LOSS_COSTS)
+        allowed = strength * min(max(GAIN_COST * gain, least), highest)
         most = max(strength / (1 + strength), best.share)
         values = {}
         for tie, (improved, regressed, own) in self._expected.items():
