@@ -1,7 +1,7 @@
 """Any library's trees as one set of flat arrays, and LightGBM's text for them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -45,11 +45,24 @@ class Forest:
     @property
     def ends(self) -> np.ndarray:
         """Per tree: one past its last node."""
-        return np.append(self.roots[1:], len(self.left))
+        return np.append(self.roots, len(self.left))[1:]
 
     @property
     def leaves(self) -> int:
         return int(np.count_nonzero(self.left < 0))
+
+    @cached_property
+    def listed(self) -> tuple[np.ndarray, np.ndarray]:
+        """``levels`` as two flat arrays: a node, and a code that goes left at it."""
+        nodes = np.repeat(
+            np.array([*self.levels], int), np.fromiter(map(len, self.levels.values()), int)
+        )
+        return nodes, np.concatenate([nodes[:0], *self.levels.values()]).astype(int)
+
+    @property
+    def finite_threshold(self) -> np.ndarray:
+        """``threshold``, with a very large number for infinity."""
+        return np.fmax(np.fmin(self.threshold, 1e300), -1e300)
 
     @cached_property
     def traversal(self) -> Traversal:
@@ -60,7 +73,7 @@ class Forest:
         return self.traversal.run(features)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "traversal"}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 def add_forests(forests: Sequence[Forest], factors: Sequence[float]) -> Forest:

@@ -1,139 +1,109 @@
-"""Running rows through a forest.
+"""Running rows through a forest, in blocks or by walking. Both give the same sums, to the bit.
 
 LightGBM's own predictor aborts the interpreter on a damaged text, and takes a second to import.
-This one checks every index first, and walks many rows in step without branching.
+This one checks every index first.
 """
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stayfit.compiled import kernel
+from stayfit.model.blocks import MAX_LEAVES, Blocks, add_blocks, lay_out_blocks
+from stayfit.model.walk import Walk, add_walked, lay_out_walk
 from stayfit.threads import row_blocks, thread_map
 
 if TYPE_CHECKING:
     from stayfit.model.forest import Forest
 
-LANES = 128  # rows that walk a tree together; their features stay in the fastest cache
+WALKED_ROWS = 12  # up to this many rows walk in less time than one block takes
 TASK_ROWS = 4_096  # rows that a thread takes at a time
 MAX_CODE = 1 << 16  # above any level's code
 MAX_FEATURE = 1 << 20
 
-_NODE = np.dtype(
-    [
-        ("threshold", "f8"),  # at a leaf, its value
-        ("column", "u4"),  # 2 × the feature, plus 1 if a missing value goes right
-        ("left", "u4"),  # the right child comes next; 0 at a leaf
-        ("levels", "u4"),  # where the node's flags start in the table of levels
-        ("level_count", "u4"),  # 0 at a numeric node
-    ],
-    align=True,
-)
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Traversal:
-    """A forest laid out for speed: the roots, and then each inner node's two children."""
+    """A checked forest, which is laid out for each way of scoring on first use."""
 
-    nodes: np.ndarray
-    outputs: np.ndarray  # per tree
-    has_levels: np.ndarray  # per tree
-    goes_right: np.ndarray  # for each categorical node in turn, a flag per code and one for others
-    offset: np.ndarray
-    width: int
+    forest: "Forest"
+    width: int  # the features that it reads
+
+    @cached_property
+    def _walk(self) -> Walk:
+        return lay_out_walk(self.forest)
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        return lay_out_blocks(self.forest)
+
+    @cached_property
+    def _too_large(self) -> range:
+        """The trees from the first that is too large for blocks to the last."""
+        large = np.flatnonzero(self.forest.ends - self.forest.roots >= 2 * MAX_LEAVES)
+        return range(large[0], large[-1] + 1) if len(large) else range(0)
 
     def run(self, features: np.ndarray) -> np.ndarray:
         """The raw output, rows by outputs."""
         if features.shape[1] < self.width:
             raise ValueError(f"the trees read {self.width} features, not {features.shape[1]}")
-        raw = np.empty((len(features), len(self.offset)))
-        raw[:] = self.offset
-        forest = self.nodes, self.outputs, self.has_levels, self.goes_right
+        raw = np.empty((len(features), self.forest.width))
+        raw[:] = self.forest.offset
+        trees, read = len(self.forest.roots), features[:, : self.width]
+        if len(features) <= WALKED_ROWS:
+            add_walked(self._walk, range(trees), read, raw)
+            return raw
+        before, after = range(self._too_large.start), range(self._too_large.stop, trees)
+        blocks = self._blocks if before or after else None
+        walk = self._walk if self._too_large else None
 
-        def walk(rows: slice) -> None:
-            _walk(np.array(features[rows, : self.width], float, order="C"), *forest, raw[rows])
+        def add(rows: slice) -> None:
+            if blocks and before:
+                add_blocks(blocks, before, read[rows], raw[rows])
+            if walk:
+                add_walked(walk, self._too_large, read[rows], raw[rows])
+            if blocks and after:
+                add_blocks(blocks, after, read[rows], raw[rows])
 
-        thread_map(walk, row_blocks(len(features), TASK_ROWS))
+        thread_map(add, row_blocks(len(features), TASK_ROWS))
         return raw
 
 
 def lay_out(forest: "Forest") -> Traversal:
-    """Prepare a forest of LightGBM's. Raises ValueError if a row could get lost in it."""
-    _check(forest)
-    inner, trees = forest.left >= 0, len(forest.roots)
-    children = np.column_stack([forest.left[inner], forest.right[inner]]).ravel()
-    source = np.concatenate([forest.roots, children])
-    sizes = np.zeros(len(inner), int)
-    sizes[[*forest.levels]] = [codes.max(initial=0) + 1 for codes in forest.levels.values()]
-    if sizes.max(initial=0) > MAX_CODE:
-        raise ValueError("a tree tests a level that cannot exist")
-    ends = np.cumsum(sizes + (sizes > 0))
-    starts = (ends - sizes) * (sizes > 0)
-    goes_right = np.ones(ends.max(initial=0) + 1, np.bool_)
-    goes_right[0] = False  # what a numeric node looks up
-    for node, codes in forest.levels.items():
-        goes_right[starts[node] + codes] = False
-    nodes: Any = np.zeros(len(source), _NODE)
-    thresholds = np.where(sizes > 0, np.inf, np.clip(forest.threshold, -1e300, 1e300))
-    nodes["threshold"] = np.where(inner, thresholds, forest.value[:, 0])[source]
-    nodes["column"] = (2 * forest.feature + ~forest.missing_left)[source]
-    nodes["left"] = (inner * (trees + 2 * (np.cumsum(inner) - 1)))[source]
-    nodes["levels"], nodes["level_count"] = starts[source], sizes[source]
-    has_levels = np.add.reduceat(sizes, forest.roots) > 0 if trees else inner
-    width = int(forest.feature[inner].max(initial=-1)) + 1
-    return Traversal(nodes, forest.outputs, has_levels, goes_right, forest.offset, width)
+    """Prepare a forest. Raises ValueError if a row could get lost in it."""
+    own = replace(forest)  # a copy, so that a forest that keeps its traversal is freed at once
+    _check_nodes(own)
+    _check_contents(own)
+    return Traversal(own, int(own.feature[own.left >= 0].max(initial=-1)) + 1)
 
 
-def _check(forest: "Forest") -> None:
+def _check_nodes(forest: "Forest") -> None:
+    count = len(forest.left)
+    if not len(forest.roots) and not count:
+        return
+    sizes = forest.ends - forest.roots
+    if forest.roots[:1].tolist() != [0] or (sizes < 1).any() or len(forest.outputs) != len(sizes):
+        raise ValueError("the trees are out of order")
+    if any(len(array) != count for array in (forest.right, forest.value)):
+        raise ValueError("a tree lacks some of its nodes")
     own = np.flatnonzero(forest.left >= 0)
-    for children in (forest.left[own], forest.right[own]):
-        if not ((own < children) & (children < len(forest.left))).all():
-            raise ValueError("a tree's nodes are out of order")
+    children = np.stack([forest.left[own], forest.right[own]])
+    if not ((own < children) & (children < np.repeat(forest.ends, sizes)[own])).all():
+        raise ValueError("a tree's nodes are out of order")
+    if np.bincount(children.ravel()).max(initial=0) > 1:
+        raise ValueError("a node has two parents")
+
+
+def _check_contents(forest: "Forest") -> None:
     if not ((forest.feature >= 0) & (forest.feature < MAX_FEATURE)).all():
         raise ValueError("a tree tests a feature that cannot exist")
     if not ((forest.outputs >= 0) & (forest.outputs < forest.width)).all():
         raise ValueError("a tree adds to an output that does not exist")
     if not np.isfinite(forest.value).all():
         raise ValueError("a leaf has no value")
-
-
-@kernel()
-def _walk(
-    features: np.ndarray,
-    nodes: np.ndarray,
-    outputs: np.ndarray,
-    has_levels: np.ndarray,
-    goes_right: np.ndarray,
-    raw: np.ndarray,
-) -> None:
-    # Each feature comes twice: with a missing value below every threshold, and above.
-    block = np.empty((min(LANES, len(features)), 2 * features.shape[1]))
-    at, walking = np.empty(LANES, np.uint32), np.empty(LANES, np.uint32)
-    for start in range(0, len(features), LANES):
-        lanes = min(LANES, len(features) - start)
-        for lane in range(lanes):
-            for feature in range(features.shape[1]):
-                value = features[start + lane, feature]
-                block[lane, 2 * feature] = value if value == value else -np.inf
-                block[lane, 2 * feature + 1] = value if value == value else np.inf
-        for tree in range(len(outputs)):
-            for lane in range(lanes):
-                at[lane], walking[lane] = tree, lane
-            count, with_levels = np.uint64(lanes if nodes[tree].left else 0), has_levels[tree]
-            while count:
-                # One step down for each row that is still walking; those at a leaf drop out.
-                still = np.uint64(0)
-                for turn in range(count):
-                    row = walking[turn]
-                    node = nodes[at[row]]
-                    value = block[row, node.column]
-                    step = node.left + np.uint32(value > node.threshold)
-                    if with_levels:
-                        code = np.uint32(min(abs(value), np.float64(node.level_count)))
-                        step += np.uint32(goes_right[node.levels + code])
-                    at[row], walking[still] = step, row
-                    still += np.uint64(nodes[step].left != 0)
-                count = still
-            for lane in range(lanes):
-                raw[start + lane, outputs[tree]] += nodes[at[lane]].threshold
+    codes = forest.listed[1]
+    if not ((codes >= 0) & (codes < MAX_CODE)).all():
+        raise ValueError("a tree tests a level that cannot exist")
+    if not 0 <= min(forest.levels, default=0) <= max(forest.levels, default=0) <= len(forest.left):
+        raise ValueError("a set of levels has no node")
