@@ -2,7 +2,7 @@
 
     uv run python benchmarks/false_passes.py [degraded | honest]
 
-The tables are made up, so the truth comes from 50,000 fresh rows. A false pass has a true loss of
+The tables are made up, so the truth comes from 30,000 fresh rows. A false pass has a true loss of
 at least 1.05 times the baseline's. Honest candidates are hardly ever that bad, so a low learning
 rate degrades them, and is steered from run to run to keep them just past that boundary.
 
@@ -23,8 +23,8 @@ from harness import in_process, print_table
 import stayfit
 
 FORMAT_1_COMMIT = "26a9f59"
-MARGIN, AIM, FRESH = 0.05, 1.06, 50_000
-RUNS = {1_000: 40, 10_000: 16}  # by the rows of the history
+MARGIN, AIM, FRESH = 0.05, 1.06, 30_000
+RUNS = {1_000: 32, 10_000: 10}  # by the rows of the history
 BASELINES = ("stayfit", "foreign", "format 1", "foreign ancestor", "format 1 ancestor")
 QUICK = {"trials": 1, "rules": False}
 FEATURES = [f"x{j}" for j in range(6)]
@@ -105,7 +105,7 @@ def outcomes(degrade, folder):
     found = []
     for (rows, runs), timed, kind in product(RUNS.items(), (False, True), BASELINES):
         rates = [0.04, 0.04]  # for classes and for numbers
-        for seed in range(runs if degrade else runs // 2):
+        for seed in range(runs if degrade else runs // 3):
             history, fresh = draw(rows, seed, timed), draw(FRESH, seed, timed)
             baseline, options = baseline_for(kind, history, seed, folder)
             space = {"learning_rate": [rates[seed % 2]], "num_leaves": [8], "rounds": [30]}

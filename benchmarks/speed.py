@@ -76,11 +76,11 @@ def ours(data, batch, old):
 
 def theirs(data, batch, old):
     import lightgbm
+    from accuracy import optuna_search
     from drift import psi_selector
     from sklearn.feature_selection import RFECV
     from sklearn.metrics import log_loss, roc_auc_score
     from sklearn.tree import DecisionTreeClassifier
-    from tuning import optuna_search
 
     x, new, y = (
         old.schema.encode(old.open(data)),

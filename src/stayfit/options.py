@@ -99,7 +99,7 @@ class Search:
         'Columns that the baseline was not given and the candidate may read, or "all".',
     ] = ()
     max_leaves: Annotated[
-        int | None, "The most leaves in the model, ancestors included. By default 150,000 a class."
+        int | None, "The most leaves in the model, ancestors included. By default 200,000 a class."
     ] = None
     steer: Annotated[
         Literal["loss", "objective"], "What steers the search and decides its convergence."

@@ -12,6 +12,7 @@ import pytest
 from samples import untimed
 
 import stayfit
+from stayfit.tuning.search import Searcher
 
 
 def wait_for_trials(journal, count):
@@ -71,6 +72,36 @@ def test_any_executor_serves():
     with ThreadPoolExecutor(2) as pool:
         pooled = stayfit.tune(untimed(1000), target="y", trials=4, executor=pool)
     assert pooled.trials.equals(stayfit.tune(untimed(1000), target="y", trials=4).trials)
+
+
+@pytest.mark.parametrize("lost", ["workers", "scheduler"])
+def test_a_lost_cluster_leaves_a_journal_to_resume_from(lost, tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr("stayfit.tuning.runner.NO_WORKERS_SECONDS", 0.5)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    settings = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "processes": False,
+        "protocol": "tcp",
+    }
+    options = {"target": "y", "trials": 6, "space": {"num_leaves": (2, 9), "rounds": [5]}}
+    record = Searcher._record
+    with distributed.LocalCluster(1, threads_per_worker=2, **settings) as cluster:
+
+        def record_and_lose(searcher, *arguments, **more):
+            record(searcher, *arguments, **more)
+            if len(searcher.records) == 2:
+                cluster.scale(0) if lost == "workers" else cluster.sync(cluster.scheduler.close)
+                time.sleep(0.5)
+
+        monkeypatch.setattr(Searcher, "_record", record_and_lose)
+        client = distributed.Client(cluster.scheduler_address, timeout=2, set_as_default=False)
+        with client, pytest.raises(stayfit.StayfitError, match=lost) as error:
+            stayfit.tune(untimed(500), executor=client, **options)
+    monkeypatch.setattr(Searcher, "_record", record)
+    resumed = stayfit.tune(untimed(500), journal=str(error.value).split()[-1], **options)
+    assert resumed.trials.equals(stayfit.tune(untimed(500), **options).trials)
 
 
 def test_a_dask_cluster_finishes_after_a_worker_is_killed(cli, tmp_path):

@@ -22,7 +22,6 @@ Code = Literal[
     "likely_leak",
     "untested_domains",
     "recalibrated",
-    "threshold_changed",
     "baseline_far_behind",
     "baseline_cannot_score",
     "doubtful_column",

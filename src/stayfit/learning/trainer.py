@@ -21,7 +21,7 @@ from stayfit.model.surgery import within_levels
 from stayfit.table.schema import Schema
 
 POOLED = ""  # names the model of all the domains
-MAX_ROUNDS = 600
+MAX_ROUNDS = 1_000
 FEWEST_ROUNDS, FULL_BOOST = 20, 4.0  # with few leaves to spend: rounds, and rounds × rate
 MAX_STEP = 2.0  # bounds a leaf of a rare class, where Newton's step would overshoot
 DOMAIN_ROWS, DOMAIN_EVENTS = 300, 20  # what a domain needs for a model of its own
@@ -62,6 +62,12 @@ class Fit:
     parts: Mapping[str, Boosted | Predictor] = field(default_factory=dict)
     seconds: float = 0.0
     error: str = ""
+
+    @property
+    def ran_out(self) -> bool:
+        """Whether boosting had to stop while its loss still fell."""
+        pooled = self.parts[POOLED]
+        return isinstance(pooled, Boosted) and bool(pooled.curve.argmin() > 0.9 * len(pooled.curve))
 
 
 @dataclass(frozen=True, eq=False)

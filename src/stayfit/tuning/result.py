@@ -172,7 +172,11 @@ def _trials(candidate: Candidate) -> pl.DataFrame:
     """Times are left out, so that the same inputs give the same table."""
     rows = []
     for trial, record in enumerate(candidate.searcher.records):
-        row = {key: value for key, value in record.items() if key not in ("params", "seconds")}
+        row = {
+            key: value
+            for key, value in record.items()
+            if key not in ("params", "seconds", "ran_out")
+        }
         setting = candidate.selection.settings.get(trial)
         row["weight"] = setting.weight if setting else 0.0
         for name, value in candidate.searcher.settings(trial).items():

@@ -19,11 +19,12 @@ from stayfit.model.predictors.bag import raw_to_scores
 from stayfit.tuning.journal import Journal
 from stayfit.tuning.objective import Objective
 from stayfit.tuning.runner import ClusterLostError, Runner
-from stayfit.tuning.space import Candidates
+from stayfit.tuning.space import MAX_RATE, Candidates
 
 PATIENCE = 2  # Optuna's trials in a row without a gain, after the learnt settings
 OPEN_PATIENCE = 8  # the same in the user's own space, where nothing was learnt beforehand
 MIN_GAIN, MIN_OBJECTIVE_GAIN = 0.005, 0.0005  # a share of the loss, and a share of the rows
+FASTER = 2.0
 MAX_TRIALS = 24
 MAX_FAILURES = 12  # if the first this many trials all fail, so would the rest
 RANDOM_TRIALS = 4  # before the sampler models the results; starting points count
@@ -131,6 +132,9 @@ class Searcher:
         """A trial's parameters, which depend only on the seed and the waves before its own."""
         if number < len(self.candidates.starts):
             return dict(self.candidates.starts[number])
+        earlier = self.records[: number - number % self.runner.width]
+        if len(faster := self._faster(earlier)) > number - len(earlier):
+            return faster[number - len(earlier)]
         space, verbosity = self.candidates.space, optuna.logging.get_verbosity()
         seed = (self.runner.trainer.seed * 100_003 + number) % 2**32
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -141,11 +145,20 @@ class Searcher:
                 optuna.trial.create_trial(
                     params=r["params"], distributions=space, value=self._cost(r)
                 )
-                for r in self.records[: number - number % self.runner.width]
+                for r in earlier
             )
             return study.ask(space).params
         finally:
             optuna.logging.set_verbosity(verbosity)
+
+    def _faster(self, records: Sequence[Record]) -> list[dict[str, Any]]:
+        """The best trials that ran out of leaves while they still gained, at a higher rate."""
+        if not self.candidates.starts:
+            return []
+        best = sorted(records, key=self._cost)[: self.finalists]
+        short = [record["params"] for record in best if record.get("ran_out")]
+        faster = [p | {"learning_rate": min(FASTER * p["learning_rate"], MAX_RATE)} for p in short]
+        return [p for p in faster if all(p != record["params"] for record in records)]
 
     def _record(self, params: Mapping[str, Any], fit: Fit, *, cut_short: bool) -> None:
         record: Record = {"trial": len(self.records), "state": "pruned", "params": params}
@@ -154,6 +167,7 @@ class Searcher:
             record["state"] = "failed"
         elif fit.parts and np.isfinite(scores := self._scores(fit)).all():
             record |= {"state": "complete"} | self.objective.measure(scores)
+            record["ran_out"] = fit.ran_out
         elif fit.parts:
             record |= {"state": "failed", "error": "its predictions are not finite"}
         self.records.append(record)

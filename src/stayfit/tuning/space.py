@@ -17,6 +17,7 @@ from stayfit.errors import InputError, suggestion
 
 LOG_SPAN = 20  # a range of positive numbers this wide is searched on a logarithmic scale
 WIDE, TREE_FEATURES = 100, 50  # the features from which each tree sees only some, and how many
+MAX_RATE = 0.3
 ONE_HOT = 3_000  # above any column's levels, so that each split takes one level
 
 # Settings that together did best on the development tables of benchmarks/settings.py. Their
@@ -65,7 +66,7 @@ def lightgbm_space(features: int, *, timed: bool) -> Space:
     space: Space = {
         "num_leaves": IntDistribution(4, 255, log=True),
         "extra_trees": CategoricalDistribution([False, True]),
-        "learning_rate": FloatDistribution(0.05, 0.25, log=True),
+        "learning_rate": FloatDistribution(0.05, MAX_RATE, log=True),
         "min_data_in_leaf": IntDistribution(1, 200, log=True),
         "feature_fraction_bynode": FloatDistribution(0.15, 1),
         "bagging_fraction": FloatDistribution(0.6, 1),

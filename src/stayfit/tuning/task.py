@@ -18,7 +18,7 @@ from stayfit.table.schema import Schema
 from stayfit.tuning.objective import Objective, objective_for
 from stayfit.tuning.plan import Plan
 
-LEAVES = 150_000  # for each output. Scoring then takes about as long as default LightGBM's does
+LEAVES = 200_000  # for each output. Scoring then takes about as long as default LightGBM's does
 FEWEST_LEAVES = 200  # for each output, below which ten members cannot learn anything
 
 
