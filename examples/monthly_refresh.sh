@@ -1,24 +1,28 @@
 #!/usr/bin/env bash
-# A monthly refresh for cron. It deploys only what passes, and scores the batch either way:
+# A monthly refresh on MLflow's registry. It promotes only what passes, and scores the batch either
+# way. Give the model's name, and add --first on the one run that has no champion to beat:
 #
-#   0 6 2 * *  cd /srv/late-flights && ./monthly_refresh.sh
+#   ./monthly_refresh.sh late-flights --first
 #
 # The folder holds history.csv, batch.csv, and stayfit.toml with at least `target = "..."`.
+# MLFLOW_TRACKING_URI names the registry. Without it, that is mlflow.db in this folder.
 set -euo pipefail
 
+name="${1:?Give the name of the registered model.}"
+champion="models:/$name@champion"
 run="runs/$(date +%Y-%m-%d-%H%M%S)"
-baseline=()
-[ -e production.stayfit ] && baseline=(--baseline production.stayfit)
+baseline=(--baseline "$champion")
+[ "${2:-}" = --first ] && baseline=()
 
 status=0
 stayfit refresh history.csv --batch batch.csv --config stayfit.toml --out "$run" \
-  ${baseline[@]+"${baseline[@]}"} || status=$?
+  --register "$name" ${baseline[@]+"${baseline[@]}"} || status=$?
 
 case $status in
-  0) cp "$run/model.stayfit" production.new && mv production.new production.stayfit ;;
-  3 | 4) echo "The old model stays. See $run/report.html" >&2 ;;
+  0) ;;
+  3 | 4) echo "The champion stays. See $run/report.html" >&2 ;;
   *) exit $status ;;
 esac
 
-# This refuses, with exit code 3, if the model in production reads a column that is broken.
-stayfit predict production.stayfit batch.csv --out "$run/scored.csv"
+# This refuses, with exit code 3, if the champion reads a column that is broken.
+stayfit predict "$champion" batch.csv --out "$run/scored.csv"

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,30 @@ def public_table(shared):
 @pytest.fixture(scope="session")
 def flights():
     return stayfit.flights()
+
+
+@pytest.fixture(scope="session")
+def empty_registry(tmp_path_factory):
+    """MLflow's database, whose tables take a while to make."""
+    mlflow = pytest.importorskip("mlflow")
+    path = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
+    mlflow.MlflowClient(f"sqlite:///{path}").search_registered_models()
+    return path
+
+
+@pytest.fixture
+def registry(empty_registry, tmp_path, monkeypatch):
+    """A client of an empty MLflow on SQLite, which this process and its children use."""
+    import mlflow
+
+    uri = f"sqlite:///{shutil.copy(empty_registry, tmp_path)}"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    mlflow.set_tracking_uri(uri)
+    mlflow.set_experiment(experiment_id=mlflow.create_experiment("test", str(tmp_path / "files")))
+    yield mlflow.MlflowClient()
+    mlflow.set_experiment(experiment_id="0")
+    mlflow.set_tracking_uri(None)
 
 
 @dataclass

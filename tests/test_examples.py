@@ -1,6 +1,5 @@
 import html
 import os
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -21,13 +20,16 @@ def bash(*arguments, **variables):
     ).returncode
 
 
-def test_the_monthly_script_trains_then_replaces_a_model_whose_column_broke(cli):
-    Path("stayfit.toml").write_text('target = "y"\ntime = "day"\ntrials = 1\nrules = false\n')
+def test_the_monthly_script_trains_then_replaces_a_model_whose_column_broke(cli, registry):
+    settings = 'target = "y"\ntime = "day"\ntrials = 1\nrules = false\nmax_leaves = 2000\n'
+    Path("stayfit.toml").write_text(settings)
     for rows, batch in ((4000, untimed(600, 1)), (8000, blank(untimed(600, 2), "a"))):
         customers(8000)[:rows].write_csv("history.csv")
         batch.write_csv("batch.csv")
-        assert bash(EXAMPLES / "monthly_refresh.sh") == 0
-    assert "a" not in stayfit.load("production.stayfit").feature_names_in_
+        first = ["--first"] if rows == 4000 else []
+        assert bash(EXAMPLES / "monthly_refresh.sh", "churn", *first) == 0
+    assert "a" not in stayfit.load("models:/churn@champion").feature_names_in_
+    assert "a" in stayfit.load("models:/churn@previous").feature_names_in_
     assert [len(pl.read_csv(path)) for path in Path("runs").glob("*/scored.csv")] == [600, 600]
 
 
@@ -44,17 +46,6 @@ def test_the_pull_request_job_rejects_a_worse_model_and_has_a_summary_to_post(cl
     stayfit.tune(shuffled(untimed(2000), "a"), target="y", trials=1).model.save("model.stayfit")
     assert bash("-ec", steps[3]["run"], BASE="HEAD") == 3
     assert "**Fail: keep the baseline" in Path("gate/report.md").read_text()
-
-
-def test_a_model_and_its_metrics_come_back_from_mlflow(cli, tmp_path):
-    mlflow = pytest.importorskip("mlflow")
-    mlflow.set_tracking_uri(f"sqlite:///{tmp_path}/mlflow.db")
-    run, rows = stayfit.refresh(untimed(2000), target="y", trials=1, rules=False), untimed(50, 1)
-    loaded = mlflow.pyfunc.load_model(
-        runpy.run_path(str(EXAMPLES / "log_to_mlflow.py"))["log"](run)
-    )
-    assert loaded.predict(rows.to_pandas()).tolist() == run.model.predict(rows).tolist()
-    assert mlflow.last_active_run().data.metrics == pytest.approx(run.comparison.metrics)
 
 
 def test_a_notebook_shows_the_whole_report_in_a_frame():

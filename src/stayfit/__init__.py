@@ -69,6 +69,8 @@ __all__.extend(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "mlflow":
+        return import_module("stayfit.mlflow")
     if name not in _HOMES:
         raise AttributeError(f"module 'stayfit' has no attribute {name!r}")
     return getattr(import_module(f"stayfit.{_HOMES[name]}"), name)

@@ -23,6 +23,7 @@ COMMANDS = {
     "explain": "Rank the columns by how strongly they drive a model.",
     "slim": "Find a model on fewer columns that predicts the same.",
     "predict": "Score a table with a model.",
+    "export": "Write a model as ONNX, SQL or LightGBM text.",
     "federate": "Train across sites that keep their rows, and may go absent.",
 }
 

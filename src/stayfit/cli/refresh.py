@@ -1,5 +1,7 @@
 """``stayfit refresh``."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,8 +10,10 @@ from cyclopts import Parameter
 import stayfit
 from stayfit.cli.cluster import executor_at
 from stayfit.cli.flags import flags
-from stayfit.cli.run import EXIT_CODES, Output, Run, model_or_column
+from stayfit.cli.run import EXIT_CODES, Output, Run, model_or_column, say
+from stayfit.mlflow import registry
 from stayfit.options import Gate, Problem, Reading, Roles, Search
+from stayfit.report.text import printable
 
 
 @flags(Roles, Problem, Gate, Search, Reading, Output)
@@ -27,6 +31,7 @@ def command(
     on_fault: Literal["drop", "stop"] = "drop",
     slim: bool = False,
     rules: Annotated[bool, Parameter(negative="--no-rules")] = True,
+    register: str | None = None,
     scheduler: str | None = None,
     seed: int = 0,
     **options: Any,
@@ -42,7 +47,8 @@ def command(
     batch
         The unlabelled rows to be scored next.
     baseline
-        The model in production: a .stayfit, LightGBM, XGBoost, CatBoost or ONNX file.
+        The model in production: a .stayfit, LightGBM, XGBoost, CatBoost or ONNX file, or an
+        MLflow URI such as models:/NAME@champion.
     baseline_column
         A column that holds the baseline's predictions instead.
     test
@@ -60,12 +66,17 @@ def command(
         Shrink the model to fewer columns.
     rules
         Describe the model in a few rules.
+    register
+        Log the run in MLflow. On a pass, also register the model under this name, as champion.
     scheduler
         The address of a Dask scheduler that runs the trials.
     seed
         The seed of every random choice.
     """
     run = Run(options, history, batch, baseline, test, makes_model=True)
+    if register is not None:
+        with redirect_stdout(sys.stderr):
+            registry.champion_of(register)  # a fault in the registry shows before the work
     with executor_at(scheduler) as executor:
         result = stayfit.refresh(
             run.table(history),
@@ -83,4 +94,12 @@ def command(
             progress=True,
             **run.options,
         )
-    return run.finish(result, EXIT_CODES[result.verdict], result.model)
+    code = run.finish(result, EXIT_CODES[result.verdict], result.model)
+    if register is not None:
+        with redirect_stdout(sys.stderr):  # MLflow prints links, which must stay out of the JSON
+            registered = printable(str(registry.register(result, register)))
+        if run.output.json:
+            print(registered, file=sys.stderr)
+        else:
+            say(registered)
+    return code

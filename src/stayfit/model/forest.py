@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from itertools import pairwise
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,14 @@ from stayfit.model.traversal import Traversal, lay_out
 NODE_ARRAYS = "left", "right", "feature", "threshold", "missing_left", "cover", "value"
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2  # Bits of LightGBM's decision_type.
 _NONE_MISSING, _ZERO_MISSING, _NAN_MISSING = 0, 1, 2  # Its next two bits.
+_SPLITS = (
+    "split_feature",
+    "threshold",
+    "decision_type",
+    "left_child",
+    "right_child",
+    "internal_count",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,25 +158,39 @@ def read_lightgbm(text: str) -> Forest | None:
     )
 
 
-def write_lightgbm(forest: Forest, width: int) -> str:
-    """The text of trees with one number a leaf, which take the outputs in turn.
+def write_lightgbm(
+    forest: Forest, width: int, *, names: Sequence[str] = (), objective: str | None = None
+) -> str:
+    """The text of trees with one number a leaf. Without an ``objective`` it gives the raw output.
 
     A missing value must go right at a categorical node, as it does in LightGBM.
     """
-    outputs = len(forest.offset)
     head = {
         "version": "v4",
-        "num_class": outputs,
-        "num_tree_per_iteration": outputs,
+        "num_class": forest.width,
+        "num_tree_per_iteration": forest.width,
         "label_index": 0,
         "max_feature_idx": width - 1,
-        "feature_names": [f"Column_{j}" for j in range(width)],
+        **({"objective": objective} if objective else {}),
+        "feature_names": names or [f"Column_{j}" for j in range(width)],
         "feature_infos": ["none"] * width,
     }
-    blocks = ["tree\n" + _lines(head)]
-    for number, (start, end) in enumerate(pairwise([*forest.roots, len(forest.left)])):
-        offset = forest.offset[number] if number < outputs else 0.0
-        blocks.append(_lines({"Tree": number} | _tree(forest, np.arange(start, end), offset)))
+    # LightGBM's trees take the outputs in turn, so an output that has fewer gets empty ones.
+    own = [np.flatnonzero(forest.outputs == output) for output in range(forest.width)]
+    blocks, ends = ["tree\n" + _lines(head)], forest.ends
+    for turn, output in product(range(max(1, *map(len, own))), range(forest.width)):
+        offset = 0.0 if turn else forest.offset[output]
+        tree: dict[str, Any] = {
+            "num_leaves": 1,
+            "num_cat": 0,
+            "leaf_value": offset,
+            "leaf_count": 0,
+        }
+        tree |= dict.fromkeys(_SPLITS, ())
+        if turn < len(own[output]):
+            nodes = np.arange(forest.roots[own[output][turn]], ends[own[output][turn]])
+            tree = _tree(forest, nodes, offset)
+        blocks.append(_lines({"Tree": len(blocks) - 1} | tree))
     return "\n\n".join([*blocks, "end of trees\n"])
 
 

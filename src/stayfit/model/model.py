@@ -1,11 +1,11 @@
 """The one type of model that stayfit delivers."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from stayfit.table.schema import DATE_PARTS, Schema
 from stayfit.table.table import Table, open_table
 from stayfit.threads import row_blocks
 
+if TYPE_CHECKING:
+    from stayfit.export.export import Export
+
 PLAIN_ROWS = 64  # up to this many dicts are encoded faster without building a frame
 BLOCK_CELLS = 1 << 23  # cells that are encoded at a time, which bounds the memory of predict
 MAX_ANCESTORS = 60
@@ -32,7 +35,8 @@ Links = Mapping[str, Any] | None
 class Model:
     """A fitted model that picks its columns by name.
 
-    It works in scikit-learn's scorers, can be pickled, and is safe to call from several threads.
+    It works in scikit-learn's scorers and ``partial_dependence`` and, as a ``FrozenEstimator``, in
+    ``CalibratedClassifierCV``. It can be pickled, and is safe to call from several threads.
 
     Attributes
     ----------
@@ -119,6 +123,10 @@ class Model:
         scores = self.predictor.predict(features)
         return scores if self.outcome.floor is None else np.maximum(scores, self.outcome.floor)
 
+    def encode(self, table: Any, *, links: Links = None) -> np.ndarray:
+        """The features of each row, as the model's export to LightGBM reads them."""
+        return self.predictor.encode(self.schema, self.open(table), links)
+
     def open(self, table: Any) -> Table:
         """A table to be scored. A file is read with the model's column types."""
         return open_table(table, kinds=self.schema.kinds, allow_empty=True)
@@ -126,6 +134,41 @@ class Model:
     def save(self, path: str | os.PathLike[str], *, profile: bool = True) -> None:
         """Write a ``.stayfit`` file. ``profile=False`` leaves out the training data's profile."""
         write_whole(path, self.to_bytes(profile=profile))
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        dialect: str | None = None,
+        table: str | Sequence[str] | None = None,
+        check: Any = True,
+    ) -> "Export":
+        """Write the model for another runtime. Nothing is written if that gives other results.
+
+        Parameters
+        ----------
+        path
+            A ``.onnx`` graph or a ``.sql`` query, which take the table's own columns. Or a
+            ``.txt`` file of LightGBM's, which takes what ``encode`` gives.
+        dialect
+            For SQL: "duckdb" (the default), "postgres", "sqlite", or another of SQLGlot's.
+        table
+            For SQL: the table that the query reads, such as "sales.rows". By default "rows".
+        check
+            A table on which to compare the export with ``predict``. By default rows are made up,
+            if the runtime is installed. False turns the check off.
+
+        Examples
+        --------
+        >>> import stayfit
+        >>> flights = stayfit.flights().head(500)
+        >>> model = stayfit.RuleTreeClassifier().fit(flights[["hour"]], flights["late"]).model_
+        >>> model.export("late.sql", dialect="sqlite", check=flights).rows
+        500
+        """
+        from stayfit.export.export import export_model
+
+        return export_model(self, path, dialect=dialect, table=table, check=check)
 
     def to_bytes(self, *, profile: bool = True) -> bytes:
         """The content of the model's file."""
@@ -138,6 +181,13 @@ class Model:
         if "info" in state:  # pickled while models were of format 1
             state["provenance"] = read_format_1(state.pop("info"), state["outcome"].classes)
         vars(self).update(state)
+
+    def fit(self, *_: Any, **__: Any) -> NoReturn:
+        """Raises, since a model never changes. scikit-learn takes only estimators that have it."""
+        raise InputError(
+            "A stayfit model cannot be fitted again: refresh and tune make a new one. Where "
+            "scikit-learn would fit it, pass sklearn.frozen.FrozenEstimator(model)."
+        )
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
@@ -152,14 +202,24 @@ class Model:
         return f"<stayfit.Model: {self.outcome.task}, {kind}, {quoted(self.feature_names_in_)}>"
 
 
+def is_uri(model: Any) -> bool:
+    """Whether a model is named by its place in MLflow, as in ``models:/NAME@champion``."""
+    is_name = isinstance(model, str | os.PathLike)
+    return is_name and str(model).replace(os.sep, "/").startswith(("models:/", "runs:/"))
+
+
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open a ``.stayfit`` file. Loading runs no code from the file.
+    """Open a ``.stayfit`` file, or an MLflow URI. Loading runs no code from the file.
 
     Raises
     ------
     InputError
         If the file is absent, cut off, altered, or from a newer release.
     """
+    if is_uri(path):
+        from stayfit.mlflow import load_model
+
+        return load_model(str(path))
     path = Path(path)
     if not path.is_file():
         raise InputError(f"There is no model file {path}. Check the path.")

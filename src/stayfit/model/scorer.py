@@ -15,7 +15,7 @@ from stayfit.model.adapters import wrap
 from stayfit.model.adapters.base import Foreign
 from stayfit.model.adapters.files import open_file
 from stayfit.model.adapters.stated import StatedLoss
-from stayfit.model.model import Model, load
+from stayfit.model.model import Model, is_uri, load
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Interpreter, Predictions
 from stayfit.model.predictors.trees import to_raw, to_scores
@@ -186,9 +186,14 @@ class Scorer:
 
 
 def as_scorer(model: Any, role: str = "model", *, for_positive: bool = False) -> Scorer:
-    """Take a Model, a foreign model, the path of either, or an array of predictions."""
+    """Take a Model, a foreign model, the path or MLflow URI of either, or predictions."""
     if isinstance(model, Scorer):
         return model
+    if is_uri(model):
+        from stayfit.mlflow import downloaded
+
+        with downloaded(model) as path:
+            return as_scorer(path, role, for_positive=for_positive)
     if isinstance(model, str | os.PathLike):
         foreign = open_file(Path(model))
         model = load(Path(model)) if foreign is None else foreign

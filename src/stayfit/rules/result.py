@@ -10,10 +10,10 @@ from stayfit.errors import InputError, suggestion
 from stayfit.model.model import Model
 from stayfit.report.blocks import Bars, Block, Facts, Grid, Heading, Text, Tree, Verdict, show
 from stayfit.report.result import Result
-from stayfit.rules import sql
 from stayfit.rules.constraints import MAX_RULES
 from stayfit.rules.layers import GraphSize
 from stayfit.rules.rule import Rule, Target
+from stayfit.rules.sql import rules_sql
 
 SHOWN_COLUMNS = 12
 _METRICS = {
@@ -104,12 +104,11 @@ class Rules(Result):
             A class whose probability is wanted instead of the predicted class.
         """
         target = self._target
-        if probability_of is not None:
-            if probability_of not in target.classes:
-                hint = suggestion(probability_of, target.classes) if target.classes else ""
-                raise InputError(f'The rules predict no class "{probability_of}". {hint}'.strip())
-            return sql.probability_sql(self.rules, target.classes.index(probability_of), target)
-        return sql.label_sql(self.rules, target) if target.classes else sql.number_sql(self.rules)
+        if probability_of is not None and probability_of not in target.classes:
+            hint = suggestion(probability_of, target.classes) if target.classes else ""
+            raise InputError(f'The rules predict no class "{probability_of}". {hint}'.strip())
+        of = None if probability_of is None else target.classes.index(probability_of)
+        return rules_sql(self.rules, target, self.model.schema, of)
 
     def summary(self) -> list[Block]:
         """The verdict, the trees and the constraints."""

@@ -1,0 +1,94 @@
+"""A refresh in MLflow: every run is logged, and a model that passes becomes the champion."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from stayfit.errors import InputError, import_extra
+from stayfit.mlflow.flavor import active_run, log_model, reported
+from stayfit.model.model import Model
+
+CHAMPION, PREVIOUS = "champion", "previous"
+ID_TAG = "stayfit.id"
+
+
+@dataclass(frozen=True)
+class Registration:
+    """What ``register`` did. Versions are None where there is none."""
+
+    name: str
+    run_id: str
+    version: str | None = None  # the new champion
+    previous: str | None = None  # the champion before it
+    gated: bool = True  # False if the run's baseline was not that champion
+
+    def __str__(self) -> str:
+        logged = f"Logged as MLflow run {self.run_id}."
+        if self.version is None:
+            return f"{logged} Nothing was registered, so the champion stays."
+        text = f"{logged} models:/{self.name}@{CHAMPION} is now version {self.version}"
+        if self.previous is None:
+            return f"{text}."
+        warning = "" if self.gated else ", which was not this run's baseline"
+        return f"{text}, and @{PREVIOUS} is version {self.previous}{warning}."
+
+
+def register(run: Any, name: str) -> Registration:
+    """Log a refresh with its report. If it passed, make its model the champion of ``name``.
+
+    The alias ``champion`` moves to the new version, and ``previous`` to where that was.
+    """
+    if not hasattr(run, "verdict") or not hasattr(run, "model"):
+        raise InputError(f"register takes the result of refresh, not a {type(run).__name__}.")
+    mlflow = import_extra("mlflow", "mlflow")
+    champion_of(name)
+    with reported(f'register "{name}"'), active_run() as active:
+        _log_run(run, name)
+        logged = None if run.model is None else log_model(run.model)
+        if logged is None or run.verdict != "pass":
+            return Registration(name, active.info.run_id)
+        new = mlflow.register_model(logged.model_uri, name, tags={ID_TAG: run.model.id})
+        client, old = mlflow.MlflowClient(), champion_of(name)
+        if old is not None:  # first, so that a failure between the two leaves the way back
+            client.set_registered_model_alias(name, PREVIOUS, old.version)
+        client.set_registered_model_alias(name, CHAMPION, new.version)
+    if old is None:
+        return Registration(name, active.info.run_id, str(new.version))
+    gated = _is_parent(old.tags.get(ID_TAG), run.model)
+    return Registration(name, active.info.run_id, str(new.version), str(old.version), gated)
+
+
+def champion_of(name: str) -> Any:
+    """The champion's version, or None. Raises if the name or the registry cannot be used."""
+    mlflow = import_extra("mlflow", "mlflow")
+    if not isinstance(name, str) or not name.strip() or any(mark in name for mark in "/:@"):
+        raise InputError(
+            f'"{name}" cannot name a registered model. Give a name without "/", ":" or "@".'
+        )
+    with reported(f'look up "{name}"'):
+        client = mlflow.MlflowClient()
+        try:
+            version = client.get_registered_model(name).aliases.get(CHAMPION)
+        except mlflow.MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        return None if version is None else client.get_model_version(name, version)
+
+
+def _is_parent(model_id: str | None, model: Model) -> bool:
+    """Whether a version was the baseline. Another library's model has no id on either side."""
+    return any(parent.id == model_id for parent in model.provenance.ancestors[:1])
+
+
+def _log_run(run: Any, name: str) -> None:
+    mlflow = import_extra("mlflow", "mlflow")
+    mlflow.set_tags({"stayfit.name": name, "verdict": run.verdict, "reason": run.reason})
+    if run.model is not None:
+        own = run.model.provenance
+        mlflow.log_params({k: v for k, v in (own.options | own.params).items() if v is not None})
+    metrics = run.comparison.metrics if run.comparison else {}
+    mlflow.log_metrics({k: v for k, v in metrics.items() if v is not None and math.isfinite(v)})
+    reports = {"html": run.to_html(), "json": run.to_json(), "md": run.to_markdown()}
+    for suffix, report in reports.items():
+        mlflow.log_text(report, f"report.{suffix}")
