@@ -23,6 +23,7 @@ def command(
     /,
     *,
     method: Literal["auto", "shap", "lime", "gam", "gradcam", "counterfactual"] = "auto",
+    baseline: Path | None = None,
     rows: int | None = None,
     row: int | None = None,
     values: bool = False,
@@ -35,11 +36,13 @@ def command(
     Parameters
     ----------
     model
-        A .stayfit, LightGBM text or ONNX file.
+        A .stayfit, LightGBM text or ONNX file, or an MLflow URI.
     data
         A table with the model's columns.
     method
         By default the one that suits the model.
+    baseline
+        Another model. The values then explain the model's output less the baseline's.
     rows
         Explain a random sample of this many rows.
     row
@@ -52,13 +55,21 @@ def command(
         The seed of every sample.
     """
     linked = read_links(links)
-    run = Run(options, model, data, *(link[0] for link in linked.values()), also_writes=(VALUES,))
+    run = Run(
+        options,
+        model,
+        data,
+        baseline,
+        *(link[0] for link in linked.values()),
+        also_writes=(VALUES,),
+    )
     if values and run.folder is None:
         raise InputError("--values needs a folder to write to. Add --out.")
     explanation = stayfit.explain(
         model,
         run.table(data),
         method=method,
+        baseline=baseline,
         rows=rows,
         row=row,
         links={name: run.table(link[0]) for name, link in linked.items()},

@@ -2,9 +2,10 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import polars as pl
@@ -16,12 +17,13 @@ from stayfit.cli.run import say
 from stayfit.cli.slim import Several, read_links
 from stayfit.errors import StayfitError, quoted
 from stayfit.model.model import Links, Model, load
-from stayfit.options import Reading, pick
+from stayfit.model.outputs import named_apart, output_columns
+from stayfit.options import Reading, check_number, pick
 from stayfit.report.result import SCHEMA_VERSION, jsonable
 from stayfit.report.text import printable
-from stayfit.table.reading import read_with_cells
+from stayfit.table.parts import Parts, open_parts
 from stayfit.table.table import File, Table
-from stayfit.table.writing import as_text, check_suffix, write_table
+from stayfit.table.writing import as_text, check_suffix, spool, write_table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,54 +39,68 @@ class Output:
 
 @flags(Reading, Output)
 def command(
-    model: Path, data: Path, /, *, no_check: bool = False, links: Several = None, **options: Any
+    model: Path,
+    data: Path,
+    /,
+    *,
+    reasons: int | None = None,
+    no_check: bool = False,
+    links: Several = None,
+    **options: Any,
 ) -> int:
     """Score a table with a model. Exits with 3, and writes nothing, if a column is broken.
 
     Parameters
     ----------
     model
-        A .stayfit file.
+        A .stayfit file, or an MLflow URI such as models:/NAME@champion.
     data
         The rows to score. They come back in order, with the prediction and each probability.
+    reasons
+        Add this many of each row's strongest reasons for the positive class or a higher value.
     no_check
         Score the rows without checking them against the model's profile.
     links
         For a relational model: NAME=FILE for each linked table.
     """
     output, reading = pick(Output, options), pick(Reading, options)
-    linked = {name: link[0] for name, link in read_links(links).items()}
+    linked = {name: File(link[0], reading) for name, link in read_links(links).items()}
+    if reasons is not None:
+        check_number("reasons", reasons, 1, whole=True)
     if output.out is not None:
         check_suffix(output.out)
-        inputs = [model, data, *linked.values()]
+        inputs = [model, data, *(file.path for file in linked.values())]
         refuse_existing([output.out], overwrite=output.overwrite, inputs=inputs)
     fitted = load(model)
-    written, frame, lines = read_with_cells(data, reading, fitted.schema.kinds)
-    table = Table(frame, str(data), lines=lines, file=File(data, reading))
-    added = _score(fitted, table, {name: File(path, reading) for name, path in linked.items()})
-    broken, doubts = ({}, {}) if no_check else _check(fitted, table)
-    for name, reason in doubts.items():
-        _tell(f'column "{name}" in {table.name} may be broken: {_sentence(reason)}')
-    if broken:
-        return _refuse(table, broken, doubts, output)
-    typed = output.out.suffix.lower() == ".parquet" if output.out else output.json
-    added = _named_apart(added, table)
-    scored = (frame if typed else written).hstack(added)
-    _deliver(scored, [series.name for series in added], doubts, output)
+    with TemporaryDirectory(prefix="stayfit-") as scratch:
+        parts = open_parts(File(data, reading), fitted.schema.kinds, Path(scratch))
+        typed = output.out.suffix.lower() == ".parquet" if output.out else output.json
+        # Every row is scored before any is delivered, so a bad cell leaves no output.
+        scored = spool(_scored(fitted, parts, linked, reasons, typed), Path(scratch))
+        broken, doubts = ({}, {}) if no_check else _check(fitted, parts.sample)
+        for name, reason in doubts.items():
+            _tell(f'column "{name}" in {data} may be broken: {_sentence(reason)}')
+        if broken:
+            return _refuse(parts.sample, broken, doubts, output)
+        added = scored[0].collect_schema().names()[len(parts.sample.names) :]
+        if added[0] != "prediction":
+            _tell(f"{data} has a column of the same name, so the new ones are {quoted(added)}.")
+        _deliver(scored, parts.rows, added, doubts, output)
     return 0
 
 
-def _score(model: Model, table: Table, links: Links) -> list[pl.Series]:
-    """The prediction, and the probability of each class."""
-    scores, classes = model.scores(table, links=links), model.outcome.classes
-    if not classes:
-        return [pl.Series("prediction", scores)]
-    labels = pl.Series("prediction", classes, strict=False)
-    chances = zip(classes, model.outcome.probabilities(scores).T, strict=True)
-    return [
-        labels.gather(model.outcome.decide(scores).astype(int)),
-        *(pl.Series(f"probability_{label}", chance) for label, chance in chances),
-    ]
+def _scored(
+    model: Model, parts: Parts, links: Links, reasons: int | None, typed: bool
+) -> Iterator[pl.DataFrame]:
+    """Each part's rows, ``typed`` or as written, with the new columns."""
+    for written, table in parts.read():
+        added = output_columns(model.outcome, model.scores(table, links=links))
+        if reasons:
+            from stayfit.explanation.explain import reasons_for
+
+            added = added.hstack(reasons_for(model, table, reasons, links))
+        added.columns = named_apart(added.columns, table.names)
+        yield (table.frame if typed else written).hstack(added)
 
 
 def _check(model: Model, table: Table) -> tuple[dict[str, str], dict[str, str]]:
@@ -98,17 +114,6 @@ def _check(model: Model, table: Table) -> tuple[dict[str, str], dict[str, str]]:
     return {name: reasons[name] for name in drift.dropped}, drift.doubts
 
 
-def _named_apart(added: list[pl.Series], table: Table) -> list[pl.Series]:
-    """The new columns, all numbered if the user has a column with the name of any."""
-    for number in count(1):
-        names = [f"{series.name}_{number}" if number > 1 else series.name for series in added]
-        if set(names).isdisjoint(table.names):
-            break
-    if number > 1:
-        _tell(f"{table.name} has a column of the same name, so the new ones are {quoted(names)}.")
-    return [series.alias(name) for series, name in zip(added, names, strict=True)]
-
-
 def _refuse(table: Table, broken: dict[str, str], doubts: dict[str, str], output: Output) -> int:
     for name, reason in broken.items():
         _tell(f'column "{name}" in {table.name} is broken: {_sentence(reason)}')
@@ -119,20 +124,20 @@ def _refuse(table: Table, broken: dict[str, str], doubts: dict[str, str], output
 
 
 def _deliver(
-    scored: pl.DataFrame, added: list[str], doubts: dict[str, str], output: Output
+    scored: list[pl.LazyFrame], rows: int, added: list[str], doubts: dict[str, str], output: Output
 ) -> None:
     if output.out is not None:
         write_table(scored, output.out, overwrite=output.overwrite)
     if output.json:
-        rows = None if output.out else scored
-        _say_json({}, doubts, rows=len(scored), out=output.out, added=added, table=rows)
+        table = None if output.out else pl.concat(scored).collect()
+        _say_json({}, doubts, rows=rows, out=output.out, added=added, table=table)
     elif output.out is not None:
-        say(printable(f"Scored {len(scored):,} row{'s' * (len(scored) != 1)}: {output.out}"))
+        say(printable(f"Scored {rows:,} row{'' if rows == 1 else 's'}: {output.out}"))
     else:
         _print_rows(scored)
 
 
-def _print_rows(scored: pl.DataFrame) -> None:
+def _print_rows(scored: list[pl.LazyFrame]) -> None:
     """CSV in UTF-8, whatever the locale."""
     try:
         for text in as_text(scored, terminal=sys.stdout.isatty()):

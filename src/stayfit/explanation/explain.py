@@ -9,11 +9,14 @@ import polars as pl
 
 from stayfit.errors import InputError
 from stayfit.explanation import gradcam
+from stayfit.explanation.change import explain_change
 from stayfit.explanation.exact import exact_shap, gam_terms, is_gam
+from stayfit.explanation.reasons import strongest
 from stayfit.explanation.result import Explanation, Found, most_moved_row, rank
 from stayfit.explanation.sampled import sampled_shap
 from stayfit.explanation.subject import Network, Subject, open_model
 from stayfit.model.adapters.libraries import is_from
+from stayfit.model.model import Model
 from stayfit.model.predictors.linked import Linked
 from stayfit.model.scorer import Scorer
 from stayfit.options import Roles, check_choice, check_number, keywords, pick
@@ -29,6 +32,7 @@ def explain(
     data: Any,
     *,
     method: Method = "auto",
+    baseline: Any = None,
     rows: int | None = None,
     row: int | None = None,
     layer: Any = None,
@@ -50,6 +54,9 @@ def explain(
         By default exact SHAP for trees and linear models, the terms of a GAM, Grad-CAM for a
         convolutional network, counterfactuals for a support vector machine, LIME for any other
         library's classifier, and sampled SHAP for the rest.
+    baseline
+        Another model of the same target. The values then explain the model's output less the
+        baseline's, over the columns of both.
     rows
         Explain a random sample of this many rows.
     row
@@ -71,16 +78,42 @@ def explain(
     """
     check_choice("method", method, get_args(Method))
     check_number("seed", seed, 0, whole=True)
-    scorer = open_model(model)
-    subject = _open_subject(scorer, data, pick(Roles, options), links)
+    scorer, roles, old = open_model(model), pick(Roles, options), None
+    if baseline is not None:
+        if method not in ("auto", "shap"):
+            raise InputError(f'With a baseline, method must be "shap", and not "{method}".')
+        before = open_model(baseline, "baseline")
+        data = open_table(data, kinds=before.kinds | scorer.kinds)
+        old = _open_subject(before, data, roles, links)
+    subject = _open_subject(scorer, data, roles, links)
     if rows is not None:
         check_number("rows", rows, 1, whole=True)
-        subject = sample(subject, rows, seed)
+        subject, old = sample(subject, rows, seed), old and sample(old, rows, seed)
     if row is not None:
         check_number("row", row, 0, len(subject.rows) - 1, whole=True)
     with progress_bar("Explaining", None, progress):
-        explanation = explain_subject(subject, method, layer=layer, seed=seed)
+        if old is None:
+            explanation = explain_subject(subject, method, layer=layer, seed=seed)
+        else:
+            explanation = _change(subject, old, seed)
     return explanation if row is None else replace(explanation, row=row)
+
+
+def reasons_for(model: Model, table: Table, count: int, links: Any) -> pl.DataFrame:
+    """``Explanation.reasons`` for any rows of a file that is being scored."""
+    if not len(table) or not model.schema.columns:
+        names = pl.DataFrame(schema=dict.fromkeys(model.schema.names or [""], pl.String))
+        return strongest(np.zeros((0, names.width)), names, count).clear(len(table))
+    subject = _open_subject(open_model(model), table, Roles(), links)
+    return explain_subject(subject, "shap").reasons(count)
+
+
+def _change(new: Subject, old: Subject, seed: int) -> Explanation:
+    names = list(dict.fromkeys([*new.names, *old.names]))
+    derived = [old.table.column(name) for name in old.names if name not in new.table.names]
+    both = Subject(new.scorer, new.table.with_columns(derived), names)
+    explanation = _record(both, "shap", explain_change(new, old, both, seed))
+    return replace(explanation, change=True, classes=new.scorer.classes or old.scorer.classes)
 
 
 def sampled_rows(rows: int, count: int, seed: int) -> np.ndarray:
@@ -118,7 +151,11 @@ def explain_subject(
         if slow_rows and method in ("shap", "counterfactual"):
             subject = sample(subject, slow_rows, seed)
         found = _run(subject, method, layer, seed)
-    single = found.values.shape[2] == 1
+    return _record(subject, method, found)
+
+
+def _record(subject: Subject, method: Method, found: Found) -> Explanation:
+    single, own = found.values.shape[2] == 1, subject.scorer.own
     cells = subject.rows
     if isinstance(cells, Table):
         cells = pl.DataFrame([cells.column(name) for name in subject.names])
@@ -136,6 +173,7 @@ def explain_subject(
         row=most_moved_row(found.values),
         _rows=cells,
         _counterfactuals=found.moved,
+        _positive=own.outcome.positive if own and own.outcome.classes else 1,
     )
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stayfit.errors import StayfitError
+from stayfit.errors import InputError, StayfitError
+from stayfit.explanation.reasons import strongest
 from stayfit.options import check_number
 from stayfit.report.blocks import (
     Bars,
@@ -63,6 +64,8 @@ class Explanation(Result):
         False where the values are estimated from samples.
     row
         The row that the report breaks down.
+    change
+        Whether the values explain the model's output less a baseline's.
     """
 
     title = "Explanation"
@@ -78,6 +81,8 @@ class Explanation(Result):
     row: int
     _rows: Any  # The explained cells: a frame, or the user's array.
     _counterfactuals: pl.DataFrame | None = None
+    change: bool = False
+    _positive: int = 1  # The position of the class of interest, if there are two.
 
     @cached_property
     def _cells(self) -> pl.DataFrame:
@@ -99,6 +104,29 @@ class Explanation(Result):
         cells = [show(cell) or "blank" for cell in self._cells.row(row)]
         frame = pl.DataFrame({"column": self.columns, "cell": cells, "value": values})
         return frame.sort(pl.col("value").abs(), descending=True, maintain_order=True)
+
+    def reasons(self, count: int = 4) -> pl.DataFrame:
+        """Each row's strongest reasons towards the positive class, or a higher value.
+
+        With several classes, they are the reasons for the one that scores highest.
+
+        Returns
+        -------
+        polars.DataFrame
+            A row for each row, with ``reason_1_column``, ``reason_1_value`` (the cell, as text),
+            ``reason_1_size`` (in the unit of ``scale``), and so on, for at most as many reasons as
+            the model has columns. They are blank where fewer columns push that way.
+        """
+        check_number("count", count, 1, whole=True)
+        if self.method in ("gradcam", "counterfactual"):
+            raise InputError(
+                f'The values of method="{self.method}" do not say which way a column pushes. '
+                'Explain the model with method="shap".'
+            )
+        if self.values.ndim == 3:
+            highest = (self.values.sum(axis=1) + self.base).argmax(axis=1)
+            return strongest(self.values[np.arange(len(highest)), :, highest], self._cells, count)
+        return strongest(self.values if self._positive else -self.values, self._cells, count)
 
     def to_frame(self) -> pl.DataFrame:
         """The values as a frame. With several classes, a column is named ``column: class``."""
@@ -134,6 +162,8 @@ class Explanation(Result):
         names = list(self.importance)
         sizes = list(self.importance.values())[:_RANKED]
         meaning = _MEANINGS[self.method].format(scale=self.scale)
+        if self.change:
+            meaning = meaning.replace("its prediction", "its prediction less the baseline's")
         return [
             self._verdict(),
             Bars("Ranking", names[:_RANKED], {"importance": sizes}, caption=meaning),
@@ -148,12 +178,20 @@ class Explanation(Result):
         sizes = np.cumsum(list(self.importance.values()))
         how = f"{self.method}{'' if self.exact else ', sampled'}, on {len(self.values):,} rows"
         if not sizes[-1]:
-            return Verdict("neutral", "No column moves the prediction", f"Method: {how}.")
+            moved = "the two models apart" if self.change else "the prediction"
+            return Verdict("neutral", f"No column moves {moved}", f"Method: {how}.")
         count = int(np.searchsorted(sizes, _MOST * sizes[-1])) + 1
+        first = next(iter(self.importance))
+        carried = f"{count} of {len(sizes)} columns carry {_MOST:.0%} of the importance ({how})."
+        if self.change:
+            headline = f'"{first}" accounts for most of the change from the baseline'
+            return Verdict(
+                "neutral", headline, carried, "compare says whether it is for the better."
+            )
         return Verdict(
             "neutral",
-            f'"{next(iter(self.importance))}" drives the model most',
-            f"{count} of {len(sizes)} columns carry {_MOST:.0%} of the importance ({how}).",
+            f'"{first}" drives the model most',
+            carried,
             "slim finds a model on fewer columns, and verifies that it predicts the same.",
         )
 

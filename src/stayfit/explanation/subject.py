@@ -73,10 +73,14 @@ class Subject:
     def stages(self) -> Stages:
         return self.scorer.foreign.stages if self.scorer.foreign else Stages((), self.scorer.own)
 
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns that the model reads as levels, whatever they hold."""
+        return [self.table.find(n) or n for n, kind in self.scorer.kinds.items() if kind == "text"]
+
     @cached_property
     def probe(self) -> Probe:
-        text = [self.table.find(n) or n for n, kind in self.scorer.kinds.items() if kind == "text"]
-        return open_probe(self.table, self.names, text)
+        return open_probe(self.table, self.names, self.text_columns)
 
     @property
     def gives_margins(self) -> bool:

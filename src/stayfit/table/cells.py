@@ -16,6 +16,8 @@ from stayfit.table.parsing import Readings, read_column
 from stayfit.table.strays import kind_despite_strays
 from stayfit.table.zones import find_zone, wall_clock
 
+FEW_CELLS = 200  # fewer are read faster one by one
+
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _FRACTION = re.compile(r"-?\d+\.\d+")
 
@@ -75,6 +77,12 @@ def to_values(
     """
     if kind != "date" and series.dtype.is_numeric():
         return _finite(series), np.empty(0, int)
+    if is_text(series) and kind == "boolean" and len(series) > FEW_CELLS:
+        cells, index = distinct(series)  # two words, as a rule, so each is read only once
+        values, unread = _parse(
+            pl.Series(cells, dtype=pl.String).str.strip_chars(PADDING), kind, zone
+        )
+        return values[index], np.flatnonzero(np.isin(index, unread))
     if is_text(series):
         return _parse(series.cast(pl.String).str.strip_chars(PADDING), kind, zone)
     is_date = series.dtype in (pl.Date, pl.Datetime)

@@ -1,8 +1,10 @@
 """CSV and TSV files: decide on a sample, parse with polars, and verify what it forgives."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,10 +14,18 @@ import polars as pl
 
 from stayfit.errors import InputError
 from stayfit.options import Reading
-from stayfit.table.layout import SAMPLE_ROWS, Page, Record, check_width, find_header, trim
+from stayfit.table.layout import (
+    SAMPLE_ROWS,
+    Page,
+    Record,
+    check_width,
+    find_header,
+    trim,
+    trim_rows,
+)
 from stayfit.table.marks import PADDING, Kind
 from stayfit.table.numbers import shows_point
-from stayfit.table.textfile import TextFile, open_text
+from stayfit.table.textfile import TextFile, open_text, text_parts
 
 SAMPLE_CELLS, FEWEST_ROWS = 20_000, 10  # a wide table's sample has fewer rows
 BLOCK_CELLS = 1 << 18  # cells that are held as Python objects at a time
@@ -35,7 +45,7 @@ _PLAIN = [
 def read_delimited(path: Path, reading: Reading, kind_for: Callable[[str], Kind | None]) -> Page:
     """The table in a text file. Plain columns come typed, unless another kind is expected."""
     text = open_text(path, reading)
-    implied = "." if text.separator == "," else None
+    implied = _implied_decimal(text)
     sample = _sample(text)
     header = line, names = find_header(sample, text.name)
     below = [record for record in sample if record[0] > line]
@@ -44,13 +54,42 @@ def read_delimited(path: Path, reading: Reading, kind_for: Callable[[str], Kind 
         _guess_type(cells, kind_for(name), reading, implied)
         for name, cells in zip(names, columns or [()] * len(names), strict=True)
     ]
-    page, lengths = _parse_quickly(text, below[0][0], types) if below else None, None
+    return _read_rows(text, header, below[0][0] if below else None, types, trim)
+
+
+def read_delimited_parts(path: Path, reading: Reading, size: int) -> Iterator[tuple[Page, Record]]:
+    """A large file's rows as unnamed columns of text, about ``size`` bytes at a time."""
+    header = None
+    for text, is_last in text_parts(path, reading, size):
+        is_first, sample = header is None, _sample(text)
+        header = header or find_header(sample, text.name)
+        first = next((line for line, _ in sample if line > header[0]), None)
+        first = first if is_first else text.first_line
+        trimmed = partial(trim_rows, top=is_first, bottom=is_last)
+        page = _read_rows(text, header, first, [pl.String] * len(header[1]), trimmed)
+        unnamed = {str(position): cells for position, cells in enumerate(page.frame)}
+        yield replace(page, frame=pl.DataFrame(unnamed)), header
+
+
+def _read_rows(
+    text: TextFile,
+    header: Record,
+    first: int | None,
+    types: list[Any],
+    trimmed: Callable[..., Page],
+) -> Page:
+    """The rows from line ``first``, less those that ``trimmed`` leaves out."""
+    page, lengths = None if first is None else _parse_quickly(text, first, types), None
     if page is None:
         page, lengths = _parse_carefully(text, header)
-    kept = trim(page, header, text.name)
+    kept = trimmed(page, header, text.name)
     if lengths is not None:
         _refuse_ragged(kept.lines, lengths[page.lines.searchsorted(kept.lines)], header, text.name)
-    return Page(kept.frame, kept.lines, implied)
+    return Page(kept.frame, kept.lines, _implied_decimal(text))
+
+
+def _implied_decimal(text: TextFile) -> str | None:
+    return "." if text.separator == "," else None
 
 
 def _sample(text: TextFile) -> list[Record]:
@@ -95,7 +134,7 @@ def _parse_quickly(text: TextFile, first: int, types: list[Any]) -> Page | None:
                 text.source,
                 has_header=False,
                 separator=text.separator,
-                skip_lines=first - 1,
+                skip_lines=first - text.first_line,
                 schema={f"column_{position}": t for position, t in enumerate(attempt, 1)},
                 glob=False,
             )
@@ -123,7 +162,7 @@ def _has_leading_zeros(text: TextFile) -> bool:
 def _verified(frame: pl.DataFrame, text: TextFile, first: int) -> Page | None:
     """The rows with their lines, unless polars has filled out a short row with nulls."""
     start = 0
-    for _ in range(first - 1):
+    for _ in range(first - text.first_line):
         start = text.content.find(b"\n", start) + 1
     lines, quotes = np.arange(first, first + len(frame)), text.content.find(b'"', start) >= 0
 

@@ -114,25 +114,44 @@ def _is_data(names: list[str], below: list[str]) -> bool:
 
 def trim(page: Page, header: Record, source: str) -> Page:
     """The rows below a header, named, and without empty rows, notes and empty unnamed columns."""
-    names = header[1]
-    blank = _blank_rows(page.frame)
-    if len(names) == 1:  # there, an empty line between others is a missing value
-        page = page.keep(slice(0, np.flatnonzero(~blank).max(initial=-1) + 1))
-    else:
-        after_gap = np.append(False, blank)[:-1][~blank]
-        page = page.keep(np.flatnonzero(~blank)) if blank.any() else page
-        page = page.keep(slice(0, _end_of_rows(page, after_gap)))
-        _refuse_second_header(page, header, after_gap, source)
-        if len(page.lines) > 1 and not "".join(page.texts(0, 1)[0]).strip("-=:"):
-            page = page.keep(slice(1, None))  # a rule under the header
-    taken, named = set(names), {}
-    for position, (name, series) in enumerate(zip(names, page.frame, strict=True), 1):
-        if name or not _is_blank(series).all():
-            spare = f"column_{position}"
-            while not name and spare in taken:
-                spare += "_"
-            named[name or spare] = series
+    page = trim_rows(page, header, source)
+    names = column_names(header[1], filled_columns(page.frame, header[1]))
+    named = {name: page.frame.to_series(position) for position, name in names.items()}
     return replace(page, frame=pl.DataFrame(named))
+
+
+def trim_rows(
+    page: Page, header: Record, source: str, *, top: bool = True, bottom: bool = True
+) -> Page:
+    """The rows without empty ones and notes. A part of a table may lack its top or bottom."""
+    blank = _blank_rows(page.frame)
+    if len(header[1]) == 1:  # there, an empty line between others is a missing value
+        return page.keep(slice(0, np.flatnonzero(~blank).max(initial=-1) + 1)) if bottom else page
+    after_gap = np.append(False, blank)[:-1][~blank]
+    page = page.keep(np.flatnonzero(~blank)) if blank.any() else page
+    if bottom:
+        page = page.keep(slice(0, _end_of_rows(page, after_gap)))
+    _refuse_second_header(page, header, after_gap, source, top)
+    if top and len(page.lines) > 1 and not "".join(page.texts(0, 1)[0]).strip("-=:"):
+        page = page.keep(slice(1, None))  # a rule under the header
+    return page
+
+
+def filled_columns(frame: pl.DataFrame, names: Sequence[str]) -> set[int]:
+    """The positions of the columns that have a name or hold anything."""
+    columns = enumerate(zip(names, frame, strict=True))
+    return {position for position, (name, cells) in columns if name or not _is_blank(cells).all()}
+
+
+def column_names(names: Sequence[str], positions: Collection[int]) -> dict[int, str]:
+    """The names at some positions of a header. An unnamed column is named by its number."""
+    taken, named = set(names), {}
+    for position in sorted(positions):
+        spare = f"column_{position + 1}"
+        while not names[position] and spare in taken:
+            spare += "_"
+        named[position] = names[position] or spare
+    return named
 
 
 def _is_blank(series: pl.Series) -> pl.Series:
@@ -202,11 +221,13 @@ def _is_total(page: Page, row: int) -> bool:
     )
 
 
-def _refuse_second_header(page: Page, header: Record, after_gap: np.ndarray, source: str) -> None:
+def _refuse_second_header(
+    page: Page, header: Record, after_gap: np.ndarray, source: str, top: bool
+) -> None:
     """Raise at a repeat of the header, or at words that stand over columns of figures."""
     if len(page.lines) < 3:
         return
-    rows = [0] if _heads_answers(page) else []
+    rows = [0] if top and _heads_answers(page) else []
     if all(dtype == pl.String for dtype in page.frame.dtypes):
         rows += _other_headers(page, header[1], after_gap)
     if rows:

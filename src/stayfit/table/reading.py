@@ -83,8 +83,8 @@ def read_page(
     Yes and no stay text, so that labels come back as the user wrote them. So does a column with
     a cell that does not fit its kind, so that the caller can name the cell.
     """
-    kind_for = _lookup(kinds)
-    with _opening(path):
+    kind_for = kind_lookup(kinds)
+    with opening(path):
         if path.suffix.lower() in PARQUET:
             frame = _read_parquet(path, kind_for)
             unnamed = filter(UNNAMED_INDEX.fullmatch, frame.columns)
@@ -100,17 +100,24 @@ def read_with_cells(
 
     A column that is not in ``kinds`` is only passed on, so it may be ambiguous.
     """
-    kind_for = _lookup(kinds)
-    with _opening(path):
+    kind_for = kind_lookup(kinds)
+    with opening(path):
         if path.suffix.lower() in PARQUET:
             frame = _read_parquet(path, kind_for)
             return frame, frame, None
         page = _read_cells(path, reading, lambda _: "text")
-    frame = assign_types(page, reading, kind_for, str(path), needed=lambda n: bool(kind_for(n)))
-    return page.frame, frame, page.lines
+    return page.frame, type_cells(page, reading, kinds, str(path)), page.lines
 
 
-def _lookup(kinds: Mapping[str, Kind]) -> Callable[[str], Kind | None]:
+def type_cells(page: Page, reading: Reading, kinds: Mapping[str, Kind], name: str) -> pl.DataFrame:
+    """A page of text in its types. Only the columns in ``kinds`` must be free of doubt."""
+    check_choice("decimal", reading.decimal, (None, ".", ","))
+    kind_for = kind_lookup(kinds)
+    return assign_types(page, reading, kind_for, name, needed=lambda n: bool(kind_for(n)))
+
+
+def kind_lookup(kinds: Mapping[str, Kind]) -> Callable[[str], Kind | None]:
+    """A function from a file's spelling of a column to its kind, if it has one."""
     if not kinds:
         return lambda _: None
     loose = {fold(name): kind for name, kind in kinds.items()}
@@ -137,7 +144,8 @@ def _read_parquet(path: Path, kind_for: Callable[[str], Kind | None]) -> pl.Data
 
 
 @contextmanager
-def _opening(path: Path) -> Generator[None, None, None]:
+def opening(path: Path) -> Generator[None, None, None]:
+    """Report a failure to read a file as bad input."""
     try:
         if not (path.is_file() or path.is_fifo()):
             raise InputError(f"There is no file {path}. Check the path.")

@@ -49,6 +49,7 @@ class Table:
     changed: tuple[str, ...] = ()  # columns that no longer equal the source's
     lines: np.ndarray | None = None  # of the source's rows in its file
     file: File | None = None  # where it was read from
+    skipped: int = 0  # the file's rows before the source, where that is only a part of it
     categorical: frozenset[str] = frozenset()  # columns that hold codes, whatever they look like
     zones: Mapping[str, str] = field(default_factory=dict)  # in which columns of dates are read
     # The table that these rows were taken from, and their positions there. It types them, so that
@@ -173,7 +174,7 @@ class Table:
         """Where the user finds a row, for a message."""
         row = self.position(row)
         line = "" if self.lines is None else f" (line {self.lines[row]:,})"
-        return f"in row {row + 1:,}{line}"
+        return f"in row {self.skipped + row + 1:,}{line}"
 
     def position(self, rows: Any) -> Any:
         """Where rows of this table are in the user's."""

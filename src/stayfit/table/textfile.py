@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ class TextFile:
     source: Path | bytes
     content: mmap.mmap | bytes
     separator: str = ","
+    first_line: int = 1  # in its file, of which it may be a part
 
     def blocks(self, start: int = 0, overlap: int = 0) -> Iterator[np.ndarray]:
         """The bytes, a block at a time."""
@@ -47,7 +48,7 @@ class TextFile:
     def records(self) -> Iterator[Record]:
         """Each row with its line, by Python's reader, which is slow but can place a fault."""
         dialect: dict[str, Any] = {"delimiter": self.separator, "skipinitialspace": True}
-        line, spanned = 1, []
+        line, spanned = self.first_line, []
         try:
             for cells in csv.reader(self._lines(spanned), **dialect):
                 if len(spanned) > 1:  # a stray quote would swallow rows in silence
@@ -88,6 +89,51 @@ def open_text(path: Path, reading: Reading) -> TextFile:
             text = TextFile(str(path), content := file.read(), content)
     text = _as_utf8(text, reading.encoding)
     return replace(text, separator=_given_separator(reading) or _find_separator(text))
+
+
+def text_parts(path: Path, reading: Reading, size: int) -> Iterator[tuple[TextFile, bool]]:
+    """A file in parts of whole rows, each with whether it is the last. That one is not short."""
+    separator, line, encoding = _given_separator(reading), 1, reading.encoding or _encoding(path)
+    try:
+        with path.open(encoding=encoding, newline="") as stream:
+            lines = stream.readlines(size)
+            while lines:
+                head = "".join(lines[: 2 * SAMPLE_ROWS]).encode()
+                separator = separator or _find_separator(TextFile(str(path), head, head))
+                lines += _rest_of_row(lines, stream, separator)
+                following = stream.readlines(size)
+                if sum(map(len, following)) < size:
+                    lines, following = lines + following, []
+                content = "".join(lines).removeprefix("\ufeff").encode()
+                yield TextFile(str(path), content, content, separator, line), not following
+                line, lines = line + len(lines), following
+    except (LookupError, UnicodeError) as error:
+        raise InputError(
+            f"Cannot read {path} as {encoding}: {error}. Give its --encoding."
+        ) from None
+
+
+def _encoding(path: Path) -> str:
+    """What ``_as_utf8`` would find, going by the first stretch of the file that is not ASCII."""
+    with path.open("rb") as file:
+        blocks = iter(lambda: file.read(BLOCK) + file.readline(MAX_LINE), b"")
+        block = next((block for block in blocks if not block.isascii()), b"text")
+    whole = block[:-1] if len(block) % 2 and block.endswith(b"\n") else block  # for UTF-16
+    found = UnicodeDammit(whole, user_encodings=ENCODINGS).original_encoding
+    if found in (None, ENCODINGS[-1]):
+        raise _not_text(str(path))
+    return str(found)
+
+
+def _rest_of_row(lines: list[str], stream: Iterator[str], separator: str) -> list[str]:
+    """The further lines that close a quoted cell which is open at the end of these."""
+    rest: list[str] = []
+    if any('"' in line for line in lines):
+        further = (rest.append(line) or line for line in stream)
+        rows = csv.reader(chain(lines, further), delimiter=separator, skipinitialspace=True)
+        with suppress(csv.Error):  # reading the part names the fault
+            next(row for row in rows if rows.line_num >= len(lines))
+    return rest
 
 
 def _as_utf8(text: TextFile, encoding: str | None) -> TextFile:

@@ -1,6 +1,8 @@
 """Writing a table as CSV, TSV or Parquet, with nothing in it that a spreadsheet would run."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -10,6 +12,8 @@ from stayfit.errors import InputError, StayfitError
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 BLOCK_CELLS = 1 << 21  # cells that are turned into text at a time
+
+Rows = pl.DataFrame | Sequence[pl.LazyFrame]  # a table, or its parts
 
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
 # A signed amount, however it is grouped, or a dash that stands for no value.
@@ -25,30 +29,56 @@ def check_suffix(path: Path) -> None:
         raise InputError(f"Cannot write a table as {path}. End it in .csv, .tsv or .parquet.")
 
 
-def write_table(frame: pl.DataFrame, path: Path, *, overwrite: bool) -> None:
+def spool(parts: Iterable[pl.DataFrame], scratch: Path) -> list[pl.LazyFrame]:
+    """Keep the parts of a table, with all but the last in files in the folder ``scratch``."""
+    kept: list[pl.LazyFrame] = []
+    for part in parts:
+        if kept:
+            path = scratch / f"{len(kept)}.parquet"
+            with _reported(path):
+                kept[-1].collect().write_parquet(path, compression="lz4", statistics=False)
+            kept[-1] = pl.scan_parquet(path, glob=False)
+        kept.append(part.lazy())
+    return kept
+
+
+def write_table(rows: Rows, path: Path, *, overwrite: bool) -> None:
     """Write a file whole or not at all, in the format that its suffix names."""
     check_suffix(path)
     separator = SEPARATORS.get(path.suffix.lower())
-    with whole_file(path, overwrite=overwrite) as stage, stage.open("wb") as file:
+    with whole_file(path, overwrite=overwrite) as stage, stage.open("wb") as file, _reported(path):
         if separator:
-            file.writelines(text.encode() for text in as_text(frame, separator))
-            return
-        try:
-            frame.write_parquet(file)
-        except pl.exceptions.PolarsError as error:  # how polars reports a full disk
-            raise StayfitError(f"Cannot write {path}: {error}") from error
+            file.writelines(text.encode() for text in as_text(rows, separator))
+        else:
+            pl.concat(_parts(rows), parallel=False).sink_parquet(file)
 
 
-def as_text(frame: pl.DataFrame, separator: str = ",", *, terminal: bool = False) -> Iterator[str]:
+def as_text(rows: Rows, separator: str = ",", *, terminal: bool = False) -> Iterator[str]:
     """The heading, then blocks of lines. For a ``terminal``, control characters are replaced."""
-    heading = pl.DataFrame({str(position): [name] for position, name in enumerate(frame.columns)})
-    for block in (heading, *frame.iter_slices(max(BLOCK_CELLS // frame.width, 1))):
+    names = _parts(rows)[0].collect_schema().names()
+    heading = pl.DataFrame({str(position): [name] for position, name in enumerate(names)})
+    size = max(BLOCK_CELLS // len(names), 1)
+    blocks = (block for part in _parts(rows) for block in part.collect().iter_slices(size))
+    for block in chain([heading], blocks):
         cells = pl.DataFrame(
             [_inert(_flat(series)).alias(str(position)) for position, series in enumerate(block)]
         )
         if terminal:
             cells = cells.with_columns(pl.col(pl.String).str.replace_all(_CONTROL, "\ufffd"))
         yield cells.write_csv(separator=separator, include_header=False)
+
+
+def _parts(rows: Rows) -> Sequence[pl.LazyFrame]:
+    return [rows.lazy()] if isinstance(rows, pl.DataFrame) else rows
+
+
+@contextmanager
+def _reported(path: Path) -> Generator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, OSError) as error:  # polars reports a full disk as either
+        cause = getattr(error, "strerror", None) or error
+        raise StayfitError(f"Cannot write {path}: {cause}") from error
 
 
 def _flat(series: pl.Series) -> pl.Series:

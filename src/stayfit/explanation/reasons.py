@@ -1,0 +1,37 @@
+"""Reason codes: for each row, the columns that push its prediction up the most."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+NEGLIGIBLE = 1e-12  # a value that is only rounding is no reason
+
+
+def strongest(values: np.ndarray, cells: pl.DataFrame, count: int) -> pl.DataFrame:
+    """A row for each row of ``values``, which has a column for each of ``cells``."""
+    order = np.argsort(-values, axis=1, kind="stable")[:, :count]
+    texts = pl.concat([_as_text(series).alias("") for series in cells])
+    names, rows = pl.Series(cells.columns), np.arange(len(values))
+
+    def columns() -> Iterator[pl.Series]:
+        for rank, column in enumerate(order.T, 1):
+            size = values[rows, column]
+            no_reason = pl.Series(size <= NEGLIGIBLE)
+            fields = {
+                "column": names.gather(column),
+                "value": texts.gather(column * len(values) + rows),
+                "size": pl.Series(size),
+            }
+            for field, series in fields.items():
+                yield series.set(no_reason, None).alias(f"reason_{rank}_{field}")
+
+    return pl.DataFrame(columns())
+
+
+def _as_text(series: pl.Series) -> pl.Series:
+    if series.dtype == pl.Duration:
+        return series.dt.to_string("polars")
+    if series.dtype.is_float():  # 9.0 is "9", whichever type a file's other cells gave it
+        return series.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return series.cast(pl.String)
