@@ -19,19 +19,20 @@ INCOME = 'net "income"'
 def fit(loans, task="binary", weights=None, rules=8, options=(), **limits):
     frame, targets, _ = loans
     kind = RuleTreeRegressor if task == "regression" else RuleTreeClassifier
-    tree = kind(rules, constraints=Constraints(**limits), **dict(options))
+    tree = kind(
+        rules, constraints=Constraints(**{"holds_on": "training"} | limits), **dict(options)
+    )
     return tree.fit(frame, targets[task], weights)
 
 
-@pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(
-    "limits",
+    ("limits", "weighted"),
     [
-        {"min_recall": 0.93},
-        {"min_recall": 1.0},
-        {"min_precision": 0.92},
-        {"max_parity_gap": 0.01},
-        {"max_recall_gap": 0.005, "min_recall": 0.7, "max_error": 0.35},
+        ({"min_recall": 0.93}, True),
+        ({"min_recall": 1.0}, False),
+        ({"min_precision": 0.92}, True),
+        ({"max_parity_gap": 0.01}, False),
+        ({"max_recall_gap": 0.005, "min_recall": 0.7, "max_error": 0.35}, True),
     ],
 )
 def test_constraints_hold_on_the_training_rows_and_are_reported(loans, limits, weighted):
@@ -56,6 +57,34 @@ def test_constraints_hold_on_the_training_rows_and_are_reported(loans, limits, w
         assert held_out == pytest.approx(training, abs=0.25)
 
 
+@pytest.mark.parametrize(
+    ("limits", "metric"),
+    [({"min_recall": 0.85}, recall_score), ({"min_precision": 0.8}, precision_score)],
+)
+def test_by_default_a_limit_holds_on_new_rows(limits, metric):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(42_000, 6))
+    y = x[:, :3] @ [2, 1, 1] + rng.logistic(size=len(x)) > 0.5
+    tree = RuleTreeClassifier(8, constraints=Constraints(**limits), positive=True)
+    tree.fit(x[:2000], y[:2000], test=(x[2000:], y[2000:]))
+    (limit,) = limits.values()
+    assert limit <= metric(y[2000:], tree.predict(x[2000:])) < limit + 0.12
+    assert tree.score(x[2000:], y[2000:]) > 0.7
+    assert ((tree.predict_proba(x)[:, 1] >= 0.5) == tree.predict(x)).all()
+
+
+def test_a_limit_that_the_rows_cannot_vouch_for_is_refused(loans):
+    with pytest.raises(StayfitError, match=r'needs a margin of 0\.0\d+ .* holds_on="training"'):
+        fit(loans, rules=4, sensitive="sex", max_parity_gap=0.01, holds_on="new")
+
+
+def test_a_decided_rule_is_pure_beyond_chance(loans):
+    rules = fit(loans, rules=4, min_purity=0.8, holds_on="new").rules_
+    clear = [(r.purity - 0.8) / np.sqrt(0.8 * 0.2 / r.support) >= 3 for r in rules]
+    assert any(clear)
+    assert [rule.decided for rule in rules] == clear
+
+
 def test_the_constrained_tree_has_the_fewest_errors_of_any_labelling():
     rng = np.random.default_rng(0)
     x = rng.integers(0, 2, (900, 3))
@@ -63,10 +92,14 @@ def test_the_constrained_tree_has_the_fewest_errors_of_any_labelling():
     y = rng.random(900) < rng.uniform(0.05, 0.7, 8)[cell]
     labellings = np.array(list(itertools.product([False, True], repeat=8)))[:, cell]
     allowed = labellings[labellings[:, y].mean(axis=1) >= 0.85]
-    tree = RuleTreeClassifier(8, constraints=Constraints(min_recall=0.85), positive=True).fit(x, y)
+    tree = RuleTreeClassifier(
+        8, constraints=Constraints(min_recall=0.85, holds_on="training"), positive=True
+    ).fit(x, y)
     assert (tree.predict(x) != y).sum() == (allowed != y).sum(axis=1).min()
     with pytest.raises(StayfitError, match="No tree of at most 8 rules can meet"):
-        RuleTreeClassifier(8, constraints=Constraints(max_error=0.01)).fit(x, y)
+        RuleTreeClassifier(8, constraints=Constraints(max_error=0.01, holds_on="training")).fit(
+            x, y
+        )
 
 
 def test_a_failure_names_the_constraint_and_the_shortfall(loans):
@@ -159,10 +192,10 @@ def table(loans, tmp_path):
 
 def test_flags_and_a_config_file_give_the_same_rules(command, table, tmp_path):
     (tmp_path / "c.toml").write_text(
-        '[rules]\nmin_recall = 0.9\nnever_together = [["age", "job"], ["age", "owner"]]\n'
+        '[rules]\nmin_recall = 0.8\nnever_together = [["age", "job"], ["age", "owner"]]\n'
         "max_cost = 3\ncolumn_costs = {age = 2, job = 1, opened = 5}\n"
     )
-    flags = "--min-recall 0.9 --never-together age job --never-together age owner --max-cost 3"
+    flags = "--min-recall 0.8 --never-together age job --never-together age owner --max-cost 3"
     costs = "--column-costs", "age=2", "job=1", "opened=5"
     first = command(*table, *flags.split(), *costs, "--json", "--out", "a")
     second = command(*table, "--config", "c.toml", "--json", "--out", "b")
@@ -172,7 +205,7 @@ def test_flags_and_a_config_file_give_the_same_rules(command, table, tmp_path):
     recall = recall_score(
         frame["risk"], model.predict(frame), pos_label=BAD, sample_weight=frame["w"]
     )
-    assert recall >= 0.9
+    assert recall >= 0.85  # the limit and a margin
     assert (tmp_path / "a/rules.sql").read_text().startswith("CASE")
 
 

@@ -153,3 +153,13 @@ def test_tree_weights_solve_the_quadratic_program():
         constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
     )
     assert simplex_least_squares(votes, weights) == pytest.approx(expected.x, abs=1e-3)
+
+
+def test_shares_of_nearly_equal_trees_are_optimal():
+    rng = np.random.default_rng(0)
+    votes = 0.5 + 0.01 * rng.normal(size=(5000, 1)) + 1e-3 * rng.normal(size=(5000, 6))
+    votes[:, 5] = votes[:, 4]
+    shares = simplex_least_squares(votes, np.ones(5000))
+    slopes = (1 - votes).T @ (1 - votes @ shares) / 5000
+    assert shares.sum() == pytest.approx(1)
+    assert slopes[shares > 0] == pytest.approx(slopes.min(), abs=1e-8)

@@ -10,9 +10,10 @@ from stayfit.model.outcome import Outcome
 from stayfit.model.predictors.rules import Slope, Test, WeightedRules
 from stayfit.report import blocks
 from stayfit.rules.conditions import Condition, locate, to_condition
-from stayfit.rules.constraints import Settings
+from stayfit.rules.constraints import Constraints, Settings
 from stayfit.rules.kernels import MISSING
 from stayfit.rules.layers import Layer
+from stayfit.rules.margins import purity_margin
 from stayfit.rules.rule import Rule, Target, Term, draw, reading_order
 from stayfit.rules.sample import Sample
 from stayfit.rules.search import Found
@@ -39,8 +40,14 @@ class Assembled:
         """Return the model's output for a sample."""
         return self.predictor.predict(self.features(sample))
 
+    def predict(self, sample: Sample) -> np.ndarray:
+        """Return the model's class positions or numbers for a sample."""
+        return sample.outcome.decide(self.scores(sample))
 
-def assemble(sample: Sample, found: Found, settings: Settings, min_purity: float) -> Assembled:
+
+def assemble(
+    sample: Sample, found: Found, settings: Settings, constraints: Constraints
+) -> Assembled:
     """Fit the values of found rules on all the rows, and word them."""
     outcome, space = sample.outcome, found.space
     leaves = [space.leaf_of(tree) for tree in found.trees]
@@ -62,7 +69,11 @@ def assemble(sample: Sample, found: Found, settings: Settings, min_purity: float
             number = starts[index] + tree.leaves().index(path)
             conditions = tuple(condition(*step) for step in path)
             rule = _rule(sample, found, path, number, values, place, conditions)
-            by_path[path] = replace(rule, decided=(rule.purity or 0.0) >= min_purity - 1e-9)
+            if constraints.min_purity:
+                margin = purity_margin(constraints, sample.weights[space.rows(path)])
+                needed = constraints.min_purity + margin - 1e-9
+                rule = replace(rule, decided=(rule.purity or 0.0) >= needed)
+            by_path[path] = rule
             numbers.append(number)
         paths += by_path
         rules += by_path.values()

@@ -1,5 +1,7 @@
 """Measure a model against its constraints, and explain those that it misses."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import polars as pl
 
@@ -8,6 +10,7 @@ from stayfit.learning import metrics
 from stayfit.model.outcome import Outcome
 from stayfit.rules.assembly import Assembled
 from stayfit.rules.constraints import ON_PREDICTIONS, Constraints
+from stayfit.rules.margins import margins, purity_margin
 from stayfit.rules.sample import Sample
 
 Measured = dict[str, tuple[float, float]]
@@ -22,10 +25,36 @@ _COLUMNS = {
 }
 
 
-def shortfall(constraint: str, limit: float, value: float) -> float:
-    """Return by how much a value misses its limit, or 0."""
-    missed = limit - value if constraint.startswith("min") else value - limit
+def shortfall(constraint: str, limit: float, value: float, margin: float = 0.0) -> float:
+    """Return by how much a value misses its limit and margin, or 0."""
+    missed = margin + (limit - value if constraint.startswith("min") else value - limit)
     return missed if missed > (1e-12 if constraint in ON_PREDICTIONS[1:] else 1e-9) else 0.0
+
+
+def keeps(measured: Measured, needed: dict[str, float]) -> bool:
+    """Say whether every value clears its limit by the margin that it needs."""
+    return not any(shortfall(name, *pair, needed.get(name, 0.0)) for name, pair in measured.items())
+
+
+def margins_of(sample: Sample, model: Assembled, constraints: Constraints) -> dict[str, float]:
+    """Return the margins that a model needs on its training rows."""
+    if not constraints.on_predictions:
+        return {}
+    found = model.found
+    aimed = found.labels is not None
+    needed = margins(sample, model.predict(sample), constraints, found.splits, aimed=aimed)
+    # A rule is only decided if it has its own margin, so more is needed only where none is.
+    if constraints.min_purity and not any(rule.decided for rule in model.rules):
+        purest = np.argmax([rule.purity or 0.0 for rule in model.rules])
+        rows = model.predictor.covers(model.features(sample))[:, purest]
+        needed["min_purity"] = purity_margin(constraints, sample.weights[rows])
+    return needed
+
+
+def misses(sample: Sample, model: Assembled, constraints: Constraints) -> dict[str, float]:
+    """Return by how much a model misses each limit and its margin, on its training rows."""
+    needed, measured = margins_of(sample, model, constraints), measure(sample, model, constraints)
+    return {name: shortfall(name, *pair, needed.get(name, 0.0)) for name, pair in measured.items()}
 
 
 def error_of(sample: Sample, predicted: np.ndarray) -> float:
@@ -74,10 +103,11 @@ def measure(sample: Sample, model: Assembled, constraints: Constraints) -> Measu
     }
     if support is not None and support < 1:
         values["min_support"] /= len(model.found.space.codes)
-    if any(getattr(constraints, name) is not None for name in ON_PREDICTIONS):
-        values |= _on_predictions(sample, model, constraints)
-    limits = {name: getattr(constraints, name) for name in values}
-    found = {name: (limit, values[name]) for name, limit in limits.items() if limit is not None}
+    if constraints.min_purity is not None:
+        values["min_purity"] = _least_purity(sample, model)
+    found = _with_limits(values, constraints)
+    if constraints.on_predictions:
+        found |= on_labels(sample, model.predict(sample), constraints)
     # A limit on pairs is measured by the rules that break it, of which none may.
     for name, pairs, wrong in ("never_together", apart, 2), ("only_together", paired, 1):
         if pairs:
@@ -95,12 +125,20 @@ def tabulate(training: Measured, held_out: Measured | None = None) -> pl.DataFra
     return pl.DataFrame(rows, _COLUMNS, orient="row")
 
 
-def failure(table: pl.DataFrame, rules: int, proven: bool, timed_out: bool) -> ConstraintError:
+def failure(
+    table: pl.DataFrame, needed: dict[str, float], rules: int, *, proven: bool, timed_out: bool
+) -> ConstraintError:
     """Say which constraints the nearest model misses, and by how much."""
-    missed, kept = [], []
+    missed, kept, lacks_margin = [], [], False
     for name, limit, value in table[:, :3].iter_rows():
         if gap := shortfall(name, limit, value):
             missed.append(f"{name}={limit:g} is missed by {gap:.3g} (it reaches {value:.4g})")
+        elif shortfall(name, limit, value, needed.get(name, 0.0)):
+            lacks_margin = True
+            missed.append(
+                f"{name}={limit:g} reaches {value:.4g} on the training rows, but needs a margin "
+                f"of {needed[name]:.3g} to hold on new ones"
+            )
         elif name in ON_PREDICTIONS:
             kept.append(f"{name}={limit:g}")
     size = f"at most {rules} rule{'s' * (rules > 1)}"
@@ -111,11 +149,21 @@ def failure(table: pl.DataFrame, rules: int, proven: bool, timed_out: bool) -> C
     )
     nearest = f"In the nearest{', which keeps ' + ' and '.join(kept) if kept else ''}, "
     remedy = "Loosen a limit, or raise max_rules" + (" or seconds." if timed_out else ".")
+    if lacks_margin:
+        remedy = 'Loosen a limit, bring more rows, or do without margins: holds_on="training".'
     return ConstraintError(f"{opening} {nearest}{', and '.join(missed)}. {remedy}")
 
 
-def _on_predictions(sample: Sample, model: Assembled, constraints: Constraints) -> dict[str, float]:
-    predicted, positive = sample.outcome.decide(model.scores(sample)), sample.outcome.positive
+def _with_limits(values: Mapping[str, float], constraints: Constraints) -> Measured:
+    limits = {name: getattr(constraints, name) for name in values}
+    return {
+        name: (limit, float(values[name])) for name, limit in limits.items() if limit is not None
+    }
+
+
+def on_labels(sample: Sample, predicted: np.ndarray, constraints: Constraints) -> Measured:
+    """Measure the constraints that depend on nothing but the predicted labels or numbers."""
+    positive = sample.outcome.positive
     called, actual = predicted == positive, sample.target == positive
     everyone = np.zeros_like(sample.groups)
 
@@ -131,9 +179,7 @@ def _on_predictions(sample: Sample, model: Assembled, constraints: Constraints) 
         "max_recall_gap": np.ptp(rates(called, actual, sample.groups)),
         "max_error": error_of(sample, predicted),
     }
-    if constraints.min_purity is not None:
-        values["min_purity"] = _least_purity(sample, model)
-    return {name: float(value) for name, value in values.items()}
+    return _with_limits(values, constraints)
 
 
 def _least_purity(sample: Sample, model: Assembled) -> float:

@@ -11,16 +11,18 @@ Pairs = tuple[tuple[str, str], ...]
 Priority = Literal["purity", "error"]
 Leaves = Literal["constant", "linear"]
 Mixing = Literal["log_odds", "probability"]
+HoldsOn = Literal["new", "training"]
 
 # The search grows with the square of the rules, and nobody reads more of them than this.
 MAX_RULES = 256
-OF_POSITIVE = ("min_recall", "min_precision", "max_parity_gap", "max_recall_gap")
+GAPS = ("max_parity_gap", "max_recall_gap")
+OF_POSITIVE = ("min_recall", "min_precision", *GAPS)
 ON_PREDICTIONS = ("min_purity", "max_error", *OF_POSITIVE)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Constraints:
-    """Limits that a rule model must keep on its training rows.
+    """Limits that a rule model must keep.
 
     Shares count row weights. `min_support` counts rows.
 
@@ -44,6 +46,9 @@ class Constraints:
     max_columns, max_cost, column_costs
         How many columns the rules may read together, and their largest total cost. A column
         without a cost is free.
+    holds_on
+        With ``"new"``, a limit on the predictions is kept with a margin, so that it holds on new
+        rows nine times in ten. With ``"training"`` it only has to hold on the training rows.
 
     Examples
     --------
@@ -68,6 +73,7 @@ class Constraints:
     max_columns: Annotated[int | None, "How many columns all the rules may read."] = None
     max_cost: Annotated[float | None, "The largest total cost of the columns read."] = None
     column_costs: Annotated[dict[str, float] | None, "Each column's cost. Others are free."] = None
+    holds_on: Annotated[HoldsOn, "Keep limits with a margin for new rows, or with none."] = "new"
 
     def __post_init__(self) -> None:
         for name in ("never_together", "only_together"):
@@ -75,7 +81,8 @@ class Constraints:
         if self.sensitive is not None:
             object.__setattr__(self, "sensitive", _name(self.sensitive))
         self._check_numbers()
-        for name in ("max_parity_gap", "max_recall_gap"):
+        check_choice("holds_on", self.holds_on, get_args(HoldsOn))
+        for name in GAPS:
             if getattr(self, name) is not None and self.sensitive is None:
                 raise InputError(f"{name} needs sensitive, the column whose levels it compares.")
         if self.max_cost is not None and not self.column_costs:
@@ -104,6 +111,11 @@ class Constraints:
             object.__setattr__(self, "column_costs", costs)
             for column, cost in costs.items():
                 check_number(f'The cost of "{column}"', cost, 0)
+
+    @property
+    def on_predictions(self) -> bool:
+        """Whether any limit depends on what the rules predict."""
+        return any(getattr(self, name) is not None for name in ON_PREDICTIONS)
 
     def cost_of(self, columns: set[str]) -> float:
         """Return the total cost of some columns."""

@@ -14,15 +14,15 @@ from stayfit.learning.labelled import Labelled, relabel
 from stayfit.learning.seen import provenance_of
 from stayfit.learning.splits import latest_or_random
 from stayfit.progress import progress_bar
-from stayfit.rules.assembly import Assembled, assemble
-from stayfit.rules.checks import error_of, failure, measure, score, shortfall, tabulate
-from stayfit.rules.constraints import ON_PREDICTIONS, Constraints, Settings
+from stayfit.rules.assembly import Assembled
+from stayfit.rules.checks import failure, margins_of, measure, misses, score, tabulate
+from stayfit.rules.constraints import Constraints, Settings
 from stayfit.rules.growth import Effort
 from stayfit.rules.layers import measure_graph
 from stayfit.rules.request import encode, settle
 from stayfit.rules.result import Rules
 from stayfit.rules.sample import Sample, importances
-from stayfit.rules.search import search
+from stayfit.rules.selection import select
 from stayfit.table.schema import fit_schema
 from stayfit.table.table import open_table
 
@@ -54,7 +54,7 @@ def fit_rules(
     Raises
     ------
     ConstraintError
-        If no model was found that keeps every constraint on the training rows.
+        If no model was found that keeps every constraint, with its margin.
     """
     deadline = time.monotonic() + SEARCH_SHARE * (settings.seconds or math.inf)
     if labelled.weight is not None and not labelled.weight.all():
@@ -67,17 +67,16 @@ def fit_rules(
     if test is not None:
         test = open_table(test, "the test rows", kinds=schema.kinds)
         held = encode(relabel(test, labelled.roles, labelled.outcome), schema, constraints)
-    estimate |= any(getattr(constraints, name) is not None for name in ON_PREDICTIONS)
+    estimate |= constraints.on_predictions
     estimate &= held is None and len(sample) >= FEWEST_TO_HOLD_OUT
     with progress_bar("Searching for rules", None, progress) as advance:
         effort = Effort(random.Random(seed), deadline, advance)
         with effort.part(MAIN_SHARE if estimate else 1):
             best, importance = fit_sample(sample, settings, constraints, effort, seed)
         rules = to_result(sample, best, importance, constraints, effort.timed_out)
-        if any(shortfall(*row) for row in rules.constraints[:, :3].iter_rows()):
-            raise failure(
-                rules.constraints, settings.max_rules, best.found.impossible, rules.timed_out
-            )
+        if any(misses(sample, best, constraints).values()):
+            why = {"proven": best.found.impossible, "timed_out": rules.timed_out}
+            raise failure(rules.constraints, rules.margins, settings.max_rules, **why)
         if held is not None:
             rules = with_held_out(rules, best, held, constraints, f"{len(held):,} test rows")
         elif estimate:
@@ -90,24 +89,11 @@ def fit_rules(
 def fit_sample(
     sample: Sample, settings: Settings, constraints: Constraints, effort: Effort, seed: int
 ) -> tuple[Assembled, np.ndarray]:
-    """Return the first model that keeps the constraints, or else the last; and the importances."""
+    """Return the best model that keeps the constraints, or else the nearest; and importances."""
     sample = _in_fixed_order(sample)
     importance = importances(sample, seed)
-    for choices in search(
-        sample, np.argsort(-importance, kind="stable"), settings, constraints, effort
-    ):
-        models = [
-            assemble(sample, found, settings, constraints.min_purity or 0.0) for found in choices
-        ]
-        if len(models) > 1:
-            models.sort(
-                key=lambda model: error_of(sample, sample.outcome.decide(model.scores(sample)))
-            )
-        for model in models:
-            values = measure(sample, model, constraints)
-            if not any(shortfall(name, *pair) for name, pair in values.items()):
-                return model, importance
-    return models[0], importance
+    order = np.argsort(-importance, kind="stable")
+    return select(sample, order, settings, constraints, effort), importance
 
 
 def to_result(
@@ -137,6 +123,7 @@ def to_result(
         model=best.model,
         beta=min(len(found.trees), 2),
         constraints=tabulate(measure(sample, best, constraints)),
+        margins=margins_of(sample, best, constraints),
         metrics=score(sample, best),
         undecided=sum(rule.support for rule in rules if not rule.decided) / len(sample),
         optimal=found.optimal,

@@ -1,10 +1,10 @@
-"""The linear, quadratic and integer programs of the rule search, solved by HiGHS."""
+"""The linear, quadratic and integer programs of the rule search."""
 
 from dataclasses import dataclass
 
 import highspy
 import numpy as np
-from scipy import sparse
+from scipy import optimize, sparse
 
 from stayfit.rules.graph import ROOT
 
@@ -12,6 +12,8 @@ from stayfit.rules.graph import ROOT
 # A limit on nodes, unlike one on seconds, gives the same answer on every machine.
 MIP_GAP = 2e-3
 MIP_NODES = 200
+# A linear program here takes hundreds of iterations. One that takes this many is cycling.
+SIMPLEX_ITERATIONS = 200_000
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,9 @@ def solve_flow(
     costs: np.ndarray,
     most: int,
     rows: Rows | None = None,
+    seconds: float = np.inf,
     *,
     integer: bool = True,
-    seconds: float = np.inf,
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Choose rule weights z by sending one unit of flow from the root through the arcs.
 
@@ -50,7 +52,8 @@ def solve_flow(
 
     Returns
     -------
-    The weights of the rules and the flows on the arcs; None if the time ran out before any.
+    The weights of the rules and the flows on the arcs. An integer program that meets a limit gives
+    its best answer so far. None if there is no such answer, or if a linear one was not solved.
     """
     rows = rows or Rows(np.zeros((0, len(nodes))), np.zeros(0), np.zeros(0))
     ends = np.concatenate([nodes, arcs[:, 0], arcs[:, 1], arcs[:, 2]])
@@ -74,42 +77,47 @@ def solve_flow(
         np.concatenate([inflow, [most], rows.limits]),
         integers=size if integer else 0,
     )
-    solver.setOptionValue("time_limit", float(seconds))
-    solver.run()
-    if not solver.getSolution().value_valid:
+    solved = _run(solver, seconds)
+    feasible = solver.getInfo().primal_solution_status == highspy.kSolutionStatusFeasible
+    if not (solved or (integer and feasible)):
         return None
     solution = np.array(solver.getSolution().col_value)
     return solution[: len(nodes)], solution[len(nodes) : size]
 
 
-def solve_master(costs: np.ndarray, rows: Rows) -> tuple[float, np.ndarray]:
-    """Mix whole trees at the least cost. Return that cost and the price of each constraint."""
+def solve_master(costs: np.ndarray, rows: Rows, seconds: float) -> tuple[float, np.ndarray] | None:
+    """Mix whole trees at the least cost. Return it and each constraint's price, if it is solved."""
     count = len(rows.limits)
     matrix = np.block([[rows.usage, -np.eye(count)], [np.ones(len(costs)), np.zeros(count)]])
     lower, upper = np.append(np.full(count, -np.inf), 1), np.append(rows.limits, 1)
     solver = _load(np.concatenate([costs, rows.penalties]), matrix, lower, upper)
-    solver.run()
+    if not _run(solver, seconds):
+        return None
     return solver.getObjectiveValue(), -np.array(solver.getSolution().row_dual[:count])
 
 
 def simplex_least_squares(votes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the shares w ≥ 0 with Σw = 1 that minimise Σ weights·(1 - votes·w)²."""
+    """Return the shares w ≥ 0 with Σw = 1 that minimise Σ weights·(1 - votes·w)².
+
+    With M = 1 - votes that is |Mw|². The u ≥ 0 that minimises |Mu|² + (Σu - 1)² is a multiple of
+    the best w, so non-negative least squares solves it exactly.
+    """
     count = votes.shape[1]
     misses = 1 - votes
     gram = (misses.T * weights) @ misses / weights.sum() + 1e-9 * np.eye(count)
-    solver = _load(np.zeros(count), np.ones((1, count)), np.ones(1), np.ones(1))
-    half = sparse.csc_array(np.tril(gram))
-    solver.passHessian(
-        count,
-        half.nnz,
-        int(highspy.HessianFormat.kTriangular),
-        half.indptr,
-        half.indices,
-        half.data,
-    )
-    solver.run()
-    shares = np.clip(solver.getSolution().col_value, 0, None)
+    matrix = np.vstack([np.linalg.cholesky(gram).T, np.ones(count)])
+    try:
+        shares, _ = optimize.nnls(matrix, np.append(np.zeros(count), 1), maxiter=100 * count)
+    except RuntimeError:  # out of iterations; the best single tree is still a valid answer
+        shares = np.eye(count)[gram.diagonal().argmin()]
     return shares / shares.sum()
+
+
+def _run(solver: highspy.Highs, seconds: float) -> bool:
+    """Solve within the time, and say whether the answer is optimal."""
+    solver.setOptionValue("time_limit", float(seconds))
+    solver.run()
+    return solver.getModelStatus() == highspy.HighsModelStatus.kOptimal
 
 
 def _load(
@@ -135,5 +143,6 @@ def _load(
     solver.setOptionValue("output_flag", False)
     solver.setOptionValue("mip_rel_gap", MIP_GAP)
     solver.setOptionValue("mip_max_nodes", MIP_NODES)
+    solver.setOptionValue("simplex_iteration_limit", SIMPLEX_ITERATIONS)
     solver.passModel(program)
     return solver

@@ -1,7 +1,7 @@
 """The record of a fitted set of rules, and its report."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import polars as pl
@@ -41,6 +41,8 @@ class Rules(Result):
         1 for a single tree, 2 for weighted rules from several.
     constraints
         A row for each constraint: its limit, and its value on training and held-out rows.
+    margins
+        By how much a limit had to be cleared on the training rows, to hold on new ones.
     metrics, held_out
         Scores on the training rows and on held-out rows, which `held_out_rows` describes.
     agreement
@@ -81,6 +83,7 @@ class Rules(Result):
     left_out: dict[str, str]
     _target: Target
     _drawings: tuple[Tree, ...]
+    margins: dict[str, float] = field(default_factory=dict)
     unlabelled: int = 0
     held_out: dict[str, float] | None = None
     held_out_rows: str | None = None
@@ -156,8 +159,13 @@ class Rules(Result):
             return Verdict("neutral", f"{subject} {found}.", self._mimicry())
         score = f"{scores['accuracy']:.1%} accuracy" if classes else f"an R² of {scores['r2']:.3f}"
         headline = f'{subject} predict{s} "{self._target.name}" with {score} on {rows}.'
-        kept = ["Every constraint holds on the training rows."] * bool(len(self.constraints))
-        held = [f"Held out: {self.held_out_rows}."] * bool(self.held_out)
+        margin = ", with a margin for new ones" if self.margins else ""
+        kept = (
+            [f"Every constraint holds on the training rows{margin}."]
+            if len(self.constraints)
+            else []
+        )
+        held = [f"Held out: {self.held_out_rows}."] if self.held_out else []
         return Verdict("pass" if kept else "neutral", headline, " ".join(kept + held))
 
     def _mimicry(self) -> str:
@@ -169,7 +177,7 @@ class Rules(Result):
     def _warnings(self) -> list[Block]:
         notes = [
             f"On held-out rows, {row['constraint']}={row['limit']:g} is missed: it reaches "
-            f"{row['held_out']:.4g}. Tighten the limit to leave a margin."
+            f"{row['held_out']:.4g}. Tighten the limit to leave more room."
             for row in self.constraints.to_dicts()
             if row["holds_held_out"] is False
         ]

@@ -1,16 +1,15 @@
-"""From arrays to rule sets: the models worth trying, in order of preference."""
+"""From arrays to rule sets, with or without the constraints across rules."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stayfit.errors import ConstraintError
 from stayfit.rules import costs
-from stayfit.rules.across import constrained_tree
+from stayfit.rules.column_generation import constrained_tree
 from stayfit.rules.columns import affordable, choose_columns
-from stayfit.rules.constraints import ON_PREDICTIONS, Constraints, Settings
+from stayfit.rules.constraints import Constraints, Settings
 from stayfit.rules.costs import Impurity, Objective
 from stayfit.rules.families import LogOdds, Numbers, Probabilities
 from stayfit.rules.graph import Graph
@@ -49,6 +48,8 @@ class Found:
         No tree over these bins costs less.
     impossible
         No tree over these bins keeps the constraints.
+    shift
+        What is added to the log-odds of weighted rules, where constraints moved their threshold.
     """
 
     layers: list[Layer]
@@ -57,31 +58,55 @@ class Found:
     labels: np.ndarray | None = None
     optimal: bool = False
     impossible: bool = False
+    shift: float = 0.0
+
+    @property
+    def splits(self) -> int:
+        """The number of splits in all the trees."""
+        return sum(tree.size - 1 for tree in self.trees)
 
 
-def search(
-    sample: Sample, order: np.ndarray, settings: Settings, constraints: Constraints, effort: Effort
-) -> Iterator[list[Found]]:
-    """Yield rule sets to choose from: first the best, then one that bends to the constraints."""
-    layers, space = _lay_out(sample, order, settings, constraints)
-    if not affordable(frozenset(space.columns), constraints):
-        graph = Graph(
-            space, _tree_cost(sample, layers, space, replace(settings, leaves="constant"))
-        )
-        kept = choose_columns(graph, settings.max_rules, constraints, effort)
-        chosen = [layer.position for layer in layers if sample.column(layer.position) in kept]
-        layers, space = _lay_out(sample, np.array(chosen, int), settings, constraints)
-    complete = len(layers) == len(order)
-    bounds = [getattr(constraints, name) for name in ON_PREDICTIONS]
-    bends = bool(sample.classes) and any(bound is not None for bound in bounds)
-    if not constraints.min_purity:
-        # Under a time limit, a search that may prove useless leaves most of the time to the next.
-        with effort.part(1 / 3 if bends else 1):
-            free = _unconstrained(sample, layers, space, settings, effort)
-        yield [replace(found, optimal=found.optimal and complete) for found in free]
-    if bends:
-        best = constrained_tree(space, sample, constraints, settings.max_rules, effort)
-        yield [Found(layers, space, [best.tree], best.labels, False, best.impossible and complete)]
+@dataclass(frozen=True)
+class Search:
+    """The binned features of a sample. `complete` says that none was left out."""
+
+    sample: Sample
+    layers: list[Layer]
+    space: Space
+    complete: bool
+    settings: Settings
+    effort: Effort
+
+    @classmethod
+    def over(
+        cls,
+        sample: Sample,
+        order: np.ndarray,
+        settings: Settings,
+        constraints: Constraints,
+        effort: Effort,
+    ) -> "Search":
+        """Bin the most important features that the limits on columns allow."""
+        layers, space = _lay_out(sample, order, settings, constraints)
+        if not affordable(frozenset(space.columns), constraints):
+            graph = Graph(
+                space, _tree_cost(sample, layers, space, replace(settings, leaves="constant"))
+            )
+            kept = choose_columns(graph, settings.max_rules, constraints, effort)
+            chosen = [layer.position for layer in layers if sample.column(layer.position) in kept]
+            layers, space = _lay_out(sample, np.array(chosen, int), settings, constraints)
+        return cls(sample, layers, space, len(layers) == len(order), settings, effort)
+
+    def unconstrained(self) -> list[Found]:
+        """Return the best rule sets under the limits within a rule alone."""
+        free = _unconstrained(self.sample, self.layers, self.space, self.settings, self.effort)
+        return [replace(found, optimal=found.optimal and self.complete) for found in free]
+
+    def constrained(self, limits: Constraints, size: int) -> Found:
+        """Return a tree that keeps the limits on the training rows, or comes nearest to them."""
+        best = constrained_tree(self.space, self.sample, limits, size, self.effort)
+        impossible = best.impossible and self.complete
+        return Found(self.layers, self.space, [best.tree], best.labels, impossible=impossible)
 
 
 def family_of(sample: Sample, layers: list[Layer], space: Space, settings: Settings) -> Family:

@@ -28,7 +28,7 @@ class Values:
     log_odds
         Whether the class values are log-odds rather than probabilities.
     inputs, fills, formulas
-        For linear rules: the features in formulas, what stands in for their missing values, and
+        For linear rules: the features in formulas, what replaces their missing values, and
         rules by (coefficient, lowest, highest) by inputs. `values` then holds the intercepts.
     """
 
@@ -66,7 +66,7 @@ def fit_values(
         return _in_units(sample, forest, np.array(numeric_positions(found.layers)))
     weights, offset, values = _balance(forest, sample.weights)
     if isinstance(family, LogOdds):
-        values = values + offset + family.base
+        values = values + offset + family.base + found.shift
         values = np.hstack([np.zeros_like(values), values]) if sample.classes == 2 else values
         return Values(weights, values, True, *constant)
     _, mean, scale = standardise(sample.target, sample.weights)

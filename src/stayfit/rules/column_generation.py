@@ -34,7 +34,7 @@ FINAL_ARCS = 1500
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledTree:
     """A tree with a class for each leaf. `impossible` is a proof that no tree keeps the limits."""
 
     tree: Tree
@@ -44,7 +44,7 @@ class Labelled:
 
 def constrained_tree(
     space: Space, sample: Sample, constraints: Constraints, size: int, effort: Effort
-) -> Labelled:
+) -> LabelledTree:
     """Find a tree with few errors that keeps the constraints, or else comes nearest to them."""
     classes = sample.classes
     impurity = Impurity(
@@ -57,7 +57,7 @@ def constrained_tree(
     graph = Graph(space, objective)
     search = _Search(graph, classes, rows, size, effort)
     whole = enumerate_all(graph, effort)
-    trees: list[Labelled] = []
+    trees: list[LabelledTree] = []
     for _ in range(1 + REGROWTHS * (not whole)):
         grow(graph, size, REGROWTH_ROUNDS * (not whole), effort)
         search.generate(trees)
@@ -86,7 +86,11 @@ class _Search:
     size: int
     effort: Effort
 
-    def generate(self, trees: list[Labelled]) -> None:
+    @property
+    def _seconds(self) -> float:
+        return max(LAST_SECONDS, self.effort.deadline - time.monotonic())
+
+    def generate(self, trees: list[LabelledTree]) -> None:
         """Add the best tree at the master program's prices, until those no longer change."""
         figures = [self._figures(tree) for tree in trees]
         value = np.inf
@@ -94,10 +98,13 @@ class _Search:
             tree = self.graph.solve(self.size).best(self.size)
             nodes = [self.graph.nodes[path] for path in tree.leaves()]
             priced = self._label_costs(nodes, self.graph.objective.prices)
-            trees.append(Labelled(tree, priced.argmin(axis=1)))
+            trees.append(LabelledTree(tree, priced.argmin(axis=1)))
             figures.append(self._figures(trees[-1]))
             table, before = np.array(figures).T, value
-            value, duals = solve_master(table[0], replace(self.rows, usage=table[1:]))
+            master = solve_master(table[0], replace(self.rows, usage=table[1:]), self._seconds)
+            if master is None:
+                break
+            value, duals = master
             prices = np.tensordot(duals, self.rows.usage, 1)
             if value > before - 1e-6 and np.allclose(prices, self.graph.objective.prices):
                 break
@@ -105,9 +112,9 @@ class _Search:
             if self.effort.spent():
                 break
 
-    def finish(self, trees: list[Labelled], whole: bool) -> Labelled:
+    def finish(self, trees: list[LabelledTree], whole: bool) -> LabelledTree:
         """Choose one tree and its labels, since rounding the mixture would break constraints."""
-        found = [*trees, *(Labelled(Tree(), np.array([k])) for k in range(self.classes))]
+        found = [*trees, *(LabelledTree(Tree(), np.array([k])) for k in range(self.classes))]
         if whole and len(self.graph.arcs) <= FINAL_ARCS:
             found.append(self._choose(self.graph.arcs, found))
         else:
@@ -125,17 +132,16 @@ class _Search:
             return found[-1]
         return found[int(np.argmin(np.where(keeps, table[:, 0], np.inf)))]
 
-    def _choose(self, arcs: np.ndarray, found: list[Labelled]) -> Labelled:
+    def _choose(self, arcs: np.ndarray, found: list[LabelledTree]) -> LabelledTree:
         """Return the best of some trees and of the integer program's answer on some arcs."""
         penalties = self.rows.penalties * FINAL_PENALTY / SLACK_PENALTY
         nodes, labels, label_costs, usage = self._choices(arcs)
-        seconds = max(LAST_SECONDS, self.effort.deadline - time.monotonic())
         rows = Rows(usage, self.rows.limits, penalties)
-        if answer := solve_flow(arcs, nodes, label_costs, self.size, rows, seconds=seconds):
+        if answer := solve_flow(arcs, nodes, label_costs, self.size, rows, self._seconds):
             label_of = dict(zip(nodes[answer[0] > 0.5], labels[answer[0] > 0.5], strict=True))
             tree = self._assemble(ROOT, {arc[0]: arc for arc in arcs[answer[1] > 0.5].tolist()})
             chosen = [label_of[self.graph.nodes[path]] for path in tree.leaves()]
-            found = [*found, Labelled(tree, np.array(chosen))]
+            found = [*found, LabelledTree(tree, np.array(chosen))]
         table = np.array([self._figures(tree) for tree in found])
         shortfalls = np.maximum(table[:, 1:] - self.rows.limits, 0)
         return found[int(np.argmin(table[:, 0] + shortfalls @ penalties))]
@@ -172,7 +178,8 @@ class _Search:
             return False
         nodes, _, _, usage = self._choices(arcs)
         rows = Rows(usage, self.rows.limits, np.ones(len(usage)))
-        answer = solve_flow(arcs, nodes, np.zeros(len(nodes)), self.size, rows, integer=False)
+        free = np.zeros(len(nodes))
+        answer = solve_flow(arcs, nodes, free, self.size, rows, self._seconds, integer=False)
         margin = 2 * SAFETY * self.graph.totals[0, 0] * len(usage)
         return answer is not None and bool((usage @ answer[0] - rows.limits).max() > margin)
 
@@ -199,7 +206,7 @@ class _Search:
             table.append(replace(self.graph.objective, prices=only).price(totals))
         return np.column_stack(table)
 
-    def _figures(self, labelled: Labelled) -> np.ndarray:
+    def _figures(self, labelled: LabelledTree) -> np.ndarray:
         """A tree's cost, followed by its usage of each constraint."""
         nodes = [self.graph.nodes[path] for path in labelled.tree.leaves()]
         cost = self._label_costs(nodes)[np.arange(len(nodes)), labelled.labels].sum()
