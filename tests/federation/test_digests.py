@@ -121,7 +121,12 @@ def test_a_withdrawal_lasts_and_does_not_reset_the_ledger(make_site, trees, tmp_
 def test_a_running_site_heeds_a_withdrawal_by_another_process(make_site, trees, tmp_path):
     path = tmp_path / "ledger.json"
     site = make_site(trees(), Ledger.open(path))
-    training = {"task": "train", "weights": np.zeros(site.declaration.size, "f4"), "decay": 0}
+    training = {
+        "task": "train",
+        "weights": np.zeros(site.declaration.size, "f4"),
+        "decay": 0,
+        "steps": 1,
+    }
     offer = ask(site)["offer"]
     assert ask(site, training)["offer"] == offer
     Ledger.open(path).withdraw()

@@ -109,7 +109,7 @@ def test_both_transports_train_the_same_model(link, folder, sites, declaration, 
     assert "schema differs" in moderator.state.members["west"].refused
     absent = {"west": [1, 2]}
     simulated = stayfit.federate(sites, target="tree", schema=declaration, rounds=2, absent=absent)
-    assert moderator.state.weights == pytest.approx(simulated.model.predictor.weights, abs=1e-5)
+    assert moderator.state.best == pytest.approx(simulated.model.predictor.weights, abs=1e-5)
 
 
 def test_join_fails_when_the_run_ends_without_the_site(cli, link, folder, sites, declaration):

@@ -5,9 +5,6 @@ import numpy as np
 from stayfit.drift.finding import (
     IMPROBABLE,
     SMALL_BATCH,
-    STEADY_FOLD,
-    STEADY_SIZES,
-    UNITS_FOLD,
     UNLIKELY,
     Finding,
     chance,
@@ -18,6 +15,7 @@ from stayfit.drift.finding import (
 from stayfit.drift.scan import MIN_SIZES, Scan
 from stayfit.drift.small import NEARLY_ALL, find_in_few
 from stayfit.table.profile import LEVEL_BINS, ColumnProfile
+from stayfit.table.unit_changes import STEADY_FOLD, STEADY_SIZES, UNITS_FOLD
 
 BLANK_JUMP = 0.5  # of the filled or known cells, the share that must have gone
 # In a column that was seldom blank less will do: this many times its worst period, or this share.

@@ -12,9 +12,6 @@ Fault = Literal[
 
 SMALL_BATCH = 500  # a smaller batch may be one customer's or one hour's
 IMPROBABLE, UNLIKELY = 1e-6, 1e-3  # the chances below which a small batch stops, and is warned of
-UNITS_FOLD = 8
-# A smaller change of size counts only where the shape is kept and the history never moved so.
-STEADY_FOLD, STEADY_SIZES = 2.1, 1.3
 
 
 @dataclass(frozen=True)

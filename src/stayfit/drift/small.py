@@ -10,9 +10,6 @@ import numpy as np
 
 from stayfit.drift.finding import (
     IMPROBABLE,
-    STEADY_FOLD,
-    STEADY_SIZES,
-    UNITS_FOLD,
     UNLIKELY,
     Finding,
     chance,
@@ -21,6 +18,7 @@ from stayfit.drift.finding import (
     other_units,
 )
 from stayfit.table.profile import ColumnProfile
+from stayfit.table.unit_changes import STEADY_FOLD, STEADY_SIZES, UNITS_FOLD
 
 MIN_QUANTILES = 20  # fewer say little about where the training values end
 FEW_ROWS, SEVERAL_VALUES = 5, 3

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +13,31 @@ import numpy as np
 from pydantic import ConfigDict, FiniteFloat, TypeAdapter, ValidationError
 
 from stayfit.errors import InputError
+from stayfit.federation.descent import UNITS, Architecture
 from stayfit.federation.messages import fingerprint
 from stayfit.model.model import Model
 from stayfit.model.outcome import MAX_CLASSES, Outcome
-from stayfit.model.predictors.network import FARTHEST, MAX_WIDTH, Inputs, Network, weight_count
+from stayfit.model.predictors.network import FARTHEST, MAX_WIDTH, Bins, Inputs, Network, Shape
 from stayfit.table.cells import Kind, Matcher
 from stayfit.table.schema import DATE_PARTS, Column, Schema
 
 Label = bool | int | float | str
+MAX_LEVELS = 100  # of a derived column; each is an input, and adds noise to a private digest
+MAX_KNOTS = 65
+MAX_BINS = 1_024  # in all; a wider table gets fewer for each number
+# The knots of a number that declares none, in scales from its centre.
+_USUAL_KNOTS = np.array([-2.5, -1.6, -1.1, -0.8, -0.5, -0.25, 0, 0.25, 0.5, 0.8, 1.1, 1.6, 2.5])
 # The middle of each part of a date, and about its spread. No rows are needed to know them.
 _CALENDAR = {"month": (6.5, 3.5), "day": (16, 9), "weekday": (4, 2), "hour": (12, 7)}
 
 
 @dataclass(frozen=True)
 class Declared:
-    """A column. ``centre`` and ``scale`` are those of a number, or of a date's year."""
+    """A column. ``centre`` and ``scale`` are those of a number, or of a date's year.
+
+    A number's ``knots`` span its usual range and cut it into bins. Its ``size`` is the median
+    size of its values other than 0.
+    """
 
     __pydantic_config__ = ConfigDict(extra="forbid")
     name: str
@@ -37,10 +47,16 @@ class Declared:
     blanks: bool = False  # whether the network is told that a cell is missing
     levels: tuple[str, ...] = ()
     parts: tuple[str, ...] = ()
+    knots: tuple[FiniteFloat, ...] = ()
+    size: FiniteFloat = 0.0
 
     def __post_init__(self) -> None:
         if self.scale <= 0:
             raise ValueError(f'the scale of "{self.name}" must be above 0')
+        if self.knots and not (2 <= len(self.knots) <= MAX_KNOTS and min(np.diff(self.knots)) > 0):
+            raise ValueError(f'"{self.name}" needs 2 to {MAX_KNOTS} rising knots, or none')
+        if self.size < 0:
+            raise ValueError(f'the size of "{self.name}" cannot be negative')
         if bool(self.parts) != (self.kind == "date") or not set(self.parts) <= set(DATE_PARTS):
             raise ValueError(f'"{self.name}": a date, and only a date, has parts of {DATE_PARTS}')
 
@@ -50,6 +66,15 @@ class Declared:
             return [(0.0, 1.0, False, len(self.levels) + 1)]
         own = (self.centre, self.scale)
         return [(*_CALENDAR.get(part, own), self.blanks, 0) for part in self.parts or [""]]
+
+    def scaled_knots(self) -> list[np.ndarray]:
+        """The knots of each of the column's numeric features, in scales from its centre."""
+        if self.kind != "number":
+            return [_USUAL_KNOTS] * len(self.parts) if self.kind != "boolean" else [np.zeros(0)]
+        if not self.knots:
+            return [_USUAL_KNOTS]
+        scaled = (np.array(self.knots) - self.centre) / self.scale
+        return [np.unique(scaled.clip(-FARTHEST, FARTHEST).round(5))]
 
 
 @dataclass(frozen=True)
@@ -101,16 +126,32 @@ class Declaration:
 
     @cached_property
     def hash(self) -> str:
-        return fingerprint(asdict(self))
+        """The name of the schema in requests and ledgers. Knots and sizes count only if given."""
+        fields = asdict(self)
+        for column, optional in product(fields["columns"], ("knots", "size")):
+            if not column[optional]:
+                del column[optional]
+        return fingerprint(fields)
 
     @property
     def outputs(self) -> int:
         return len(self.classes) or 1
 
     @cached_property
+    def architecture(self) -> Architecture:
+        knots = [each for column in self.columns for each in column.scaled_knots()]
+        most, bins = MAX_BINS // max(len(knots), 1), []
+        for position, each in enumerate(knots):
+            if (count := min(len(each) - 1, most)) > 1:  # one bin would only repeat the number
+                kept = each[np.linspace(0, len(each) - 1, count + 1).round().astype(int)]
+                bins += [(position, low, high) for low, high in pairwise(kept)]
+        shape = Shape(self.inputs.width, len(bins), *UNITS, self.outputs)
+        return Architecture(shape, Bins(*map(np.array, zip(*bins, strict=True))))
+
+    @property
     def size(self) -> int:
         """How many weights the network has."""
-        return weight_count(self.inputs.width, self.outputs)
+        return self.architecture.shape.size
 
     @property
     def groups(self) -> int:
@@ -142,7 +183,8 @@ class Declaration:
         return np.eye(self.outputs, dtype=np.float32)
 
     def network(self, weights: np.ndarray) -> Network:
-        return Network(self.inputs, weights, self.outputs, *self.target_scaling)
+        bins = self.architecture.bins
+        return Network(self.inputs, weights, self.outputs, *self.target_scaling, bins, UNITS)
 
     def to_dict(self) -> dict[str, Any]:
         """The schema in JSON terms, without the fields that say nothing."""

@@ -1,4 +1,4 @@
-"""Digests: means of several encoded rows of one class, with or without noise."""
+"""Digests: means of several encoded rows and of their labels, with or without noise."""
 
 import math
 from dataclasses import dataclass
@@ -23,9 +23,10 @@ class Digests:
 
     encoded: np.ndarray
     labels: np.ndarray
-    groups: np.ndarray  # the class, or the range of a numeric target
+    groups: np.ndarray  # the class, or the range of a numeric target; the main one if mixed
     counts: np.ndarray  # the rows in it; noisy if the digests are
     noise: float  # the σ that was added to each sum; 0 for plain digests
+    mixed: bool = False  # whether a digest holds rows of any class
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -48,7 +49,7 @@ def checked_digests(fields: Any, declaration: Declaration) -> Digests:
         raise InputError("Its digests have a class or a count that cannot be.")
     if any(np.abs(array).max(initial=0) > 1e12 for array in arrays):
         raise InputError("Its digests hold values that no rows could give.")
-    return Digests(encoded, labels, groups.astype(int), counts, noise)
+    return Digests(encoded, labels, groups.astype(int), counts, noise, fields.get("mixed") is True)
 
 
 def plain_digests(
@@ -69,6 +70,28 @@ def plain_digests(
             counts.append(len(bucket))
     means = np.reshape(mixed, (len(mixed), values.shape[1]))
     return _assemble(declaration, means, np.array(owners, int), np.array(counts), 0.0)
+
+
+def mixed_digests(
+    declaration: Declaration, encoded: np.ndarray, y: np.ndarray, size: int, chance: Chance
+) -> Digests:
+    """Plain digests of rows of any class: the mean of the rows, and the mean of their labels."""
+    size = max(size, len(y) // MAX_DIGESTS)
+    count = max(len(y) // size, 1) if len(y) >= MIN_MIXED else 0
+    owners = np.argsort(chance.uniform(len(y))) % max(count, 1)
+    counts = np.bincount(owners)[:count]
+
+    def means(values: np.ndarray) -> np.ndarray:
+        sums = np.zeros((max(count, 1), values.shape[1]))
+        np.add.at(sums, owners, values)
+        return (sums[:count] / counts[:, None]).astype(np.float32)
+
+    labels = means(declaration.labels(y))
+    groups = labels.argmax(axis=1)
+    if declaration.ranges:
+        centre, scale = declaration.target_scaling
+        groups = np.searchsorted(declaration.ranges[1:-1], centre + scale * labels[:, 0], "right")
+    return Digests(means(encoded), labels, groups, counts.astype(np.float32), 0.0, mixed=True)
 
 
 def private_digests(

@@ -12,6 +12,11 @@ from stayfit.model.predictors.network import Layers
 
 _compiled = kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
 
+MOMENTUM, MEMORY = 0.9, 0.99  # AdamW's β₁ and β₂
+# Its ε is large, so that a weight with next to no gradient does not take full steps on noise.
+SMALL_GRADIENT = 1e-4
+LONGEST_STEP = 3.0  # by these βs, no weight moves further in a step, in units of the rate
+
 
 @_compiled
 def backward(
@@ -45,17 +50,22 @@ def take_steps(
     batch: int,
     rate: float,
     decay: float,
-    longest: float,
 ) -> None:
     """Descend in place. ``vectors`` are the weights and a gradient; ``views``, their layers."""
     (weights, gradient), (rows, encoded, labels) = vectors, examples
-    for start in range(0, len(rows), batch):
+    means, squares = np.zeros_like(weights), np.zeros_like(weights)
+    for step, start in enumerate(range(0, len(rows), batch)):
         end = start + batch
         backward(views[0], rows[start:end], encoded[start:end], labels[start:end], views[1])
-        length = math.sqrt(np.dot(gradient, gradient))
-        kept, size = np.float32(1 - rate * decay), np.float32(rate / max(batch, length / longest))
+        # The moments are those of the summed gradient, and are corrected for starting at 0.
+        spread = math.sqrt(1 - MEMORY ** (step + 1))
+        size = np.float32(rate * spread / (1 - MOMENTUM ** (step + 1)))
+        kept, small = np.float32(1 - rate * decay), np.float32(SMALL_GRADIENT * batch * spread)
         for at in range(len(weights)):
-            weights[at] = kept * weights[at] - size * gradient[at]
+            slope = gradient[at]
+            means[at] += np.float32(1 - MOMENTUM) * (slope - means[at])
+            squares[at] += np.float32(1 - MEMORY) * (slope * slope - squares[at])
+            weights[at] = kept * weights[at] - size * means[at] / (np.sqrt(squares[at]) + small)
 
 
 @_compiled
@@ -91,7 +101,8 @@ def _errors(
             output[row, at] += bias[at]
             top = max(top, output[row, at])
         for at in range(outputs if outputs > 1 else 0):
-            output[row, at] = math.exp(output[row, at] - top)
+            # The floor keeps out subnormal numbers, on which arithmetic is many times slower.
+            output[row, at] = math.exp(max(output[row, at] - top, np.float32(-20)))
             total += output[row, at]
         for at in range(outputs):
             output[row, at] = output[row, at] / total - labels[row, at]

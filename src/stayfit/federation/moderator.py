@@ -12,23 +12,31 @@ from threadpoolctl import ThreadpoolController
 from stayfit.errors import InputError
 from stayfit.federation import descent
 from stayfit.federation.declaration import Declaration
-from stayfit.federation.descent import BATCH, Examples
+from stayfit.federation.descent import BATCH, MAX_DECAY, Examples
 from stayfit.federation.digests import Digests, checked_digests
 from stayfit.federation.guidance import Guidance
 from stayfit.federation.messages import MAX_REASON, Message, Transport, checked_array, fingerprint
 from stayfit.federation.replacement import Replacer
 from stayfit.federation.settings import Training
 from stayfit.federation.site import CHECKED_ROWS, NO_DIGESTS
+from stayfit.federation.skew import class_counts, logit_offsets, novelty
 from stayfit.federation.state import Member, State
 from stayfit.options import check_number
 
 Answer = TypeVar("Answer")
 CHECKED_IN_ALL = 2_048  # rows, over all sites, that are enough to judge the moderator's step
 MODERATOR_SHARE = 0.5  # of a site's steps and rate, since digests say less than rows
+MOMENTUM = 0.6
+AVERAGING = 0.2  # the newest weights' share of the running average
+FEWEST_STEPS, MOST_STEPS = 8, 200  # a site's steps in a round, by default
+DECAY_GROWTH = 1.5  # of the weight decay, in each round that does not improve on the best
+STOPPING_ROWS = 50  # fewer held-out rows than this cannot tell which of two models is better
 
 
 class Moderator:
     """Trains the general model through a transport, from ``baseline``'s weights if given."""
+
+    replay_fading = 0.7  # each round; an old update that is repeated in full overshoots
 
     def __init__(
         self,
@@ -38,18 +46,28 @@ class Moderator:
         baseline: np.ndarray | None = None,
     ) -> None:
         self.transport, self.declaration, self.training = transport, declaration, training
-        self.baseline, width = baseline, declaration.inputs.width
-        first = descent.first_weights(width, declaration.outputs, training.seed)
+        self.architecture, width = declaration.architecture, declaration.inputs.width
+        self.baseline = (
+            None if baseline is None else self.architecture.widened(baseline, training.seed)
+        )
         run = {key: value for key, value in asdict(training).items() if key != "rounds"}
         run |= {"schema": declaration.hash, "sites": transport.sites}
-        first = first if baseline is None else baseline
+        first = (
+            self.architecture.first_weights(training.seed)
+            if self.baseline is None
+            else self.baseline
+        )
         self.state = State(
             run | {"baseline": fingerprint({"weights": baseline})},
             weights=first,
             previous=first,
             guidance=np.zeros((2, width), np.float32),
             members={name: Member() for name in transport.sites},
+            velocity=np.zeros_like(first),
+            average=first,
+            best=first,
         )
+        self._classes: np.ndarray | None = None  # the rows of each, as the digests show them
         self._checkpoint: Path | None = None
         self._refused: dict[str, str] = {}  # in this round
         # Found before a transport starts: that search deadlocks with another thread's import.
@@ -74,25 +92,32 @@ class Moderator:
                     self.state.save(self._checkpoint)
                 if announce:
                     announce(self.state.history[-1])
-            ending = {"weights": self.state.weights, "baseline": self.baseline}
+            ending = {"weights": self.state.best, "baseline": self.baseline}
             return self._ask("report", self.transport.sites, _read_report, **ending)
 
     def play_round(self) -> Message:
         """One round. Returns its row of the table."""
         state, self._refused = self.state, {}
         random = np.random.default_rng((self.training.seed, self._round))
-        decay = descent.decay_for(state.rows)
+        decay, self._classes = state.decay, self._count_classes()
 
         updates = self._collect_updates(decay)
         present = list(updates)
         absent = [name for name in state.members if name not in updates]
-        replaced = self._replace(absent, decay, random)
+        shares = self._novelties(absent, present)
+        replaced = self._replace(shares, decay, random)
         replayed = self._replay([name for name in absent if name not in replaced])
         state.previous = state.weights
-        state.weights = state.weights + self._aggregate(updates | replaced | replayed)
-        moderated = self._moderate(present, decay, random)
+        state.velocity = MOMENTUM * state.velocity + self._aggregate(
+            updates | replaced | replayed, shares
+        )
+        state.weights = state.weights + state.velocity
+        moderated = self._moderate(present, shares, decay, random)
+        share = max(AVERAGING, 2 / (self._round + 1))
+        state.average = state.average + share * (state.weights - state.average)
+        self._keep_best(present, complete=not absent)
 
-        scores = self._ask("score", self.transport.sites, _read_score, weights=state.weights)
+        scores = self._ask("score", self.transport.sites, _read_score, weights=state.best)
         return {
             "round": self._round,
             "score": _pooled(scores.values(), "score"),
@@ -110,12 +135,30 @@ class Moderator:
     def _round(self) -> int:
         return len(self.state.history) + 1
 
+    @property
+    def _steps(self) -> int:
+        """The same for every site, since the updates are weighted by rows already."""
+        rows = [member.rows for member in self.state.members.values() if member.rows]
+        one_pass = math.ceil(np.mean(rows) / BATCH) if rows else 0
+        return self.training.steps or min(max(one_pass, FEWEST_STEPS), MOST_STEPS)
+
+    def _keep_best(self, present: list[str], *, complete: bool) -> None:
+        """Early stopping: keep the average unless it does worse on the held-out rows."""
+        state, models = self.state, {"weights": self.state.best, "candidate": self.state.average}
+        replies = self._ask("validate", present, _read_validation, **models).values()
+        rows = sum(reply["rows"] for reply in replies)
+        worse = sum(reply["rows"] * reply["gain"] for reply in replies) < 0
+        if rows < STOPPING_ROWS or not worse or self._round == 1:
+            state.best = state.average
+        elif complete:  # it has begun to fit noise
+            state.decay = min(DECAY_GROWTH * state.decay, MAX_DECAY)
+
     def _ask(
         self, task: str, sites: Collection[str], read: Callable[[Message], Answer], **fields: Any
     ) -> dict[str, Answer]:
         """What ``read`` makes of each reply. A site whose reply is unsound is left out."""
         head = {"task": task, "round": self._round, "schema": self.declaration.hash}
-        request = head | {"training": asdict(self.training)} | fields
+        request = head | {"training": asdict(self.training), "classes": self._classes} | fields
         sites = [name for name in sites if name not in self._refused]
         replies, answers = self.transport.ask(request, sites) if sites else {}, {}
         for name in (name for name in sites if name in replies):
@@ -130,7 +173,8 @@ class Moderator:
     def _collect_updates(self, decay: float) -> dict[str, np.ndarray]:
         """Send the general model, and request digests wherever a site's offer has changed."""
         weights, members, training = self.state.weights, self.state.members, self.training
-        longest = descent.longest_update(weights, training.steps, training.learning_rate, decay)
+        steps = self._steps
+        longest = descent.longest_update(weights, steps, training.learning_rate, decay)
 
         def read(reply: Message) -> Message:
             update = checked_array(reply.get("update"), weights.shape, "Its update")
@@ -139,7 +183,7 @@ class Moderator:
             check_number("Its count of rows", reply.get("rows"), 1, 1e12, whole=True)
             return reply
 
-        replies = self._ask("train", members, read, weights=weights, decay=decay)
+        replies = self._ask("train", members, read, weights=weights, decay=decay, steps=steps)
         changed = [name for name in replies if replies[name].get("offer") != members[name].offer]
         for name in changed:  # a withdrawal holds even if the site answers nothing more
             members[name].offer, members[name].digests = NO_DIGESTS, None
@@ -163,55 +207,91 @@ class Moderator:
         """The digests of each site that has any."""
         return {name: m.digests for name, m in self.state.members.items() if m.digests and m.rows}
 
+    def _count_classes(self) -> np.ndarray | None:
+        held = self._digests().values()
+        if not (held and self.declaration.classes):
+            return None
+        counts = np.sum([class_counts(digests, self.declaration) for digests in held], axis=0)
+        return counts.clip(0).astype(np.float32)
+
+    def _novelties(self, absent: list[str], present: list[str]) -> dict[str, float]:
+        """For each absent site that has digests, the share of its weight that they get."""
+        held = self._digests()
+        others = [held[name] for name in present if name in held]
+        return {n: novelty(held[n], others, self.declaration) for n in absent if n in held}
+
     def _replace(
-        self, absent: list[str], decay: float, random: np.random.Generator
+        self, shares: Mapping[str, float], decay: float, random: np.random.Generator
     ) -> dict[str, np.ndarray]:
         """The update of a replacement model for each absent site that has digests."""
         state, held, updates = self.state, self._digests(), {}
         guidance = Guidance(self.declaration.inputs, state.guidance)
-        replacer = Replacer(guidance, self.training, decay, random)
-        for name in absent:
-            member = state.members[name]
-            if name in held and member.update is not None:
-                if member.absence is None:  # it has just left, so its update was to `previous`
-                    member.absence = replacer.absence(state.previous, member.update, held[name])
-                updates[name] = replacer.update(state.weights, held[name], member.absence)
-                member.absence.rounds += 1
+        settings = self._steps, self.training.learning_rate, decay, random
+        for name, share in shares.items():
+            member, digests, offsets = state.members[name], held[name], 0.0
+            if member.update is None:
+                continue
+            if self._classes is not None:
+                offsets = logit_offsets(class_counts(digests, self.declaration), self._classes)
+            replacer = Replacer(self.architecture, guidance, *settings, offsets)
+            if member.absence is None:  # it has just left, so its update was to `previous`
+                member.absence = replacer.absence(state.previous, member.update, digests)
+            updates[name] = (
+                replacer.update(state.weights, digests, member.absence)
+                if share
+                else np.zeros_like(state.weights)
+            )
+            member.absence.rounds += 1
         return updates
 
     def _replay(self, absent: list[str]) -> dict[str, np.ndarray]:
-        """The last update of each absent site without digests, as in MIFA."""
+        """The last update of each absent site without digests, as in MIFA, but fading."""
         if self.training.digests == "off":
             return {}
-        last = {name: self.state.members[name].update for name in absent}
-        return {name: update for name, update in last.items() if update is not None}
+        replayed = {}
+        for name in absent:
+            member = self.state.members[name]
+            if member.update is not None:
+                replayed[name] = member.update = self.replay_fading * member.update
+        return replayed
 
-    def _aggregate(self, updates: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The mean of the updates, weighted by rows."""
-        rows = {name: self.state.members[name].rows for name in updates}
+    def _aggregate(
+        self, updates: Mapping[str, np.ndarray], shares: Mapping[str, float]
+    ) -> np.ndarray:
+        """The mean of the updates, weighted by rows and by a replacement's share."""
+        rows = {name: self.state.members[name].rows * shares.get(name, 1.0) for name in updates}
         mean, total = np.zeros_like(self.state.weights), sum(rows.values())
         for name, update in updates.items():
             mean += rows[name] / total * update
         return mean
 
-    def _moderate(self, present: list[str], decay: float, random: np.random.Generator) -> bool:
+    def _moderate(
+        self,
+        present: list[str],
+        novelties: Mapping[str, float],
+        decay: float,
+        random: np.random.Generator,
+    ) -> bool:
         """Train the aggregate on all digests. Returns whether that step was kept."""
         state, training, held = self.state, self.training, self._digests()
         if not held:
             return False
         guidance = Guidance(self.declaration.inputs, state.guidance)
         rows = np.array([state.members[name].rows for name in held], float)
-        count = math.ceil(MODERATOR_SHARE * training.steps) * BATCH
+        count = math.ceil(MODERATOR_SHARE * self._steps) * BATCH
         shares = zip(held.values(), random.multinomial(count, rows / rows.sum()), strict=True)
         parts = [guidance.examples(digests, share, random) for digests, share in shares if share]
         order = random.permutation(count)
         examples = Examples(*(np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)))
         rate = MODERATOR_SHARE * training.learning_rate
-        candidate = descent.descend(state.weights, examples, rate, decay)
+        candidate = self.architecture.descend(state.weights, examples, rate, decay)
         if training.guidance == "learned":
-            state.guidance = guidance.trained(candidate, examples).learned
-        # The step is sure to help only where plain digests speak for an absent site.
-        doubtful = any(digests.noise for digests in held.values()) or set(held) <= set(present)
+            state.guidance = guidance.trained(self.architecture, candidate, examples).learned
+        # The step is sure to help only where plain digests speak for an absent site that is missed.
+        doubtful = (
+            any(digests.noise for digests in held.values())
+            or max(novelties.values(), default=0) < 1
+        )
         if doubtful and self._gain(candidate, present) <= 0:
             return False
         state.weights = candidate
@@ -228,6 +308,11 @@ class Moderator:
 def _read_gain(reply: Message) -> float:
     check_number("Its gain", reply.get("gain"), -1e30)
     return reply["gain"]
+
+
+def _read_validation(reply: Message) -> Message:
+    check_number("Its count of held-out rows", reply.get("rows"), 0, 1e12, whole=True)
+    return {"rows": reply["rows"], "gain": _read_gain(reply)}
 
 
 def _read_score(reply: Any) -> Message:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import log_ndtr, ndtr, ndtri
 
 DELTA = 1e-5
@@ -27,11 +28,8 @@ def delta_at(epsilon: float, mu: float) -> float:
 @cache
 def strength(epsilon: float) -> float:
     """The largest μ that is (ε, DELTA)-private."""
-    low, high = 1e-9, 1e3
-    for _ in range(100):
-        middle = (low + high) / 2
-        low, high = (middle, high) if delta_at(epsilon, middle) <= DELTA else (low, middle)
-    return low
+    root = brentq(lambda mu: delta_at(epsilon, mu) - DELTA, 1e-9, 1e3, xtol=1e-15)
+    return root * (1 - 1e-9)  # on the safe side of the solver's tolerance
 
 
 def noise_scales(epsilon: float, radius: float) -> tuple[float, float]:

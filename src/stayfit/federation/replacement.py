@@ -4,16 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stayfit.federation.descent import BATCH, Examples, descend
+from stayfit.federation.descent import BATCH, Architecture, Examples
 from stayfit.federation.digests import Digests
 from stayfit.federation.guidance import Guidance
-from stayfit.federation.settings import Training
-from stayfit.model.predictors.network import layers_of
 from stayfit.model.predictors.trees import to_scores
 
 # The share that is kept of what digests missed in the site's last real update. All of it would
 # go stale, and none would leave the digests' bias uncorrected.
-CORRECTION = 0.5
+CORRECTION = 0.2
 # The share of a private digest's label that comes from the site's last model, which knew the
 # borders between classes that their means do not show. A numeric label comes from it wholly,
 # since the means of a target's ranges lie on a far steeper line than the rows do.
@@ -34,12 +32,15 @@ class Absence:
 
 @dataclass(frozen=True, eq=False)
 class Replacer:
-    """Trains the replacement models of one round."""
+    """Trains one site's replacement model, in one round."""
 
+    architecture: Architecture
     guidance: Guidance
-    training: Training
+    steps: int
+    rate: float
     decay: float
     random: np.random.Generator
+    offsets: np.ndarray | float  # of the logits, as the site itself would apply them
 
     def absence(self, sent: np.ndarray, update: np.ndarray, digests: Digests) -> Absence:
         """Compare a site's last update with what its digests make of the same general model."""
@@ -53,13 +54,14 @@ class Replacer:
 
     def _train(self, weights: np.ndarray, digests: Digests, teacher: np.ndarray) -> np.ndarray:
         """Descend on the absent-site loss."""
-        count = self.training.steps * BATCH
+        weights = self.architecture.offset(weights, self.offsets)
+        count = self.steps * BATCH
         rows, encoded, labels = self.guidance.examples(digests, count, self.random)
         if digests.noise:
-            taught = layers_of(teacher, rows.shape[1], labels.shape[1]).forward(rows, encoded)[-1]
+            taught = self.architecture.output(teacher, rows, encoded) + self.offsets
             numeric = labels.shape[1] == 1
             labels = (
                 taught if numeric else labels + TAUGHT * (to_scores(taught, "softmax") - labels)
             )
         examples = Examples(rows, encoded, labels)
-        return descend(weights, examples, self.training.learning_rate, self.decay) - weights
+        return self.architecture.descend(weights, examples, self.rate, self.decay) - weights

@@ -38,13 +38,14 @@ class Federation(Result):
     Attributes
     ----------
     model
-        The general model after the last round.
+        The running average of the general model, from its best round.
     table
         A row per round: its ``score`` and ``loss`` on held-out rows, how many sites were
         ``present``, and which were ``absent``, ``replaced``, ``replayed`` or ``refused``.
     sites
-        A row per site: the score of the ``federated`` model, of its own rows ``alone`` and of the
-        ``baseline``, each with its loss; its ``digests``, ``epsilon`` and ``lost_classes``.
+        A row per site: the score of the ``federated`` model, of LightGBM on its rows ``alone``
+        and of the ``baseline``, each with its loss; its ``digests``, ``epsilon`` and
+        ``lost_classes``.
     schema
         The declared schema, which ``federate`` takes back as ``schema=``.
     left_out
@@ -87,10 +88,12 @@ class Federation(Result):
 
     def _verdict(self) -> Verdict:
         scored = self.sites.drop_nulls(["federated_loss", "alone_loss"])
-        worse = scored.filter(pl.col("federated_loss") >= pl.col("alone_loss"))["site"]
+        # LightGBM is overconfident on few rows, so the loss alone would flatter the federation.
+        behind = (pl.col("federated") < pl.col("alone")).fill_null(False)
+        worse = scored.filter(behind | (pl.col("federated_loss") >= pl.col("alone_loss")))["site"]
         wins = f"{len(scored) - len(worse)} of {len(scored)} sites"
-        headline = f"The federated model beats a site's own rows alone at {wins}."
-        detail = f"That is by {self._loss_name} on the rows that each site held out."
+        headline = f"The federated model beats a site's own LightGBM at {wins}."
+        detail = f"That is by both {self._loss_name} and {self.score_name}, on its held-out rows."
         if not len(scored):
             headline, detail = "The model is trained, but no site scored it.", ""
         if len(old := scored.drop_nulls("baseline_loss")):
@@ -133,7 +136,7 @@ class Federation(Result):
         scored = self.sites.drop_nulls(["federated_loss", "alone_loss"])
         shown = scored.sort("rows", descending=True, maintain_order=True).head(SHOWN_SITES)
         name, power = ("Log loss", 1) if self.model.outcome.classes else ("RMSE", 0.5)
-        labels = {"alone": "own rows alone", "federated": "federated", "baseline": "baseline"}
+        labels = {"alone": "LightGBM on own rows", "federated": "federated", "baseline": "baseline"}
         bars = {
             label: shown[f"{model}_loss"].to_numpy() ** power
             for model, label in labels.items()
@@ -162,13 +165,13 @@ class Federation(Result):
     def _absences(self) -> list[Block]:
         missed: dict[tuple[str, str], list[int]] = {}
         for row in self.table.iter_rows(named=True):
-            stand_ins = dict.fromkeys(row["replaced"], "a model of its digests")
-            stand_ins |= dict.fromkeys(row["replayed"], "its last update")
+            substitutes = dict.fromkeys(row["replaced"], "a model of its digests")
+            substitutes |= dict.fromkeys(row["replayed"], "its last update")
             for name in row["absent"]:
-                missed.setdefault((name, stand_ins.get(name, "nothing")), []).append(row["round"])
+                missed.setdefault((name, substitutes.get(name, "nothing")), []).append(row["round"])
         absences = [
-            {"site": name, "rounds": _in_words(rounds), "what stood in": stand_in}
-            for (name, stand_in), rounds in sorted(missed.items())
+            {"site": name, "rounds": _in_words(rounds), "replaced by": substitute}
+            for (name, substitute), rounds in sorted(missed.items())
         ]
         lost = [
             {"site": name, "too rare, or not there at all": quoted(classes)}
@@ -232,7 +235,7 @@ def conclude(
     )
     sites = [_site_row(n, m, reports.get(n, {}), declaration) for n, m in state.members.items()]
     return Federation(
-        Model(declaration.schema, outcome, declaration.network(state.weights), provenance),
+        Model(declaration.schema, outcome, declaration.network(state.best), provenance),
         pl.DataFrame(state.history, schema_overrides=_ROUND_TYPES),
         pl.DataFrame(sites, schema_overrides=_SITE_TYPES),
         declaration.to_dict(),
@@ -247,7 +250,14 @@ def _site_row(name: str, member: Member, report: Message, declaration: Declarati
     digests, kind, lost = member.digests, "none", []
     if digests is not None:
         kind = "private" if digests.noise else "plain"
-        lost = sorted(set(range(declaration.groups)) - set(digests.groups.tolist()))
+        held = digests.groups
+        if digests.mixed and len(digests):
+            held = (
+                np.flatnonzero(digests.labels.any(axis=0))
+                if declaration.classes
+                else range(declaration.groups)
+            )
+        lost = np.setdiff1d(range(declaration.groups), held).tolist()
     return {
         "site": name,
         "rows": member.rows,

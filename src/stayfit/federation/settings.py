@@ -8,6 +8,7 @@ from stayfit.options import check_choice, check_number
 
 DigestKind = Literal["private", "plain", "off"]
 GuidanceKind = Literal["fixed", "learned"]
+Mix = Literal["class", "any"]
 
 MIN_MIXED = 4  # from fewer rows a digest, membership is easy to tell and rows can be recovered
 MAX_EPSILON = 100
@@ -20,14 +21,17 @@ class Training:
     """How the moderator runs the rounds."""
 
     rounds: Annotated[int, "How many rounds to train."] = 40
-    digests: Annotated[DigestKind, "What stands in for an absent site."] = "private"
+    digests: Annotated[DigestKind, "The digests that replace an absent site."] = "private"
     epsilon: Annotated[float, "The privacy budget of a site's private digests."] = 4.0
     digest_rows: Annotated[
         int | None, "The rows in a digest. By default 128 if private and 8 if plain."
     ] = None
-    guidance: Annotated[GuidanceKind, "How a digest becomes a stand-in for a row."] = "fixed"
-    steps: Annotated[int, "The gradient steps that a site takes in a round."] = 20
-    learning_rate: Annotated[float, "The size of a step."] = 0.1
+    mix: Annotated[Mix, "Mix rows of one class into a plain digest, or of any."] = "class"
+    guidance: Annotated[GuidanceKind, "How a digest becomes a synthetic row."] = "fixed"
+    steps: Annotated[
+        int | None, "A site's gradient steps in a round. By default one pass over a mean site."
+    ] = None
+    learning_rate: Annotated[float, "The size of a step. AdamW's rate is 0.03 times this."] = 0.1
     seed: Annotated[int, "The seed of the first model and of the moderator's batches."] = 0
 
     def __post_init__(self) -> None:
@@ -37,7 +41,14 @@ class Training:
         if self.digest_rows is not None:
             check_number("digest_rows", self.digest_rows, MIN_MIXED, whole=True)
         check_choice("guidance", self.guidance, get_args(GuidanceKind))
-        check_number("steps", self.steps, 1, MAX_STEPS, whole=True)
+        check_choice("mix", self.mix, get_args(Mix))
+        if self.mix == "any" and self.digests == "private":
+            raise InputError(
+                'mix="any" is for plain digests: private ones are made class by class. '
+                'Give digests="plain" too, or leave mix out.'
+            )
+        if self.steps is not None:
+            check_number("steps", self.steps, 1, MAX_STEPS, whole=True)
         check_number("learning_rate", self.learning_rate, 1e-6)
         if self.learning_rate > 1:
             raise InputError(f"learning_rate must be at most 1, not {self.learning_rate!r}.")

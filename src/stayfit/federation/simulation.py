@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stayfit.errors import InputError, suggestion
+from stayfit.federation.conformity import check_protected
 from stayfit.federation.declaration import Declaration, declaration_of, read_declaration
 from stayfit.federation.derivation import derive
 from stayfit.federation.ledger import Ledger
@@ -15,6 +16,7 @@ from stayfit.federation.moderator import Moderator
 from stayfit.federation.result import Federation, conclude, starting_weights
 from stayfit.federation.settings import Training
 from stayfit.federation.site import Consent, Site
+from stayfit.federation.state import checkpoint_schema
 from stayfit.model.scorer import Scorer, as_scorer
 from stayfit.options import Problem, Task, check_number, keywords, names_of, pick
 from stayfit.progress import progress_bar
@@ -63,6 +65,7 @@ def federate(
     baseline: Any = None,
     absent: Mapping[Any, Iterable[int]] | None = None,
     ignore: Iterable[str] = (),
+    protect: Iterable[str] = (),
     task: Task | None = None,
     positive: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -88,6 +91,8 @@ def federate(
     ignore, task, positive
         For a derived schema: columns that are no features, the kind of target, and the class of
         interest.
+    protect
+        Columns in which sites really differ, so that none is refused for its units or levels.
     checkpoint
         A file that is written after every round, and from which a stopped run resumes.
     progress
@@ -118,11 +123,15 @@ def federate(
     if declaration is None:
         problem = Problem(task=task, positive=positive)
         filled = [table for table in tables.values() if len(table)]
-        declaration, left_out = derive(filled, str(target), names_of(ignore), problem)
+        declaration, left_out = derive(
+            filled, str(target), names_of(ignore), problem, names_of(protect)
+        )
+        if checkpoint is not None:
+            declaration = checkpoint_schema(Path(checkpoint), declaration)
     else:
         _check_agreement(declaration, str(target), names_of(ignore), task, positive)
 
-    members = simulated_sites(tables, declaration, training, scorer)
+    members = simulated_sites(tables, declaration, training, scorer, names_of(protect))
     start = starting_weights(own, declaration)
     moderator = Moderator(InProcess(members, schedule), declaration, training, start)
     hashes = {name: site.rows_hash for name, site in members.items() if isinstance(site, Site)}
@@ -140,13 +149,17 @@ def simulated_sites(
     declaration: Declaration,
     training: Training,
     baseline: Scorer | None = None,
+    protect: Collection[str] = (),
 ) -> dict[str, Site | str]:
     """A seeded site for each table, which consents to whatever the moderator asks."""
+    check_protected(protect, declaration)
     consent, members = Consent(training.digests, training.epsilon), {}
     for position, (name, table) in enumerate(tables.items()):
         try:
             seed = (training.seed, position + 1)
-            members[name] = Site(open_table(table), declaration, consent, Ledger(), baseline, seed)
+            members[name] = Site(
+                open_table(table), declaration, consent, Ledger(), baseline, seed, protect
+            )
         except InputError as error:
             members[name] = str(error)
     if not any(isinstance(site, Site) for site in members.values()):

@@ -1,6 +1,7 @@
 """A site: it holds rows, and answers the moderator's requests with anything but rows."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 
@@ -8,16 +9,24 @@ import numpy as np
 
 from stayfit.errors import InputError
 from stayfit.federation import descent
+from stayfit.federation.conformity import check_conformity
 from stayfit.federation.declaration import Declaration
 from stayfit.federation.descent import BATCH, Examples
-from stayfit.federation.digests import PLAIN_ROWS, PRIVATE_ROWS, plain_digests, private_digests
+from stayfit.federation.digests import (
+    PLAIN_ROWS,
+    PRIVATE_ROWS,
+    mixed_digests,
+    plain_digests,
+    private_digests,
+)
 from stayfit.federation.ledger import Ledger, Release
+from stayfit.federation.local import local_scores
 from stayfit.federation.messages import Message, checked_array, fingerprint
 from stayfit.federation.privacy import Chance
-from stayfit.federation.settings import DigestKind, Training
+from stayfit.federation.settings import MAX_STEPS, DigestKind, Training
+from stayfit.federation.skew import logit_offsets
 from stayfit.learning.labelled import relabel
 from stayfit.learning.metrics import headline_score, row_losses
-from stayfit.model.predictors.network import layers_of
 from stayfit.model.scorer import Scorer
 from stayfit.options import Roles, check_choice, check_number
 from stayfit.table import hashing
@@ -26,7 +35,6 @@ from stayfit.table.table import Table
 HELD_OUT, MAX_HELD_OUT = 0.2, 10_000
 MIN_SPLIT = 10  # a site with fewer rows trains on them all
 CHECKED_ROWS = 512  # the most training rows on which a site judges the moderator's step
-ALONE_EPOCHS, ALONE_STEPS = 40, 100  # a site's own model stops after the larger of these
 NO_DIGESTS, UNMADE = "none", "unmade"
 _checked_training = lru_cache(maxsize=1, typed=True)(Training)  # every request repeats them
 
@@ -51,15 +59,19 @@ class Site:
         ledger: Ledger,
         baseline: Scorer | None = None,
         seed: tuple[int, ...] | None = None,
+        protect: Collection[str] = (),
     ) -> None:
         self.declaration, self.consent, self.ledger, self.seed = declaration, consent, ledger, seed
         declared = [*declaration.schema.names, declaration.target]
         names = table.require(declared, "which the schema declares")
         labelled = relabel(table, Roles(target=names[-1]), declaration.outcome)
-        rows = declaration.inputs.expand(declaration.schema.encode(labelled.table))
+        features = declaration.schema.encode(labelled.table)
+        check_conformity(labelled.table, labelled.y, declaration, protect)
+        rows = declaration.inputs.expand(features)
         held, kept = split(labelled.table, names)
         self.rows, self.y = rows[kept], labelled.y[kept]
         self.held_rows, self.held_y = rows[held], labelled.y[held]
+        self._features = features[kept], features[held]
         self._shortening = declaration.inputs.shortening(self.rows)
         self.baseline: Message | None = None
         if baseline is not None and len(held):
@@ -74,13 +86,14 @@ class Site:
         """Whether the digests that the site allows would be a new release, which it does not."""
         kind = self.consent.digests
         giving = kind != "off" and not self.ledger.withdrawn
-        return giving and not self._may_release and not self._has_released(kind)
+        released = self._has_released(kind) or (kind == "plain" and self._has_released("mixed"))
+        return giving and not self._may_release and not released
 
     @property
     def _may_release(self) -> bool:
         return self.consent.new_release or not self.ledger.releases
 
-    def _has_released(self, kind: DigestKind) -> bool:
+    def _has_released(self, kind: str) -> bool:
         """Whether the latest digests of a kind are of these very rows, under this schema."""
         release = self.ledger.latest(kind, self.declaration.hash)
         return release is not None and release.rows_hash == self.rows_hash
@@ -91,6 +104,7 @@ class Site:
             "train": self._train,
             "digests": self._digests,
             "check": self._check,
+            "validate": self._validate,
             "score": self._score,
             "report": self._report,
         }
@@ -106,19 +120,42 @@ class Site:
             return {"refused": "The request is malformed. Run one version of stayfit everywhere."}
 
     def _train(self, request: Message, training: Training) -> Message:
-        weights = self._weights(request["weights"])
+        weights = self._adjusted(request, "weights")
         check_number("decay", request["decay"], 0, descent.MAX_DECAY)
-        examples = self.draw(training.steps * BATCH, self._random(1, request["round"]))
-        trained = descent.descend(weights, examples, training.learning_rate, request["decay"])
+        check_number("steps", request["steps"], 1, MAX_STEPS, whole=True)
+        examples = self.draw(request["steps"] * BATCH, self._random(1, request["round"]))
+        descend = self.declaration.architecture.descend
+        trained = descend(weights, examples, training.learning_rate, request["decay"])
         return {"update": trained - weights, "rows": len(self.y), "offer": self._offer(training)}
 
     def _check(self, request: Message, _: Training) -> Message:
-        """How much a candidate lowers the loss. The held-out rows stay out of every decision."""
+        """How much a candidate lowers the loss on some training rows."""
         check_number("rows", request["rows"], BATCH, CHECKED_ROWS, whole=True)
         count = min(request["rows"], 2 * len(self.y))
         examples = self.draw(count, self._random(2, request["round"]))
-        before, after = (self._weights(request[name]) for name in ("weights", "candidate"))
-        return {"gain": descent.loss(before, examples) - descent.loss(after, examples)}
+        return {"gain": self._gain(request, examples)}
+
+    def _validate(self, request: Message, _: Training) -> Message:
+        """How much a candidate lowers the loss on the held-out rows."""
+        rows, declaration = self.held_rows, self.declaration
+        examples = Examples(rows, declaration.inputs.encode(rows), declaration.labels(self.held_y))
+        return {"rows": len(rows), "gain": self._gain(request, examples) if len(rows) else 0.0}
+
+    def _gain(self, request: Message, examples: Examples) -> float:
+        before, after = (self._adjusted(request, name) for name in ("weights", "candidate"))
+        loss = self.declaration.architecture.loss
+        return loss(before, examples) - loss(after, examples)
+
+    def _adjusted(self, request: Message, name: str) -> np.ndarray:
+        """A model from a request, with its logits adjusted for the classes that the site lacks."""
+        weights, outputs = self._weights(request[name]), self.declaration.outputs
+        if request.get("classes") is None:
+            return weights
+        overall = checked_array(request["classes"], (outputs,), "The moderator's count of classes")
+        if outputs == 1 or overall.min() < 0 or not overall.any():
+            raise InputError("The moderator's count of classes cannot be.")
+        offsets = logit_offsets(np.bincount(self.y, minlength=outputs), overall)
+        return self.declaration.architecture.offset(weights, offsets)
 
     def _score(self, request: Message, _: Training) -> Message:
         return self._held_out(self._weights(request["weights"]))
@@ -128,28 +165,23 @@ class Site:
         if baseline is None and request["baseline"] is not None:
             baseline = self._held_out(self._weights(request["baseline"]))
         federated = self._score(request, training)
-        alone = self._held_out(self._alone(training))
-        return {"federated": federated, "alone": alone, "baseline": baseline}
+        return {"federated": federated, "alone": self._alone(), "baseline": baseline}
 
-    def _alone(self, training: Training) -> np.ndarray:
-        """The same network, trained on this site's rows only."""
-        declaration, random = self.declaration, self._random(3)
-        weights = descent.first_weights(
-            declaration.inputs.width, declaration.outputs, training.seed
-        )
-        enough = max(ALONE_EPOCHS * len(self.y) // BATCH, ALONE_STEPS)
-        for _ in range(min(training.rounds, -(-enough // training.steps))):
-            examples = self.draw(training.steps * BATCH, random)
-            decay = descent.decay_for(len(self.y))
-            weights = descent.descend(weights, examples, training.learning_rate, decay)
-        return weights
+    def _alone(self) -> Message:
+        """What the site would do without the others: LightGBM on its own rows."""
+        if not len(self.held_y):
+            return {"rows": 0}
+        train, held = self._features
+        return self._measure(local_scores(self.declaration, train, self.y, held))
 
-    def _kind(self, training: Training) -> DigestKind:
+    def _kind(self, training: Training) -> str:
         """The more guarded of what is asked and what the site allows."""
         asked = (training.digests, self.consent.digests)
         if self.ledger.withdrawn or "off" in asked:
             return "off"
-        return "private" if "private" in asked else "plain"
+        if "private" in asked:
+            return "private"
+        return "mixed" if training.mix == "any" else "plain"
 
     def _offer(self, training: Training) -> str:
         """The name of the digests that a request would get."""
@@ -173,8 +205,9 @@ class Site:
         chance = Chance() if self.seed is None else Chance(self._random(4).bytes)
         declaration, kind, size = self.declaration, self._kind(training), training.digest_rows
         encoded, epsilon = declaration.inputs.encode(self.rows), None
-        if kind == "plain":
-            made = plain_digests(declaration, encoded, self.y, size or PLAIN_ROWS, chance)
+        if kind != "private":
+            make = mixed_digests if kind == "mixed" else plain_digests
+            made = make(declaration, encoded, self.y, size or PLAIN_ROWS, chance)
         else:
             epsilon = min(training.epsilon, self.consent.epsilon)
             size = size if size and training.digests == kind else PRIVATE_ROWS
@@ -184,8 +217,8 @@ class Site:
         return Release(name, kind, epsilon, declaration.hash, self.rows_hash, digests)
 
     def draw(self, count: int, random: np.random.Generator) -> Examples:
-        """Random training rows, with what the digest producer makes of them."""
-        drawn = random.integers(len(self.y), size=count)
+        """Training rows in random order, with what the digest producer makes of them."""
+        drawn = np.resize(random.choice(len(self.y), min(count, len(self.y)), replace=False), count)
         rows, labels = self.rows.take(drawn, axis=0), self.declaration.labels(self.y.take(drawn))
         return Examples(rows, rows * self._shortening.take(drawn, axis=0), labels)
 
@@ -193,9 +226,8 @@ class Site:
         if not len(self.held_y):
             return {"rows": 0}
         inputs, rows = self.declaration.inputs, self.held_rows
-        layers = layers_of(weights, inputs.width, self.declaration.outputs)
-        output = layers.forward(rows, inputs.encode(rows))[-1].astype(float)
-        scores = self.declaration.network(weights).scores(output)
+        output = self.declaration.architecture.output(weights, rows, inputs.encode(rows))
+        scores = self.declaration.network(weights).scores(output.astype(float))
         floor = self.declaration.outcome.floor
         return self._measure(scores if floor is None else np.maximum(scores, floor))
 

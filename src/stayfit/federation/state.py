@@ -1,6 +1,7 @@
 """All that the moderator knows between rounds, and its checkpoint."""
 
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from stayfit.atomic import write_whole
 from stayfit.errors import InputError, quoted
 from stayfit.federation.declaration import Declaration
+from stayfit.federation.descent import LEAST_DECAY
 from stayfit.federation.digests import Digests, checked_digests
 from stayfit.federation.messages import Message, from_bytes, to_bytes
 from stayfit.federation.replacement import Absence
@@ -21,7 +23,7 @@ class Member:
     rows: int = 0  # 0 until the site has sent an update
     rounds_present: int = 0
     update: np.ndarray | None = None  # its last, which is replayed if it has no digests
-    absence: Absence | None = None  # while a replacement model stands in for it
+    absence: Absence | None = None  # while a replacement model trains in its place
     offer: str = NO_DIGESTS
     digests: Digests | None = None
     epsilon: float | None = 0.0
@@ -37,6 +39,10 @@ class State:
     previous: np.ndarray  # the weights that the last round began with
     guidance: np.ndarray
     members: dict[str, Member]
+    velocity: np.ndarray  # the moderator's momentum
+    average: np.ndarray  # a running average of the weights
+    best: np.ndarray  # the best average so far, which is delivered
+    decay: float = LEAST_DECAY
     history: list[Message] = field(default_factory=list)
 
     @property
@@ -54,6 +60,8 @@ class State:
             return self
         try:
             stored = from_bytes(path.read_bytes())
+            if "velocity" not in stored:
+                _upgrade(stored, self.run, declaration)
             changed = [key for key, value in self.run.items() if stored["run"][key] != value]
             if not changed:
                 members = [_member(fields, declaration) for fields in stored.pop("members")]
@@ -66,6 +74,34 @@ class State:
             f"The checkpoint {path} is from a run that differs in {quoted(changed)}. "
             "Give the same again to resume it, or delete it to start afresh."
         )
+
+
+def checkpoint_schema(path: Path, derived: Declaration) -> Declaration:
+    """A derived schema, without its knots and sizes if a checkpoint was written without them."""
+    columns = tuple(replace(column, knots=(), size=0.0) for column in derived.columns)
+    plain = replace(derived, columns=columns)
+    with suppress(OSError, ValueError, KeyError, TypeError):  # resuming reports a damaged file
+        if from_bytes(path.read_bytes())["run"]["schema"] == plain.hash:
+            return plain
+    return derived
+
+
+def _upgrade(stored: Message, run: Message, declaration: Declaration) -> None:
+    """Bring a checkpoint of a network without bins, which had no momentum, to today's form."""
+    widened, seed = declaration.architecture.widened, stored["run"]["seed"]
+    stored["run"]["mix"] = "class"
+    if stored["run"]["steps"] == 20 and run["steps"] is None:  # its default
+        stored["run"]["steps"] = None
+    for name in ("weights", "previous"):
+        stored[name] = widened(stored[name], seed)
+    stored |= {"average": stored["weights"], "best": stored["weights"]}
+    stored["velocity"] = np.zeros_like(stored["weights"])
+    for member in stored["members"]:
+        if member["update"] is not None:
+            member["update"] = widened(member["update"])
+        if absence := member["absence"]:
+            absence["model"] = widened(absence["model"], seed)
+            absence["correction"] = widened(absence["correction"])
 
 
 def _member(fields: Message, declaration: Declaration) -> Member:

@@ -71,7 +71,7 @@ def command(
     where, address = quote(str(out)), f" --moderator {host[0]}:{PORT}" if host else ""
     lines = [
         *(f'Left out "{name}": it is {why}.' for name, why in left_out.items()),
-        f"1. Review {folder.schema}. Every site will see its levels, centres and scales.",
+        f"1. Review {folder.schema}. Every site will see its levels, scales and knots.",
         "2. Give each site schema.json, ca.crt and its own sites/NAME.key, in the same layout.",
         f"3. Here:      stayfit federate serve {where}{' --host 0.0.0.0' * bool(host)}",
         f"4. Each site: stayfit federate join {where} ROWS.csv --site {sites[0]}{address}",

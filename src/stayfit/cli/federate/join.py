@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stayfit.cli.federate.serve import PORT, tell
+from stayfit.cli.federate.simulate import Several
 from stayfit.cli.flags import flags
 from stayfit.cli.run import say
 from stayfit.errors import InputError
@@ -27,6 +28,7 @@ def command(
     new_release: bool = False,
     withdraw: bool = False,
     baseline: Path | None = None,
+    protect: Several = None,
     patience: float = 3600,
     **options: Any,
 ) -> int:
@@ -53,11 +55,14 @@ def command(
         Have the moderator drop this site's digests, and offer none from now on.
     baseline
         A model to score beside the federated one.
+    protect
+        Columns in which this site really differs, so that their units or levels are accepted.
     patience
         Seconds to keep trying while the moderator cannot be reached.
     """
     from threadpoolctl import threadpool_limits
 
+    from stayfit.federation.conformity import check_protected
     from stayfit.federation.declaration import read_declaration
     from stayfit.federation.flower.folder import Folder
     from stayfit.federation.flower.node import Connection
@@ -72,13 +77,21 @@ def command(
         raise InputError("Give --withdraw or --new-release, not both.")
     files = Folder(folder)
     declaration = read_declaration(files.schema)
+    check_protected(protect or (), declaration)
     connection = Connection(files, site, moderator, tell)
     ledger = Ledger.open(files.site_file(site, ".ledger.json"))
     if withdraw or new_release:
         ledger.withdraw(withdraw)
     rows = open_table(File(table, pick(Reading, options)), kinds=declaration.schema.kinds)
     scorer = None if baseline is None else as_scorer(baseline, "baseline")
-    member = Site(rows, declaration, Consent(digests, epsilon, new_release), ledger, scorer)
+    member = Site(
+        rows,
+        declaration,
+        Consent(digests, epsilon, new_release),
+        ledger,
+        scorer,
+        protect=protect or (),
+    )
     if member.lacks_consent:
         tell(
             f"The ledger has no {digests} digests of these rows under this schema. "

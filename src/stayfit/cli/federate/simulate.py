@@ -30,6 +30,7 @@ def command(
     schema: Path | None = None,
     baseline: Path | None = None,
     ignore: Several = None,
+    protect: Several = None,
     task: Task | None = None,
     positive: str | None = None,
     checkpoint: Path | None = None,
@@ -54,6 +55,8 @@ def command(
         A model that each site scores. A federated one is also the starting point.
     ignore
         Columns that are no features.
+    protect
+        Columns in which sites really differ, so that none is refused for its units or levels.
     task
         The kind of target. By default it is inferred.
     positive
@@ -80,6 +83,7 @@ def command(
         baseline=baseline,
         absent=_schedule(absent or []),
         ignore=[*ignore, site] if site and not schema else ignore,
+        protect=protect or (),
         task=task,
         positive=positive,
         checkpoint=checkpoint,

@@ -1,7 +1,7 @@
 """The federated network: two feature extractors, and a classifier on their joined outputs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import ClassVar, NamedTuple
 
@@ -11,7 +11,6 @@ from stayfit.model.predictors import Predictor
 from stayfit.model.predictors.trees import to_scores
 from stayfit.threads import row_blocks
 
-EXTRACTED, HIDDEN = 32, 48  # units of each extractor, and of the classifier
 FARTHEST = 8.0  # scales from the centre; one wild cell must not swamp its row
 MAX_WIDTH = 10_000
 _BLOCK_CELLS = 1 << 18  # inputs that are expanded at a time, which keeps them in the cache
@@ -44,7 +43,7 @@ class Inputs:
         return math.sqrt(len(self.levels))
 
     def expand(self, features: np.ndarray, dtype: type = np.float32) -> np.ndarray:
-        """Rows as the first extractor takes them."""
+        """Rows as the network's inputs."""
         rows = np.zeros((len(features), self.width), dtype)
         numbers, start = self.numbers, self.width - int(self.levels.sum())
         with np.errstate(over="ignore"):
@@ -67,6 +66,30 @@ class Inputs:
         return (self.radius / np.maximum(lengths, self.radius))[:, None]
 
 
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """A piecewise-linear encoding of the scaled numbers. Each array has one entry per bin.
+
+    A bin's value is ``clip((x - low) / (high - low), 0, 1) - 0.5``, where x is its input.
+    """
+
+    inputs: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    lows: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    highs: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def append_to(self, rows: np.ndarray) -> np.ndarray:
+        """Expanded rows followed by their bins, as the first extractor takes them."""
+        values = rows.take(self.inputs, axis=1)
+        values -= self.lows.astype(rows.dtype)
+        values /= (self.highs - self.lows).astype(rows.dtype)
+        values.clip(0, 1, out=values)
+        values -= 0.5
+        return np.concatenate([rows, values], axis=1)
+
+
 class Layers(NamedTuple):
     """Views of one flat vector of weights, so that an update is a plain sum."""
 
@@ -78,37 +101,52 @@ class Layers(NamedTuple):
     output: np.ndarray
     output_bias: np.ndarray
 
-    def forward(self, rows: np.ndarray, encoded: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The extractors' outputs side by side, the classifier's hidden units, and its output."""
+    def forward(self, rows: np.ndarray, encoded: np.ndarray) -> np.ndarray:
+        """The output, for rows with their bins and for the same rows encoded."""
         extracted = np.concatenate([rows.dot(self.first), encoded.dot(self.second)], axis=1)
         extracted += self.extracted_bias
         np.maximum(extracted, 0, out=extracted)
         hidden = extracted.dot(self.hidden)
         hidden += self.hidden_bias
         np.maximum(hidden, 0, out=hidden)
-        return extracted, hidden, hidden.dot(self.output) + self.output_bias
+        return hidden.dot(self.output) + self.output_bias
+
+
+class Shape(NamedTuple):
+    """The sizes of a network: its inputs and bins, the units of each layer, and its outputs."""
+
+    width: int
+    bins: int
+    first: int
+    second: int
+    hidden: int
+    outputs: int
+
+    @property
+    def size(self) -> int:
+        """How many weights there are."""
+        return _layout(self)[-1][0].stop
+
+    def layers(self, weights: np.ndarray) -> Layers:
+        return Layers._make([weights[part].reshape(sizes) for part, sizes in _layout(self)])
 
 
 @cache
-def layout(width: int, outputs: int) -> tuple[tuple[slice, tuple[int, ...]], ...]:
-    """Where each of the ``Layers`` lies in the vector, and its shape."""
-    extractors = [(width, EXTRACTED), (width, EXTRACTED), (2 * EXTRACTED,)]
-    shapes = [*extractors, (2 * EXTRACTED, HIDDEN), (HIDDEN,), (HIDDEN, outputs), (outputs,)]
-    ends = np.cumsum([0, *map(math.prod, shapes)]).tolist()
-    return tuple(zip(map(slice, ends, ends[1:]), shapes, strict=True))
-
-
-def weight_count(width: int, outputs: int) -> int:
-    return layout(width, outputs)[-1][0].stop
-
-
-def layers_of(weights: np.ndarray, width: int, outputs: int) -> Layers:
-    return Layers._make([weights[part].reshape(shape) for part, shape in layout(width, outputs)])
+def _layout(shape: Shape) -> tuple[tuple[slice, tuple[int, ...]], ...]:
+    """Where each of the ``Layers`` lies in the vector, and its sizes."""
+    width, bins, first, second, hidden, outputs = shape
+    extractors = [(width + bins, first), (width, second), (first + second,)]
+    sizes = [*extractors, (first + second, hidden), (hidden,), (hidden, outputs), (outputs,)]
+    ends = np.cumsum([0, *map(math.prod, sizes)]).tolist()
+    return tuple(zip(map(slice, ends, ends[1:]), sizes, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
 class Network(Predictor):
-    """A network with an output for each class, or one for a number in units of ``scale``."""
+    """A network with an output for each class, or one for a number in units of ``scale``.
+
+    ``units`` are those of the first extractor, the second, and the classifier's hidden layer.
+    """
 
     kind: ClassVar[str] = "network"
     inputs: Inputs
@@ -116,16 +154,23 @@ class Network(Predictor):
     outputs: int
     centre: float = 0.0
     scale: float = 1.0
+    bins: Bins = field(default_factory=Bins)
+    units: tuple[int, int, int] = (32, 32, 48)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.inputs.width, len(self.bins), *self.units, self.outputs)
 
     @cached_property
-    def _layers(self) -> Layers:
-        return layers_of(self.weights.astype(float), self.inputs.width, self.outputs)
+    def layers(self) -> Layers:
+        return self.shape.layers(self.weights.astype(float))
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         output = np.empty((len(features), self.outputs))
-        for block in row_blocks(len(features), _BLOCK_CELLS // max(self.inputs.width, 64)):
+        widest = max(self.inputs.width + len(self.bins), *self.units)
+        for block in row_blocks(len(features), max(_BLOCK_CELLS // widest, 1)):
             rows = self.inputs.expand(features[block], np.float64)
-            output[block] = self._layers.forward(rows, self.inputs.encode(rows))[-1]
+            output[block] = self.layers.forward(self.bins.append_to(rows), self.inputs.encode(rows))
         return self.scores(output)
 
     def scores(self, output: np.ndarray) -> np.ndarray:
@@ -138,5 +183,7 @@ class Network(Predictor):
     def check(self, features: int) -> None:
         if len(self.inputs.levels) != features or not 0 < self.inputs.width <= MAX_WIDTH:
             raise ValueError("the network does not suit the columns")
-        if self.weights.shape != (weight_count(self.inputs.width, self.outputs),):
+        if not (self.bins.lows < self.bins.highs).all():
+            raise ValueError("the network has a bin of no width")
+        if min(self.units) < 1 or self.weights.shape != (self.shape.size,):
             raise ValueError("the network has the wrong number of weights")
