@@ -10,7 +10,7 @@ from stayfit.federation.digests import Digests
 # A class's logit is adjusted at a site where it is this many times rarer than over all sites. A
 # milder difference may come from the site's columns, and the model should then learn it.
 RARER = 3.0
-LOWEST_OFFSET = -6.0
+LOWEST_OFFSET = -9.0
 # An absent site begins to be replaced at the first figure, and is wholly so at the second: for
 # the total variation between its classes and the present sites', and for a mean, in scales.
 CLASS_SKEW, MEAN_SKEW = (0.15, 0.4), (1.5, 2.5)
