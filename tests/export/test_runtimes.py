@@ -8,10 +8,12 @@ import numpy as np
 import polars as pl
 import pytest
 from forests import LEVEL_COUNTS, NUMBERS, by_recursion, random_forest, random_rows
+from samples import blank, untimed
 
 import stayfit
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors.bag import Bag, Generation
+from stayfit.model.predictors.network import Bins, Inputs, Network, Shape
 from stayfit.model.predictors.projection import Linear, LinearMap
 from stayfit.table.schema import DATE_PARTS, Column, Schema
 
@@ -82,6 +84,24 @@ def test_a_trained_model_with_awkward_names_levels_blanks_and_zones(runtime, tra
 def test_every_kind_of_stored_model(runtime, path):
     model, rows = stayfit.load(path), pl.read_parquet(path.with_name("rows.parquet")).head(150)
     assert_as_predicted(runtime(model, rows), model, rows)
+
+
+@pytest.fixture(scope="module")
+def network():
+    """With bins, and few units."""
+    rng, levels = np.random.default_rng(0), np.array([0, 0, 4])
+    inputs = Inputs(np.array([5.0, 0, 0]), np.array([1.0, 0.1, 1]), levels == 0, levels)
+    bins = Bins(np.array([0, 0, 1]), np.array([-1.0, 0, -3]), np.array([0.0, 2, 3]))
+    weights = rng.normal(size=Shape(inputs.width, len(bins), 6, 3, 5, 2).size).astype(np.float32)
+    predictor = Network(inputs, weights / 2, 2, bins=bins, units=(6, 3, 5))
+    region = Column("region", "text", ("north", "other", "south"))
+    schema = Schema((Column("a", "number"), Column("b", "number"), region))
+    return stayfit.Model(schema, Outcome("binary", "log_loss", (False, True)), predictor)
+
+
+def test_a_network_with_bins(runtime, network):
+    rows = blank(blank(untimed(200), "a", 0.1), "region", 0.2)
+    assert_as_predicted(runtime(network, rows), network, rows)
 
 
 def forest_model(forest):

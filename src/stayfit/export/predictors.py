@@ -24,7 +24,7 @@ from stayfit.model.predictors.bag import Bag
 from stayfit.model.predictors.domains import PerDomain
 from stayfit.model.predictors.held import NUDGE, Held, Tie
 from stayfit.model.predictors.linked import Linked
-from stayfit.model.predictors.network import FARTHEST, Inputs, Network, layers_of
+from stayfit.model.predictors.network import FARTHEST, Bins, Inputs, Network
 from stayfit.model.predictors.projection import Linear, LinearMap, Projected
 from stayfit.model.predictors.rules import Test, WeightedRules
 from stayfit.model.predictors.trees import CLIP, Link, Trees, to_raw
@@ -116,12 +116,12 @@ def _admitted(feature: Value, edges: np.ndarray, admits: np.ndarray) -> Value:
 
 @scores_of.register
 def _network(predictor: Network, features: Sequence[Value]) -> Value:
-    inputs = predictor.inputs
-    layers = layers_of(predictor.weights.astype(float), inputs.width, predictor.outputs)
+    inputs, layers = predictor.inputs, predictor.layers
     rows = _expanded(inputs, features)
     length = apply("sqrt", (rows * rows).sum())
     shortening = inputs.radius / apply("maximum", length, inputs.radius)
-    extracted = stack([rows @ layers.first, (rows @ layers.second) * shortening])
+    first = _with_bins(predictor.bins, rows) @ layers.first
+    extracted = stack([first, (rows @ layers.second) * shortening])
     extracted = apply("maximum", extracted + layers.extracted_bias, 0)
     hidden = apply("maximum", extracted @ layers.hidden + layers.hidden_bias, 0)
     output = hidden @ layers.output + layers.output_bias
@@ -129,6 +129,14 @@ def _network(predictor: Network, features: Sequence[Value]) -> Value:
         return output * predictor.scale + predictor.centre
     chances = _to_scores(output, "softmax")
     return chances.part(1) if predictor.outputs == 2 else chances
+
+
+def _with_bins(bins: Bins, rows: Value) -> Value:
+    if not len(bins):
+        return rows
+    numbers = cache(rows.part)
+    binned = stack([numbers(int(position)) for position in bins.inputs])
+    return stack([rows, ((binned - bins.lows) / (bins.highs - bins.lows)).clip(0, 1) - 0.5])
 
 
 def _expanded(inputs: Inputs, features: Sequence[Value]) -> Value:
