@@ -1,6 +1,8 @@
-"""Accuracy lost to absence, membership in digests, and the speed of a simulation.
+"""Accuracy beside LightGBM and under absence, membership in digests, and a simulation's speed.
 
-    python benchmarks/federation.py [recovery] [natural] [membership] [speed] [--seeds 10]
+    python benchmarks/federation.py [accuracy] [recovery] [natural] [membership] [speed] [--seeds 2]
+
+The defaults were chosen on R's development tables in tables.py, on mfeat and on made-up clusters.
 
 ``speed`` runs Flower's own runtime too, which needs ``pip install "flwr[simulation]"``.
 """
@@ -9,10 +11,9 @@ import argparse
 import os
 import sys
 import tempfile
-from dataclasses import asdict
-from itertools import product
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import polars as pl
 from harness import in_process, print_table, public_table, timed
@@ -20,20 +21,22 @@ from sklearn.metrics import r2_score, roc_auc_score
 
 import stayfit
 from stayfit.federation import descent
-from stayfit.federation.declaration import read_declaration
+from stayfit.federation.derivation import derive
 from stayfit.federation.digests import plain_digests, private_digests
 from stayfit.federation.ledger import Ledger
-from stayfit.federation.moderator import Moderator
+from stayfit.federation.moderator import FEWEST_STEPS, Moderator
 from stayfit.federation.privacy import Chance
 from stayfit.federation.settings import Training
 from stayfit.federation.simulation import InProcess
 from stayfit.federation.site import Consent, Site
 from stayfit.learning.metrics import auc
+from stayfit.options import Problem
 from stayfit.table.table import open_table
 
 TABLES = ("digits", "satellite", "letter")
 NATURAL = ("flights", "adult", "bike_hourly", "communities_crime")  # each has a column of sites
-PROXIMAL = 0.1  # FedProx's μ
+EVEN = ("adult", "magic", "letter", "satellite", "california_housing")
+MOST_ROWS = 12_000
 
 
 def load(name, seed):
@@ -65,40 +68,59 @@ def schedules(sites, rounds):
     return {"nobody": {}, "largest": {"site 0": leaving["site 0"]}, "all": leaving}
 
 
-class ProximalSite(Site):
-    """FedProx: each step is also pulled back towards the general model."""
-
-    def _train(self, request, training):
-        start, random = request["weights"], self._random(1, request["round"])
-        weights, rate = start, training.learning_rate
-        for _ in range(training.steps):
-            pull = rate * PROXIMAL * (weights - start)
-            batch = self.draw(descent.BATCH, random)
-            weights = descent.descend(weights, batch, rate, request["decay"]) - pull
-        return {"update": weights - start, "rows": len(self.y), "offer": "none"}
+def points(y, scores, outcome):
+    """AUC or accuracy in %, or -100 × the log of the RMSE, whose differences are in % too."""
+    if outcome.task == "regression":
+        return -50 * np.log(np.mean((y - scores) ** 2))
+    return 100 * (
+        np.mean(scores.argmax(axis=1) == y) if scores.shape[1] > 2 else auc(y, scores[:, 1])
+    )
 
 
-def peer(kind, sites, reference, absent, rounds, seed):
-    """The weights from FedProx, or from MIFA: the fallback where no site gives digests."""
-    declaration = read_declaration(reference.schema)
-    site, digests = (ProximalSite, "off") if kind == "FedProx" else (Site, "private")
-    members = {
-        name: site(open_table(rows), declaration, Consent("off"), Ledger(), seed=(seed, at + 1))
-        for at, (name, rows) in enumerate(sites.items())
-    }
-    training = Training(rounds=rounds, digests=digests, seed=seed)
-    moderator = Moderator(InProcess(members, absent), declaration, training)
-    moderator.run()
-    network = declaration.network(moderator.state.weights)
-    return stayfit.Model(declaration.schema, declaration.outcome, network)
+def behind_pooled(name, seed, rounds):
+    """Points behind LightGBM on all the rows, with a table split evenly among four sites."""
+    frame, target = load(name, seed)
+    test, train = frame[: len(frame) // 4], frame[len(frame) // 4 :].head(MOST_ROWS)
+    sites = {f"site {at}": train[at::4] for at in range(4)}
+    model = stayfit.federate(sites, target=target, rounds=rounds, seed=seed).model
+    outcome, method = model.outcome, "predict_proba" if model.outcome.classes else "predict"
+    (x, y), (new, truth) = (
+        (model.schema.encode(table), outcome.encode(table, target))
+        for table in map(open_table, (train, test))
+    )
+    learner = lightgbm.LGBMClassifier if outcome.classes else lightgbm.LGBMRegressor
+    text = np.flatnonzero(model.schema.categorical).tolist()
+
+    def boosted(rows):
+        fitted = learner(verbose=-1, n_jobs=1).fit(x[rows], y[rows], categorical_feature=text)
+        return points(truth, getattr(fitted, method)(new), outcome)
+
+    pooled, own = boosted(slice(None)), points(truth, getattr(model, method)(test), outcome)
+    return pooled - own, pooled - boosted(slice(0, None, 4))
 
 
+def accuracy(seeds, rounds):
+    found = {n: np.mean([behind_pooled(n, s, rounds) for s in range(seeds)], axis=0) for n in EVEN}
+    rows = [
+        {"model": model} | {name: f"{behind[at]:.1f}" for name, behind in found.items()}
+        for at, model in enumerate(["federate", "one site's LightGBM"])
+    ]
+    print_table("Points behind LightGBM on the pooled rows", rows)
+
+
+class QuietSite(Site):
+    """A site that trains no model of its own, which these figures do not need."""
+
+    def _alone(self):
+        return {"rows": 0}
+
+
+# Each method's options. Where no site gives digests, last updates are replayed.
 METHODS = {
     "FedAvg": {"digests": "off"},
-    "FedProx": None,
-    "MIFA": None,
+    "replay": {},
     "plain": {"digests": "plain"},
-    "plain, learned guidance": {"digests": "plain", "guidance": "learned"},
+    "plain, mix any": {"digests": "plain", "mix": "any"},
     "private, ε = 4": {},
     "private, ε = 1": {"epsilon": 1.0},
 }
@@ -106,22 +128,27 @@ METHODS = {
 
 def models(sites, target, seed, rounds, wanted):
     """The model for each wanted pair of a method and a schedule."""
-    common = {"target": target, "rounds": rounds, "seed": seed}
-    reference = stayfit.federate(sites, **common | {"rounds": 1})
+    tables = {name: open_table(rows) for name, rows in sites.items()}
+    declaration, _ = derive(list(tables.values()), target, (), Problem())
     for method, schedule in wanted:
-        absent = schedules(sites, rounds)[schedule]
-        if METHODS[method] is None:
-            model = peer(method, sites, reference, absent, rounds, seed)
-        else:
-            given = common | METHODS[method] | {"schema": reference.schema, "absent": absent}
-            model = stayfit.federate(sites, **given).model
-        yield (method, schedule), model
+        training = Training(rounds=rounds, seed=seed, **METHODS[method])
+        consent = Consent("off" if method == "replay" else training.digests)
+        members = {
+            name: QuietSite(table, declaration, consent, Ledger(), seed=(seed, at + 1))
+            for at, (name, table) in enumerate(tables.items())
+        }
+        transport = InProcess(members, schedules(sites, rounds)[schedule])
+        moderator = Moderator(transport, declaration, training)
+        moderator.run()
+        network = declaration.network(moderator.state.best)
+        yield (method, schedule), stayfit.Model(declaration.schema, declaration.outcome, network)
 
 
 def accuracies(frame, target, seed, rounds):
     """Each method's accuracy under each schedule, on a fifth of the rows that no site has."""
     test, sites = frame[: len(frame) // 5], skewed_sites(frame[len(frame) // 5 :], target, seed)
-    trained = models(sites, target, seed, rounds, product(METHODS, schedules(sites, rounds)))
+    wanted = [(method, schedule) for method in METHODS for schedule in ("largest", "all")]
+    trained = models(sites, target, seed, rounds, [("FedAvg", "nobody"), *wanted])
     return {key: np.mean(model.predict(test) == test[target].to_numpy()) for key, model in trained}
 
 
@@ -143,7 +170,9 @@ def recovery(seeds, rounds):
         ]
         print_table(f"{title}: {' / '.join(shown)} absent", rows)
 
-    table("Accuracy, %", lambda mean, *key: f"{mean[key]:.1f}", ("nobody", "largest", "all"))
+    table("Accuracy, %", lambda mean, *key: f"{mean[key]:.1f}", ("largest", "all"))
+    nobody = {name: f"{mean['FedAvg', 'nobody']:.1f}" for name, mean in columns.items()}
+    print_table("Accuracy of FedAvg with nobody absent, %", [nobody])
     table("Lost accuracy recovered, %", recovered, ("largest", "all"))
 
 
@@ -152,10 +181,12 @@ def natural_scores(name, seed, rounds):
     frame, facts = public_table(name)
     frame, target = frame.sample(fraction=1, shuffle=True, seed=seed), facts["target"]
     test, rest = frame[: len(frame) // 5], frame[len(frame) // 5 :].drop(facts["time"] or [])
-    parts = sorted(rest.partition_by(facts["domain"], include_key=False), key=len, reverse=True)
+    parts = sorted(
+        rest.head(MOST_ROWS).partition_by(facts["domain"], include_key=False), key=len, reverse=True
+    )
     sites = {f"site {rank}": rows for rank, rows in enumerate(parts)}
     wanted = [("FedAvg", "nobody")]
-    wanted += [(method, "largest") for method in ("FedAvg", "MIFA", "plain", "private, ε = 4")]
+    wanted += [(method, "largest") for method in ("FedAvg", "replay", "plain", "private, ε = 4")]
     return {
         key: r2_score(test[target], model.predict(test))
         if facts["task"] == "regression"
@@ -176,7 +207,7 @@ def natural(seeds, rounds):
 
 def membership_auc(frame, target, seed, make):
     """The best of three tests that tell a site's 1,000 rows from as many others, by its digests."""
-    declaration = read_declaration(stayfit.federate({"all": frame}, target=target, rounds=1).schema)
+    declaration = derive([open_table(frame)], target, (), Problem())[0]
     table, inputs = open_table(frame.head(2000)), declaration.inputs
     encoded = inputs.encode(inputs.expand(declaration.schema.encode(table)))
     y, member = (
@@ -201,7 +232,7 @@ def membership_auc(frame, target, seed, make):
     return [auc(member[known], test[known]) for test in evidence]
 
 
-def membership(seeds, _):
+def membership(*_):
     makers = {
         "plain, 4 rows": lambda d, x, y, chance: plain_digests(d, x, y, 4, chance),
         "plain, 8 rows": lambda d, x, y, chance: plain_digests(d, x, y, 8, chance),
@@ -209,7 +240,7 @@ def membership(seeds, _):
     }
 
     def best(name, make):
-        areas = [membership_auc(*load(name, seed), seed, make) for seed in range(seeds)]
+        areas = [membership_auc(*load(name, seed), seed, make) for seed in range(10)]
         return round(np.mean(areas, axis=0).max(), 3)
 
     rows = [{"digests": k} | {n: best(n, make) for n in TABLES} for k, make in makers.items()]
@@ -245,13 +276,14 @@ def run_flower(rounds, scored):
     from flwr.simulation import run_simulation
 
     sites, target = hundred_sites()
-    declaration = read_declaration(stayfit.federate(sites, target=target, rounds=1).schema)
-    client, server, training = ClientApp(), ServerApp(), asdict(Training())
+    declaration = derive(list(map(open_table, sites.values())), target, (), Problem())[0]
+    client, server, training = ClientApp(), ServerApp(), Training()
     random = np.random.default_rng(0)
     for at, rows in enumerate(sites.values()):
         site = Site(open_table(rows), declaration, Consent("off"), Ledger())
         np.save(folder / f"{at}.npy", np.hstack(site.draw(len(site.y), random)))
-    width, steps, batch = declaration.inputs.width, training["steps"], descent.BATCH
+    width, steps, batch = declaration.inputs.width, FEWEST_STEPS, descent.BATCH
+    network = declaration.architecture
 
     def received(message, context, count):
         """The general model, some of the site's rows, and its weight."""
@@ -264,21 +296,21 @@ def run_flower(rounds, scored):
     @client.train()
     def train(message, context):
         weights, examples, counted = received(message, context, steps * batch)
-        trained = descent.descend(weights, examples, training["learning_rate"], 0.0)
+        trained = network.descend(weights, examples, training.learning_rate, descent.LEAST_DECAY)
         reply = RecordDict({"arrays": ArrayRecord([trained]), "metrics": MetricRecord(counted)})
         return Message(reply, reply_to=message)
 
     @client.evaluate()
     def evaluate(message, context):
         weights, examples, counted = received(message, context, 40)  # as many as a site holds out
-        metrics = MetricRecord(counted | {"loss": descent.loss(weights, examples)})
+        metrics = MetricRecord(counted | {"loss": network.loss(weights, examples)})
         return Message(RecordDict({"metrics": metrics}), reply_to=message)
 
     children = []
 
     @server.main()
     def main(grid, _):
-        first = ArrayRecord([descent.first_weights(width, declaration.outputs, 0)])
+        first = ArrayRecord([network.first_weights(0)])
         strategy = FedAvg(
             fraction_evaluate=int(scored), min_train_nodes=100, min_available_nodes=100
         )
@@ -316,10 +348,16 @@ def speed(_, rounds):
 
 
 if __name__ == "__main__":
-    parts = {"recovery": recovery, "natural": natural, "membership": membership, "speed": speed}
+    parts = {
+        "accuracy": accuracy,
+        "recovery": recovery,
+        "natural": natural,
+        "membership": membership,
+        "speed": speed,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--runner", choices=RUNNERS, help=argparse.SUPPRESS)
     asked = parser.parse_args()

@@ -6,6 +6,7 @@ The peers need `pip install imodels six ruleopt pystreed`. Set OMP_NUM_THREADS=1
 OPENBLAS_NUM_THREADS=1, so that CPU seconds compare. A random quarter of each table is the test set.
 """
 
+import contextlib
 import os
 import resource
 import subprocess
@@ -22,6 +23,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import stayfit
+from stayfit.errors import ConstraintError
 
 SEED = int(os.environ.get("SPLIT_SEED", "0"))
 TABLES = {
@@ -140,22 +142,40 @@ def optimal():
     print_table("accuracy with 16 leaves", [*rows, {"table": "mean"} | means])
 
 
-def constraints():
+CONSTRAINED = [
+    ("adult", {"sensitive": "sex", "max_parity_gap": 0.03}),
+    ("adult", {"min_precision": 0.85}),
+    ("magic", {"min_recall": 0.9}),
+    ("credit_default", {"min_recall": 0.6}),
+    ("spambase", {"min_precision": 0.9}),
+    ("spambase", {"min_precision": 0.97}),
+]
+
+
+def constraints(splits=4):
+    """How often a limit holds on new rows. Margins were chosen on R's tables in tables.py."""
     rows = []
-    for name, limits in [
-        ("adult", {"sensitive": "sex", "max_parity_gap": 0.02}),
-        ("adult", {"sensitive": "sex", "max_recall_gap": 0.02}),
-        ("magic", {"min_recall": 0.9}),
-        ("spambase", {"min_precision": 0.97}),
-    ]:
-        split = Split(name)
-        tree = stayfit.RuleTreeClassifier(constraints=stayfit.Constraints(**limits))
-        cpu = timed(tree.fit, split.frames[0], split.y[0], test=(split.frames[1], split.y[1])).cpu
-        check = tree.rules_.constraints.drop("holds_held_out").row(0, named=True)
-        rows.append(
-            {"table": name, **check, "accuracy": tree.rules_.held_out["accuracy"], "CPU s": cpu}
-        )
-    print_table("constraints, 16 rules", rows)
+    for name, limits in CONSTRAINED:
+        checks, scores = [], []
+        for seed in range(int(splits)):
+            frame, facts = public_table(name, seed)
+            cut, target = min(len(frame) * 3 // 4, 12_000), facts["target"]
+            tree = stayfit.RuleTreeClassifier(constraints=stayfit.Constraints(**limits))
+            with contextlib.suppress(ConstraintError):
+                tree.fit(frame[:cut], target, test=(frame[cut:], target))
+                checks.append(tree.rules_.constraints)
+                scores.append(tree.rules_.held_out["accuracy"])
+        row = {
+            "table": name,
+            "limit": "{}={}".format(*[*limits.items()][-1]),
+            "fitted": len(checks),
+        }
+        if checks:
+            found = pl.concat(checks)
+            row |= {"held": found["holds_held_out"].sum(), "accuracy": np.mean(scores)}
+            row |= {part: found[part].mean() for part in ("training", "held_out")}
+        rows.append(row)
+    print_table(f"constraints, 16 rules, {splits} splits", rows)
 
 
 def synthetic(rows):

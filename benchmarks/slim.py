@@ -95,6 +95,8 @@ def tables(*names, unseen=False):
                 "tolerance": surrogate.tolerance,
                 "test gap": gap,
                 "score lost": case.judge(case.teacher)[1] - score,
+                "extra loss": surrogate.extra_loss,
+                "its bound": surrogate.extra_loss_bound,
                 "CPU s": run.cpu,
             }
         )
@@ -118,11 +120,14 @@ def peers(python, *only):
                 print(f"{peer} keeps no column of {name}: {cpu}", flush=True)
                 continue
             gap, score = case.judge(case.fit(sorted(columns)), sorted(columns))
-            same = case.slim(n_columns=min(len(columns), case.x.shape[1]), tolerance=0).value
-            own_gap, own_score = case.judge(same.model)
+            same = case.slim(n_columns=min(len(columns), case.x.shape[1])).value
+            # The same learner on the same rows, so that only the columns differ.
+            kept = sorted(int(column[1:]) for column in same.columns)
+            own_gap, own_score = case.judge(case.fit(kept), kept)
             rows.append(
                 {"peer": peer, "columns": len(columns), "gap": gap, "score": score}
                 | {"slim's gap": own_gap, "slim's score": own_score, "times slower": cpu / own.cpu}
+                | {"student's score": case.judge(same.model)[1]}
             )
         print_table(f"{name}: slim keeps {len(own.value.columns)} in {own.cpu:.2f} CPU s", rows)
 

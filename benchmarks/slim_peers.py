@@ -5,6 +5,7 @@ seconds or its error.
 """
 
 import contextlib
+import importlib
 import json
 import sys
 import time
@@ -13,14 +14,13 @@ import warnings
 import lightgbm as lgb
 import numpy as np
 import pandas as pd
-from powershap import PowerShap
-from probatus.feature_elimination import ShapRFECV
-from shap_select import shap_select
 from sklearn.feature_selection import RFECV
 from sklearn.model_selection import KFold, train_test_split
 
 FOLDS = KFold(5, shuffle=True, random_state=0)
 STEP = 0.2
+MODULES = {"RFECV": "sklearn", "probatus": "probatus.feature_elimination"}
+MODULES |= {"shap-select": "shap_select", "powershap": "powershap"}
 
 
 def learner(numeric):
@@ -34,6 +34,8 @@ def rfecv(x, y, numeric):
 
 
 def probatus(x, y, numeric):
+    from probatus.feature_elimination import ShapRFECV
+
     scoring = "r2" if numeric else "roc_auc"
     search = ShapRFECV(learner(numeric), step=STEP, cv=FOLDS, scoring=scoring, n_jobs=1)
     search.fit(x, y, check_additivity=False)
@@ -41,6 +43,8 @@ def probatus(x, y, numeric):
 
 
 def shapselect(x, y, numeric):
+    from shap_select import shap_select
+
     train, held, train_y, held_y = train_test_split(x, y, random_state=0)
     model = learner(numeric).fit(train, train_y)
     table = shap_select(model, held, held_y, task="regression" if numeric else "binary")
@@ -48,6 +52,8 @@ def shapselect(x, y, numeric):
 
 
 def powershap(x, y, numeric):
+    from powershap import PowerShap
+
     return x.columns[PowerShap(learner(numeric)).fit(x, y).get_support()]
 
 
@@ -59,6 +65,7 @@ if __name__ == "__main__":
     x, y = pd.DataFrame(rows["x"]).add_prefix("x"), pd.Series(rows["y"])
     answers = {}
     for name in sys.argv[2:]:
+        importlib.import_module(MODULES[name])  # outside its time
         start = time.process_time()
         try:
             with contextlib.redirect_stdout(sys.stderr):

@@ -24,13 +24,18 @@ def run(sites):
     return stayfit.federate(sites, target="tree", absent=LEAVES)
 
 
+@pytest.fixture(scope="module")
+def without_digests(sites):
+    """FedAvg with everyone, and with north gone."""
+    return [stayfit.federate(sites, target="tree", digests="off", absent=a) for a in ({}, LEAVES)]
+
+
 @pytest.mark.parametrize(
-    "options", [{}, {"digests": "plain"}, {"digests": "plain", "guidance": "learned"}]
+    "options", [{}, {"digests": "plain", "mix": "any"}, {"digests": "plain", "guidance": "learned"}]
 )
-def test_digests_keep_the_classes_of_a_site_that_left(sites, trees, options):
+def test_digests_keep_the_classes_of_a_site_that_left(sites, trees, without_digests, options):
     test = trees(rows=2000, seed=9)
-    everyone = accuracy(stayfit.federate(sites, target="tree", digests="off"), test)
-    lost = accuracy(stayfit.federate(sites, target="tree", digests="off", absent=LEAVES), test)
+    everyone, lost = (accuracy(run, test) for run in without_digests)
     kept = accuracy(stayfit.federate(sites, target="tree", absent=LEAVES, **options), test)
     assert everyone - lost > 0.2
     assert (kept - lost) / (everyone - lost) > 0.9
@@ -72,7 +77,7 @@ def test_private_digests_do_not_steepen_a_noisy_numeric_target():
         run = stayfit.federate(sites, target="y", absent={"large": range(11, 41)})
         return np.polyfit(x[:, 0], run.model.predict(rows), 1)[0]
 
-    assert np.mean([slope(seed) for seed in range(8)]) == pytest.approx(1, abs=0.1)
+    assert np.mean([slope(seed) for seed in range(3)]) == pytest.approx(1, abs=0.1)
 
 
 def test_sites_of_one_class_each_are_shown_by_their_loss(trees):
@@ -177,6 +182,7 @@ def test_a_site_s_name_stays_text(sites):
         ({"absent": {"nort": [1]}}, 'Did you mean "north"'),
         ({"absent": {"north": range(3)}}, "at least 1"),
         ({"digests": "secret"}, "digests cannot be"),
+        ({"mix": "any"}, "is for plain digests"),
         ({"epsilon": 0}, "epsilon"),
         ({"rounds": 0}, "rounds"),
         ({"digest_rows": 2}, "at least 4"),

@@ -265,3 +265,17 @@ def test_a_failure_on_the_teachers_own_rows_says_so():
     for seed in (0, 1):
         surrogate = stayfit.slim(teacher, accounts(seed, 600), target="used", tolerance=0.01)
         assert ("rows that it has not seen" in surrogate.reason) == (seed == 0)
+
+
+def test_a_student_that_is_close_but_less_accurate_is_not_verified():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 4, size=(9000, 10)).astype(float)
+    y = x @ 0.7 ** np.arange(10) + rng.normal(0, 0.1, 9000)
+    teacher = lgb.LGBMRegressor(n_estimators=40, verbose=-1, n_jobs=1).fit(x[:3000], y[:3000])
+    rows = pl.DataFrame(x, [f"x{j}" for j in range(10)], orient="row").with_columns(y=y)
+    surrogate = stayfit.slim(teacher, rows[3000:6000], target="y", n_columns=6)
+    errors = [np.std(model.predict(x[6000:]) - y[6000:]) for model in (surrogate.model, teacher)]
+    assert surrogate.extra_loss == pytest.approx(errors[0] / errors[1] - 1, abs=0.04)
+    assert surrogate.extra_loss_bound > 0.02
+    assert not surrogate.verified
+    assert f"{surrogate.score:.3f} against {surrogate.teacher_score:.3f}" in repr(surrogate)

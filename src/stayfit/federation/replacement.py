@@ -15,7 +15,7 @@ CORRECTION = 0.2
 # The share of a private digest's label that comes from the site's last model, which knew the
 # borders between classes that their means do not show. A numeric label comes from it wholly,
 # since the means of a target's ranges lie on a far steeper line than the rows do.
-TAUGHT = 0.5
+TAUGHT = 0.6
 # After this many rounds away, a replacement's update on private digests is halved. Otherwise the
 # general model ends up fitting the classes' means in place of their rows.
 HALVED_AFTER = 100

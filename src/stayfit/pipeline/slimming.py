@@ -12,7 +12,14 @@ from stayfit.report.blocks import show
 from stayfit.surrogate.ranking import Choices
 from stayfit.surrogate.result import Surrogate
 from stayfit.surrogate.slim import slim_rows
-from stayfit.surrogate.verification import RISK, row_gaps, upper_bound
+from stayfit.surrogate.verification import (
+    LOSS_MARGIN,
+    RISK,
+    extra_loss,
+    loss_in_words,
+    row_gaps,
+    upper_bound,
+)
 from stayfit.tuning.method import Candidate, retrain
 
 
@@ -49,12 +56,16 @@ def _verified_again(surrogate: Surrogate, wide: Candidate, narrow: Candidate) ->
     gaps, outcome = row_gaps(narrow.scores, wide.scores), rows.outcome
     gap = mean(gaps, rows.weight)
     bound = upper_bound(gaps, RISK, bounded=bool(outcome.classes), weights=rows.weight)
-    verified = bound <= surrogate.tolerance
+    extra, extra_bound = extra_loss(rows, narrow.scores, wide.scores, RISK)
+    close = bound <= surrogate.tolerance
+    verified = close and extra_bound <= LOSS_MARGIN
     scores = [headline_score(rows.y, c.scores, outcome, rows.weight)[1] for c in (narrow, wide)]
     reason = (
         f"On {len(rows):,} held-out rows the mean gap is {show(gap)}, and at most {show(bound)}. "
-        f"That is {'within' if verified else 'above'} the tolerance of "
-        f"{show(surrogate.tolerance)}, which is how far retraining would move the model."
+        f"That is {'within' if close else 'above'} the tolerance of "
+        f"{show(surrogate.tolerance)}, which is how far retraining would move the model. "
+        + loss_in_words(extra, extra_bound)
     )
     figures = {"gap": gap, "bound": bound, "score": scores[0], "teacher_score": scores[1]}
+    figures |= {"extra_loss": extra, "extra_loss_bound": extra_bound}
     return replace(surrogate, verified=verified, reason=reason, rows=len(rows), **figures)

@@ -17,34 +17,34 @@ from stayfit.surrogate.search import SMALL
 from stayfit.threads import thread_map
 
 RESAMPLES = 16  # few, since the covariance is shrunk and each costs two fits
-_LEAVES = 8  # a stand-in sees few rows
+_LEAVES = 8  # a proxy model sees few rows
 _FLOOR = 0.05  # of the mean spread: a parameter that never moved is not therefore certain
 
 
 def combined_vector(ranking: Ranking) -> np.ndarray:
     """A value per column from the teacher and a third model, on the teacher's scale."""
-    stand_in, rng = _StandIn(ranking), np.random.default_rng(ranking.lesson.seed)
+    proxy, rng = _Proxy(ranking), np.random.default_rng(ranking.distillation.seed)
     everything, rows = np.arange(len(ranking.names)), np.arange(len(ranking.rows))
-    columns, third = _third_model(ranking, stand_in)
-    third = stand_in.parameters(columns, rows) if third is None else third
+    columns, third = _third_model(ranking, proxy)
+    third = proxy.parameters(columns, rows) if third is None else third
 
     def both(sample: np.ndarray) -> np.ndarray:
-        return np.concatenate([stand_in.parameters(each, sample) for each in (everything, columns)])
+        return np.concatenate([proxy.parameters(each, sample) for each in (everything, columns)])
 
-    # Models differ in their units, so both are put on the scale of their stand-ins.
-    totals = [stand_in.parameters(each, rows).sum() for each in (everything, columns)]
+    # Models differ in their units, so both are put on the scale of their proxy models.
+    totals = [proxy.parameters(each, rows).sum() for each in (everything, columns)]
     vectors = zip((ranking.importance, third), totals, strict=True)
     stacked = np.concatenate([vector * total / (vector.sum() or 1.0) for vector, total in vectors])
     combined = combine(stacked, [*everything, *columns], bootstrap_covariance(both, len(rows), rng))
     return combined * ranking.importance.sum() / (totals[0] or 1.0)
 
 
-def _third_model(ranking: Ranking, stand_in: "_StandIn") -> tuple[np.ndarray, np.ndarray | None]:
+def _third_model(ranking: Ranking, proxy: "_Proxy") -> tuple[np.ndarray, np.ndarray | None]:
     """The third model's columns, and its importances if it is given rather than trained here."""
-    third, train = ranking.choices.third, ranking.lesson.train.rows
+    third, train = ranking.choices.third, ranking.distillation.train.rows
     if third is None:
         rows = np.arange(len(ranking.rows))
-        alone = [stand_in.parameters(np.array([j]), rows)[0] for j in range(len(ranking.names))]
+        alone = [proxy.parameters(np.array([j]), rows)[0] for j in range(len(ranking.names))]
         return np.sort(np.argsort(alone)[len(alone) // 2 :]), None
     if isinstance(third, str) and third in ranking.names:
         third = [third]
@@ -54,7 +54,7 @@ def _third_model(ranking: Ranking, stand_in: "_StandIn") -> tuple[np.ndarray, np
     table = train.table.take(ranking.rows)
     subject = Subject(scorer, table, scorer.columns(table, train.roles.reserved))
     importance = explain_subject(
-        subject, "auto", seed=ranking.lesson.seed, slow_rows=SLOW_ROWS
+        subject, "auto", seed=ranking.distillation.seed, slow_rows=SLOW_ROWS
     ).importance
     shared = [name for name in ranking.names if name in importance]
     if not shared:
@@ -62,25 +62,27 @@ def _third_model(ranking: Ranking, stand_in: "_StandIn") -> tuple[np.ndarray, np
     return np.array(ranking.locate(shared, "third")), np.array([importance[n] for n in shared])
 
 
-class _StandIn:
+class _Proxy:
     """A quick model of the teacher's kind, refitted on the explained rows."""
 
     def __init__(self, ranking: Ranking) -> None:
-        lesson = self.lesson = ranking.lesson
-        train = lesson.train
-        self.rows = Rows(train.features, lesson.targets(0.5), train.rows.weight).take(ranking.rows)
-        linear = linear_students(lesson)
+        distillation = self.distillation = ranking.distillation
+        train = distillation.train
+        self.rows = Rows(train.features, distillation.targets(0.5), train.rows.weight).take(
+            ranking.rows
+        )
+        linear = linear_students(distillation)
         self.design = None
         if linear:
             self.design = replace(linear.design, matrix=linear.design.matrix[ranking.rows])
 
     def parameters(self, columns: np.ndarray, sample: np.ndarray) -> np.ndarray:
         """For each sorted column, its standardised coefficient or its importance in trees."""
-        owners, rows = self.lesson.schema.owners, self.rows.take(sample)
+        owners, rows = self.distillation.schema.owners, self.rows.take(sample)
         if self.design is None:
             positions = np.flatnonzero(np.isin(owners, columns))
             rows = replace(rows, features=rows.features[:, positions])
-            forest = self.lesson.boost(rows, positions, **SMALL, num_leaves=_LEAVES).forest
+            forest = self.distillation.boost(rows, positions, **SMALL, num_leaves=_LEAVES).forest
             values = tree_shap(
                 forest, rows.features[:SLOW_ROWS], owners[positions], owners[-1] + 1
             )[0]

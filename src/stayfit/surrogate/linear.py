@@ -9,7 +9,7 @@ from scipy import sparse
 from stayfit.learning.boosting import link_of
 from stayfit.model.predictors.projection import Linear, LinearMap
 from stayfit.model.predictors.trees import CLIP, to_raw
-from stayfit.surrogate.lesson import Lesson
+from stayfit.surrogate.distillation import Distillation
 from stayfit.table.schema import Schema
 
 LINEAR_FIT = 0.99  # the share of its variance that a linear fit must explain in a linear teacher
@@ -105,32 +105,36 @@ class LinearStudents:
 
     design: Design
     squares: LeastSquares
-    lesson: Lesson
+    distillation: Distillation
 
     def fit(self, positions: np.ndarray) -> Linear:
         fitted = self.squares.solve(np.isin(self.design.feature, positions))
-        return Linear(self.design.as_map(*fitted, positions), link_of(self.lesson.outcome))
+        return Linear(self.design.as_map(*fitted, positions), link_of(self.distillation.outcome))
 
 
-def linear_students(lesson: Lesson) -> LinearStudents | None:
+def linear_students(distillation: Distillation) -> LinearStudents | None:
     """None unless the teacher's raw output is linear in the features."""
-    terms = sum(len(column.levels) + 2 for column in lesson.schema.columns)
-    if lesson.is_lightgbm or lesson.directions.any() or terms > _MAX_TERMS:
+    terms = sum(len(column.levels) + 2 for column in distillation.schema.columns)
+    if distillation.is_lightgbm or distillation.directions.any() or terms > _MAX_TERMS:
         return None
-    train, link, subject = lesson.train, link_of(lesson.outcome), lesson.subject
+    train, link, subject = distillation.train, link_of(distillation.outcome), distillation.subject
     shares = np.ones(len(train.rows)) if train.rows.weight is None else train.rows.weight
     if subject.gives_margins:
         raw = _SHARPNESS * subject.outputs(subject.table)
     else:
-        raw = to_raw(train.taught.scores, link).reshape(len(shares), -1)
-        if lesson.outcome.classes:  # Probabilities at 0 or 1 have lost their raw output.
-            shares = shares * (lesson.outcome.probabilities(train.taught.scores).min(axis=1) > CLIP)
-    if raw.shape[1] != lesson.outcome.outputs or not shares.any():
+        raw = to_raw(train.predicted.scores, link).reshape(len(shares), -1)
+        if distillation.outcome.classes:  # Probabilities at 0 or 1 have lost their raw output.
+            shares = shares * (
+                distillation.outcome.probabilities(train.predicted.scores).min(axis=1) > CLIP
+            )
+    if raw.shape[1] != distillation.outcome.outputs or not shares.any():
         return None
     raw = raw - raw.mean(axis=1, keepdims=True) if link == "softmax" else raw
-    design = design_of(train.features, lesson.schema)
+    design = design_of(train.features, distillation.schema)
     squares = LeastSquares(design.matrix, raw, shares / shares.sum())
-    return LinearStudents(design, squares, lesson) if squares.explained() > LINEAR_FIT else None
+    return (
+        LinearStudents(design, squares, distillation) if squares.explained() > LINEAR_FIT else None
+    )
 
 
 def project(

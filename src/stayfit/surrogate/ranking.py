@@ -13,9 +13,9 @@ from stayfit.explanation.explain import explain_subject, sample, sampled_rows
 from stayfit.explanation.result import Explanation
 from stayfit.model.predictors.linked import as_links
 from stayfit.options import check_choice, check_number, names_of
-from stayfit.surrogate.lesson import Lesson
+from stayfit.surrogate.distillation import Distillation
 from stayfit.surrogate.ordering import columns_that_explain, order_columns
-from stayfit.surrogate.search import FeatureSet, Ladder
+from stayfit.surrogate.search import FeaturePath, FeatureSet
 
 Method = Literal["columns", "threshold", "pca", "factor", "relational", "combined"]
 
@@ -75,18 +75,18 @@ class Choices:
 class Ranking:
     """The teacher's explanation, in terms of the columns that a student may read."""
 
-    lesson: Lesson
+    distillation: Distillation
     choices: Choices
     explanation: Explanation
     rows: np.ndarray  # The explained training rows.
 
     @property
     def names(self) -> list[str]:
-        return self.lesson.schema.names
+        return self.distillation.schema.names
 
     @cached_property
     def _spelt(self) -> list[str]:
-        return self.lesson.train.rows.table.require(self.names)
+        return self.distillation.train.rows.table.require(self.names)
 
     @cached_property
     def importance(self) -> np.ndarray:
@@ -104,7 +104,7 @@ class Ranking:
 
     def locate(self, names: Any, option: str) -> list[int]:
         """The positions of columns that an option names, in any spelling that the table finds."""
-        found = {name: self.lesson.train.rows.table.find(str(name)) for name in names}
+        found = {name: self.distillation.train.rows.table.find(str(name)) for name in names}
         if unknown := [name for name in names if found[name] not in self._spelt]:
             raise InputError(
                 f"{option} names {quoted(unknown)}, which the student cannot read. "
@@ -136,21 +136,23 @@ class Ranking:
         check_number("n_columns", fixed, low, high, whole=True)
         return fixed, fixed
 
-    def prefixes(self, order: Sequence[int]) -> Ladder:
-        """The ladder whose feature sets are the first columns in an order."""
+    def prefixes(self, order: Sequence[int]) -> FeaturePath:
+        """The path whose feature sets are the first columns in an order."""
         order = list(dict.fromkeys([*self.protected, *order]))
         names = [self.names[j] for j in order]
         low, high = self.span(len(self.protected) or 1, len(names))
         start = columns_that_explain(
             self._additive(self.values[:, order[:MAX_ORDERED]]), EXPLAINED_SHARE
         )
-        return Ladder(lambda size: FeatureSet(names[:size]), low, high, start)
+        return FeaturePath(lambda size: FeatureSet(names[:size]), low, high, start)
 
 
-def rank_columns(lesson: Lesson, choices: Choices) -> Ranking:
+def rank_columns(distillation: Distillation, choices: Choices) -> Ranking:
     """Explain the teacher on some of the training rows."""
-    subject = sample(lesson.subject, EXPLAINED_ROWS, lesson.seed)
-    explanation = explain_subject(subject, choices.explainer, seed=lesson.seed, slow_rows=SLOW_ROWS)
-    rows = sampled_rows(len(lesson.train.rows), EXPLAINED_ROWS, lesson.seed)
-    rows = rows[sampled_rows(len(rows), len(explanation.values), lesson.seed)]
-    return Ranking(lesson, choices, explanation, rows)
+    subject = sample(distillation.subject, EXPLAINED_ROWS, distillation.seed)
+    explanation = explain_subject(
+        subject, choices.explainer, seed=distillation.seed, slow_rows=SLOW_ROWS
+    )
+    rows = sampled_rows(len(distillation.train.rows), EXPLAINED_ROWS, distillation.seed)
+    rows = rows[sampled_rows(len(rows), len(explanation.values), distillation.seed)]
+    return Ranking(distillation, choices, explanation, rows)

@@ -37,13 +37,16 @@ class Surrogate(Result):
     features
         What the student derives from its input: components, factors or linked features.
     verified, reason
-        Whether ``bound`` is within ``tolerance``, and a sentence on what that means.
+        Whether ``bound`` is within ``tolerance`` and any ``extra_loss_bound`` within 2%, and why.
     gap
         The mean distance from the teacher on the ``rows`` held-out rows.
     bound
         An upper limit on the true gap. It is approximate for numbers.
     tolerance
         The largest gap that is accepted.
+    extra_loss, extra_loss_bound
+        The share by which the student's loss exceeds the teacher's, and an upper limit on that.
+        None without labels, or with a given tolerance.
     importance
         The explainability vector from which the features were derived.
     metric, score, teacher_score
@@ -64,6 +67,8 @@ class Surrogate(Result):
     gap: float
     bound: float
     tolerance: float
+    extra_loss: float | None
+    extra_loss_bound: float | None
     rows: int
     importance: dict[str, float]
     metric: str | None
@@ -118,12 +123,15 @@ class Surrogate(Result):
             size = f"{self._size} {self._unit} of {len(self.columns)} columns"
         elif self.features:
             size += f" and {len(self.features)} linked feature{'s' * (len(self.features) > 1)}"
+        cost = ""
+        if self.score is not None and self.teacher_score is not None:
+            cost = f", with {self.metric} {self.score:.3f} against {self.teacher_score:.3f}"
         if self.verified:
             return Verdict(
-                "pass", f"Verified: a model on {size} predicts like the teacher", self.reason
+                "pass", f"Verified: a model on {size} predicts like the teacher{cost}", self.reason
             )
         advice = "Keep the teacher, or accept a wider tolerance."
-        return Verdict("fail", f"Not verified: the model on {size}", self.reason, advice)
+        return Verdict("fail", f"Not verified: the model on {size}{cost}", self.reason, advice)
 
     def _facts(self) -> Facts:
         figures: dict[str, float | None] = {
@@ -136,7 +144,10 @@ class Surrogate(Result):
                 f"student's {self.metric}": self.score,
                 f"teacher's {self.metric}": self.teacher_score,
             }
-        return Facts({name: show(figure) for name, figure in figures.items()})
+        facts = {name: show(figure) for name, figure in figures.items()}
+        if self.extra_loss is not None:
+            facts["loss over the teacher's"] = f"{self.extra_loss:+.1%}"
+        return Facts(facts)
 
     def _derived(self) -> list[Block]:
         return (

@@ -19,7 +19,7 @@ from stayfit.table.table import Table
 HELD_PARTS = 3  # a third is held out: verifying needs rows as much as fitting does
 AMPLE_HELD = 3000  # past these, a fifth is held out, since the student gains more from a row
 MAX_HELD = 50_000  # beyond this the bound is all but the gap itself
-_STAND_IN = "the teacher's prediction"
+_PLACEHOLDER = "the teacher's prediction"
 
 
 def read_rows(teacher: Scorer, table: Table, options: Mapping[str, Any]) -> tuple[Labelled, bool]:
@@ -30,17 +30,17 @@ def read_rows(teacher: Scorer, table: Table, options: Mapping[str, Any]) -> tupl
     options = absent | given
     if pick(Roles, inherited, options).target:
         return label(table, options, [teacher]), True
-    # The problem is worked out from a column that stands in for the target.
-    cells, problem = _stand_in(teacher, table, options)
-    extended = table.with_columns([pl.Series(_STAND_IN, cells)])
-    stand_in = {"target": _STAND_IN}
-    rows = label(extended, problem | options | stand_in, [teacher], training=False)
+    # The problem is worked out from a placeholder for the target.
+    cells, problem = _placeholder_target(teacher, table, options)
+    extended = table.with_columns([pl.Series(_PLACEHOLDER, cells)])
+    placeholder = {"target": _PLACEHOLDER}
+    rows = label(extended, problem | options | placeholder, [teacher], training=False)
     settled = replace(rows.roles, target=inherited.get("target"))
     outcome = teacher.own.outcome if teacher.own else rows.outcome
     return replace(rows, table=table, roles=settled, outcome=outcome), False
 
 
-def _stand_in(
+def _placeholder_target(
     teacher: Scorer, table: Table, options: Mapping[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
     """A column that has each of the teacher's classes, or its values, and the problem."""

@@ -1,8 +1,10 @@
 """The search for the smallest student that verifies, and how the risk is shared among its trials.
 
-Most of the risk goes to a chain of shrinking sizes that is fixed before any held-out row is seen.
-The chain stops at its first failure, so a false pass needs its first bad student to pass, and each
-link may use that whole share. Every other student that could be tried shares the rest equally.
+Most of the risk goes to two fixed sequences of shrinking sizes, which are set before any held-out
+row is seen. A sequence stops at its first failure, so a false pass needs its first bad student to
+pass, and each of its students may use the sequence's whole share. Every other student that could
+be tried shares the rest equally. A student must pass on both its gap and its loss, so those two
+tests need not divide its risk.
 """
 
 from collections.abc import Callable
@@ -14,10 +16,12 @@ import numpy as np
 from stayfit.learning.boosting import Rows
 from stayfit.learning.metrics import headline_score, mean, row_losses
 from stayfit.model.model import Model
+from stayfit.model.outcome import Outcome
+from stayfit.model.predictions import Predictions
 from stayfit.model.predictors import Predictor
-from stayfit.surrogate.lesson import Lesson
+from stayfit.surrogate.distillation import Distillation
 from stayfit.surrogate.linear import LinearStudents
-from stayfit.surrogate.verification import RISK, upper_bound
+from stayfit.surrogate.verification import LOSS_MARGIN, RISK, extra_loss, upper_bound
 
 # Each kind of student, with the share of the labels in its targets. The rest is the teacher's.
 STUDENTS = {"blend": 0.5, "labels": 1.0, "teacher": 0.0, "small": 0.5, "linear": 0.0}
@@ -25,8 +29,8 @@ SMALL: dict[str, Any] = {"rounds": 30, "learning_rate": 0.3}
 SCORE_SLACK = 0.004  # of AUC, accuracy or R²: what shrinking may cost under the default tolerance
 # Rounds × rate for a student of the teacher alone. Each round closes only its rate of what is left.
 _FULL_BOOST = 6.0
-_CHAIN_SHARE = 0.8
-_CHAIN_STEP = 0.7  # few links, since each is a fit; bisection fills in the last step
+_FIRST_SHARE, _SECOND_SHARE = 0.55, 0.3  # of the risk, for each fixed sequence
+_STEP = 0.7  # few sizes, since each is a fit; bisection fills in the last step
 _SMALL_SLACK = 0.01  # the share by which a small student's loss may exceed the full one's
 
 
@@ -42,7 +46,7 @@ class FeatureSet:
 
 
 @dataclass(frozen=True, eq=False)
-class Ladder:
+class FeaturePath:
     """Feature sets of growing size. The search runs from `low` to `high`."""
 
     at: Callable[[int], FeatureSet]
@@ -67,45 +71,52 @@ class Trial:
     verified: bool
     loss: float
     score: float | None
+    extra_loss: float | None = None  # Over the teacher's, as a share, where that is tested.
+    extra_loss_bound: float | None = None
 
 
 @dataclass(eq=False)
 class Search:
-    """Tries students on a ladder, and keeps every trial."""
+    """Tries students on a path, and keeps every trial."""
 
-    lesson: Lesson
-    ladder: Ladder
+    distillation: Distillation
+    path: FeaturePath
     tolerance: float
     linear: LinearStudents | None
-    keeps_score: bool = False  # Whether to stop shrinking once the score suffers.
+    guards_loss: bool = False  # Whether labels must show that loss and score have not suffered.
     trials: list[Trial] = field(default_factory=list)
 
     def run(self) -> Trial:
         """The passing student of least size, or else the one that came nearest."""
-        first = "linear" if self.linear else "blend" if self.lesson.has_labels else "teacher"
-        size = min(max(self.ladder.start, self.ladder.low), self.ladder.high)
-        start = self.attempt(size, first, chained=True)
-        best = self._shrink(start) if start.verified else self._grow(start)
+        first = "linear" if self.linear else "blend" if self.distillation.has_labels else "teacher"
+        size = min(max(self.path.start, self.path.low), self.path.high)
+        start = self.attempt(size, first, _FIRST_SHARE)
+        best = self._shrink(start, _FIRST_SHARE) if start.verified else self._grow(start)
         return self._improve(best) if best.verified else self._nearest()
 
-    def _shrink(self, best: Trial) -> Trial:
-        while best.size > self.ladder.low:
-            size = max(min(round(best.size * _CHAIN_STEP), best.size - 1), self.ladder.low)
-            trial = self.attempt(size, best.student, chained=True)
+    def _shrink(self, best: Trial, share: float) -> Trial:
+        while best.size > self.path.low:
+            size = max(min(round(best.size * _STEP), best.size - 1), self.path.low)
+            trial = self.attempt(size, best.student, share)
             if not self._accepts(trial):
                 return self._bisect(size + 1, best)
             best = trial
         return best
 
     def _grow(self, start: Trial) -> Trial:
-        """Try all the columns, and a student of the teacher alone, which stays closest to it."""
+        """Try all the columns, with a student of the teacher alone, which stays closest to it."""
         if start.bound - start.gap > self.tolerance and start.gap < self.tolerance:
             return start  # It is rows that are lacking, and no student would make up for that.
-        closer = start.student != "teacher" and not self.ladder.adds_data
-        for student in (start.student, *["teacher"] * closer):
-            if (largest := self.attempt(self.ladder.high, student)).verified:
-                low = start.size + 1 if student == start.student else self.ladder.low
-                return self._bisect(low, largest)
+        student = start.student if self.path.adds_data else "teacher"
+        if start.student == "linear" and (line := self.attempt(self.path.high, "linear")).verified:
+            return self._bisect(start.size + 1, line)
+        if (largest := self.attempt(self.path.high, student, _SECOND_SHARE)).verified:
+            return self._shrink(largest, _SECOND_SHARE)
+        if (
+            start.student != "linear"
+            and (other := self.attempt(self.path.high, start.student)).verified
+        ):
+            return self._bisect(start.size + 1, other)
         return start
 
     def _bisect(self, low: int, best: Trial) -> Trial:
@@ -117,7 +128,7 @@ class Search:
     def _accepts(self, trial: Trial) -> bool:
         score, first = trial.score, self.trials[0].score
         if (
-            self.keeps_score
+            self.guards_loss
             and score is not None
             and first is not None
             and score < first - SCORE_SLACK
@@ -129,10 +140,10 @@ class Search:
         """At the same size, a student of the labels alone may be better, and a small one faster."""
         if best.student == "linear":
             return best
-        if self.lesson.has_labels:
+        if self.distillation.has_labels:
             rival = self.attempt(best.size, "labels")
             best = rival if self._accepts(rival) and rival.loss < best.loss else best
-        if self.lesson.shape["rounds"] > SMALL["rounds"]:
+        if self.distillation.shape["rounds"] > SMALL["rounds"]:
             small = self.attempt(best.size, "small")
             if self._accepts(small) and small.loss <= best.loss * (1 + _SMALL_SLACK):
                 return small
@@ -140,60 +151,92 @@ class Search:
 
     def _nearest(self) -> Trial:
         """The smallest student that more rows could verify, or else the closest."""
-        if self.ladder.adds_data and self.lesson.has_labels:
+        if self.path.adds_data and self.distillation.has_labels:
             self.attempt(self.trials[0].size, "labels")
             return min(self.trials, key=lambda trial: trial.loss)
+        if self.trials[0].extra_loss is not None and self.trials[0].bound <= self.tolerance:
+            return self._smallest_close()
         close = [trial for trial in self.trials if trial.gap < self.tolerance]
         return min(
             close or self.trials, key=lambda trial: (trial.size if close else 0, trial.bound)
         )
 
-    def _risk(self, chained: bool) -> float:
-        others = (len(STUDENTS) - (self.linear is None)) * (self.ladder.high - self.ladder.low + 1)
-        return RISK * (_CHAIN_SHARE if chained else (1 - _CHAIN_SHARE) / others)
+    def _smallest_close(self) -> Trial:
+        """If only the loss failed: the smallest close student with about the first's loss."""
+        best = first = self.trials[0]
+        while best.size > self.path.low:
+            size = max(min(round(best.size * _STEP), best.size - 1), self.path.low)
+            trial = self.attempt(size, first.student)
+            if trial.gap >= self.tolerance or trial.loss > first.loss * (1 + _SMALL_SLACK):
+                break
+            best = trial
+        return best
 
-    def attempt(self, size: int, student: str, *, chained: bool = False) -> Trial:
-        """Fit and judge a student, unless that has been done."""
+    def _risk(self, share: float | None) -> float:
+        others = (len(STUDENTS) - (self.linear is None)) * (self.path.high - self.path.low + 1)
+        return RISK * (share or (1 - _FIRST_SHARE - _SECOND_SHARE) / others)
+
+    def attempt(self, size: int, student: str, share: float | None = None) -> Trial:
+        """Fit and judge a student, unless that has been done. `share` is of the risk."""
         for trial in self.trials:
             if (trial.size, trial.student) == (size, student):
                 return trial
-        lesson, features = self.lesson, self.ladder.at(size)
+        distillation, features = self.distillation, self.path.at(size)
         predictor, held = self._fit(features, student)
         schema, outcome, rows = (
-            lesson.schema.select(features.columns),
-            lesson.outcome,
-            lesson.held.rows,
+            distillation.schema.select(features.columns),
+            distillation.outcome,
+            distillation.held.rows,
         )
         scores = Model(schema, outcome, predictor).score_features(held)
-        gaps = lesson.gaps(scores)
+        gaps = distillation.gaps(scores)
         gap = mean(gaps, rows.weight)
         bound = upper_bound(
-            gaps, self._risk(chained), bounded=bool(outcome.classes), weights=rows.weight
+            gaps, self._risk(share), bounded=bool(outcome.classes), weights=rows.weight
         )
         loss, score = gap, None
-        if lesson.has_labels:
+        if distillation.has_labels:
             loss = mean(row_losses(rows.y, scores, outcome), rows.weight)
             score = headline_score(rows.y, scores, outcome, rows.weight)[1]
         model, verified = Model(schema, outcome, features.wrap(predictor)), bound <= self.tolerance
-        self.trials.append(Trial(size, student, features, model, gap, bound, verified, loss, score))
+        extra, teacher = (), distillation.held.predicted
+        if self.guards_loss and distillation.has_labels:
+            own, theirs = _comparable(scores, teacher, outcome)
+            extra = extra_loss(rows, own, theirs, self._risk(share))
+            verified = verified and extra[1] <= LOSS_MARGIN
+        figures = gap, bound, verified, loss, score
+        self.trials.append(Trial(size, student, features, model, *figures, *extra))
         return self.trials[-1]
 
     def _fit(self, features: FeatureSet, student: str) -> tuple[Predictor, np.ndarray]:
         """The student, and the held-out rows as it reads them."""
-        lesson = self.lesson
-        positions = lesson.schema.positions([] if features.only_derived else features.columns)
-        train, held = (part.features[:, positions] for part in (lesson.train, lesson.held))
+        distillation = self.distillation
+        positions = distillation.schema.positions([] if features.only_derived else features.columns)
+        train, held = (
+            part.features[:, positions] for part in (distillation.train, distillation.held)
+        )
         if features.derived:
             train, held = map(np.column_stack, zip((train, held), features.derived, strict=True))
         if self.linear and student == "linear":
             return self.linear.fit(positions), held
-        rows = Rows(train, lesson.targets(STUDENTS[student]), lesson.train.rows.weight)
-        return lesson.boost(rows, positions, **student_shape(lesson, student)), held
+        rows = Rows(train, distillation.targets(STUDENTS[student]), distillation.train.rows.weight)
+        return distillation.boost(rows, positions, **student_shape(distillation, student)), held
 
 
-def student_shape(lesson: Lesson, student: str) -> dict[str, Any]:
+def _comparable(
+    scores: np.ndarray, teacher: Predictions, outcome: Outcome
+) -> tuple[np.ndarray, np.ndarray]:
+    """Both models' scores. Beside a teacher of bare labels, the loss counts wrong labels."""
+    if not teacher.labels_only:
+        return scores, teacher.scores
+    one_hot = np.eye(len(outcome.classes))
+    own, theirs = one_hot[outcome.decide(scores)], one_hot[teacher.decided]
+    return (own[:, 1], theirs[:, 1]) if outcome.task == "binary" else (own, theirs)
+
+
+def student_shape(distillation: Distillation, student: str) -> dict[str, Any]:
     """LightGBM's parameters for a kind of student, with "rounds"."""
-    shape = lesson.shape
+    shape = distillation.shape
     if student != "teacher":
         return shape | (SMALL if student == "small" else {})
     # A teacher that stopped early is already shrunk, and as few steps would shrink it again.

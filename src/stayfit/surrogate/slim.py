@@ -17,15 +17,15 @@ from stayfit.model.scorer import Scorer
 from stayfit.options import Problem, Roles, check_number, keywords
 from stayfit.progress import progress_bar
 from stayfit.report.blocks import show
-from stayfit.surrogate.ladders import LADDERS
-from stayfit.surrogate.lesson import Lesson, prepare
+from stayfit.surrogate.distillation import Distillation, prepare
+from stayfit.surrogate.feature_sets import FEATURE_PATHS
 from stayfit.surrogate.linear import linear_students
 from stayfit.surrogate.ranking import Choices, Method, Ranking, rank_columns
 from stayfit.surrogate.result import Surrogate
 from stayfit.surrogate.rows import hold_out, read_rows
 from stayfit.surrogate.search import Search, Trial, student_shape
 from stayfit.surrogate.tolerance import retraining_gap
-from stayfit.surrogate.verification import MIN_ROWS, RISK, rows_needed
+from stayfit.surrogate.verification import MIN_ROWS, RISK, loss_in_words, rows_needed
 from stayfit.table.cells import fold
 from stayfit.table.schema import Schema, fit_schema
 from stayfit.table.table import open_table
@@ -64,7 +64,8 @@ def slim(
         Rows with the teacher's columns, best ones that it was not trained on. Some are held out.
     tolerance
         The largest mean gap between the two models' probabilities or values. By default, the gap
-        that retraining the teacher on a bootstrap sample would open.
+        that retraining the teacher on a bootstrap sample would open; the loss must then also be
+        within 2% of the teacher's, if there are labels.
     method
         "columns" keeps the fewest that verify, and "threshold" those above ``min_importance``.
         "pca" and "factor" use components of the explanation, "relational" adds features of
@@ -136,14 +137,16 @@ def slim_rows(
     monotone constraints of `train`.
     """
     teacher, choices = open_model(model, "teacher"), choices or Choices()
-    lesson = prepare(
+    distillation = prepare(
         teacher, _schema(teacher, train), train, held, has_labels=has_labels, seed=seed
     )
-    ranking = rank_columns(lesson, choices)
-    ladder = LADDERS[choices.method](ranking)
-    tolerance = retraining_gap(lesson) if choices.tolerance is None else float(choices.tolerance)
-    linear = None if ladder.at(ladder.low).derived else linear_students(lesson)
-    search = Search(lesson, ladder, tolerance, linear, keeps_score=choices.tolerance is None)
+    ranking = rank_columns(distillation, choices)
+    path = FEATURE_PATHS[choices.method](ranking)
+    tolerance = (
+        retraining_gap(distillation) if choices.tolerance is None else float(choices.tolerance)
+    )
+    linear = None if path.at(path.low).derived else linear_students(distillation)
+    search = Search(distillation, path, tolerance, linear, guards_loss=choices.tolerance is None)
     return _record(search, search.run(), ranking)
 
 
@@ -165,19 +168,23 @@ def _schema(teacher: Scorer, train: Labelled) -> Schema:
 
 
 def _record(search: Search, best: Trial, ranking: Ranking) -> Surrogate:
-    lesson, held, own = search.lesson, search.lesson.held, search.lesson.teacher.own
+    distillation, held, own = (
+        search.distillation,
+        search.distillation.held,
+        search.distillation.teacher.own,
+    )
     metric = teacher_score = None
-    if lesson.has_labels:
+    if distillation.has_labels:
         rows = held.rows
         metric, teacher_score = headline_score(
-            rows.y, held.taught.scores, rows.outcome, rows.weight
+            rows.y, held.predicted.scores, rows.outcome, rows.weight
         )
     columns = best.model.feature_names_in_.tolist()
     kept = set(held.rows.table.require(columns))
     figures = {"gap": best.gap, "bound": best.bound, "tolerance": search.tolerance}
     verified = best.verified and len(held.rows) >= MIN_ROWS
     details = {"surrogate": figures | {"method": ranking.choices.method, "verified": verified}}
-    train = lesson.train.rows
+    train = distillation.train.rows
     monotone = {name: sign for name, sign in train.monotone.items() if name in columns}
     provenance = provenance_of(
         replace(train, monotone=monotone),
@@ -185,22 +192,26 @@ def _record(search: Search, best: Trial, ranking: Ranking) -> Surrogate:
         ancestors=own.lineage if own else (),
         given_threshold=own.provenance.given_threshold if own else None,
         # A student knows what its teacher saw, so its own rows would not show what it has seen.
-        trained_on=TrainingRows(len(train), time=train.roles.time, until=_trained_until(lesson)),
-        details=details | _student_params(lesson, best),
+        trained_on=TrainingRows(
+            len(train), time=train.roles.time, until=_trained_until(distillation)
+        ),
+        details=details | _student_params(distillation, best),
     )
-    vector = search.ladder.vector or ranking.explanation.importance
-    fields = ("size", "student", "gap", "bound", "verified", *["score"] * lesson.has_labels)
+    vector = search.path.vector or ranking.explanation.importance
+    fields = ("size", "student", "gap", "bound", "verified", *["score"] * distillation.has_labels)
     return Surrogate(
         model=replace(best.model, provenance=provenance, profile=own.profile if own else None),
         method=ranking.choices.method,
         columns=columns,
-        dropped=[name for name in lesson.subject.names if name not in kept],
+        dropped=[name for name in distillation.subject.names if name not in kept],
         features=best.features.names,
         verified=verified,
         reason=_reason(search, best, ranking.choices),
         gap=best.gap,
         bound=best.bound,
         tolerance=search.tolerance,
+        extra_loss=best.extra_loss,
+        extra_loss_bound=best.extra_loss_bound,
         rows=len(held.rows),
         importance=dict(sorted(vector.items(), key=lambda entry: -entry[1])),
         metric=metric,
@@ -208,15 +219,15 @@ def _record(search: Search, best: Trial, ranking: Ranking) -> Surrogate:
         teacher_score=teacher_score,
         trials=pl.DataFrame({f: [getattr(trial, f) for trial in search.trials] for f in fields}),
         _size=best.size,
-        _unit=search.ladder.unit,
+        _unit=search.path.unit,
     )
 
 
-def _trained_until(lesson: Lesson) -> Any:
+def _trained_until(distillation: Distillation) -> Any:
     """The time of the latest label that either model has learnt, or None if that is unknown."""
-    teacher, rows = lesson.teacher, lesson.train.rows
+    teacher, rows = distillation.teacher, distillation.train.rows
     until = teacher.own.provenance.trained_on.until if teacher.own else None
-    if until is None or not lesson.has_labels:
+    if until is None or not distillation.has_labels:
         return until
     if rows.times is None or fold(rows.roles.time) != fold(teacher.inherited.get("time")):
         return None
@@ -224,34 +235,38 @@ def _trained_until(lesson: Lesson) -> Any:
     return write_moment(latest, rows.table, str(rows.roles.time))
 
 
-def _student_params(lesson: Lesson, best: Trial) -> dict[str, Any]:
+def _student_params(distillation: Distillation, best: Trial) -> dict[str, Any]:
     """The student's kind, and for trees the settings with which it could be fitted again."""
     if best.student == "linear":
         return {"student": best.student}
-    params = student_shape(lesson, best.student)
+    params = student_shape(distillation, best.student)
     return {"student": best.student, "rounds": params.pop("rounds"), "params": params}
 
 
 def _reason(search: Search, best: Trial, choices: Choices) -> str:
-    rows, tolerance = len(search.lesson.held.rows), search.tolerance
+    rows, tolerance = len(search.distillation.held.rows), search.tolerance
     origin = ", which is how far retraining would move the teacher" * (choices.tolerance is None)
     found = f"On {rows:,} held-out rows the mean gap is {show(best.gap)}"
     limit = f"the tolerance of {show(tolerance)}{origin}"
     if rows < MIN_ROWS:
         return f"{rows} held-out rows are too few to verify anything. It takes at least {MIN_ROWS}."
+    loss = ""
+    if best.extra_loss is not None and best.extra_loss_bound is not None:
+        loss = f" {loss_in_words(best.extra_loss, best.extra_loss_bound)}"
+    within = f"{found}, and at most {show(best.bound)}. That is within {limit}.{loss}"
     if best.verified:
-        return f"{found}, and at most {show(best.bound)}. That is within {limit}."
+        return within
+    unseen = "If the teacher was trained on these rows, give rows that it has not seen."
     remedy = f"A tolerance of {show(best.bound * 1.01)} would pass."
+    if best.bound <= tolerance:
+        return f"{within} {unseen} To judge by the gap alone, give a tolerance."
     if _has_memorised(search):
-        remedy += (
-            " The teacher does far better on these rows than any student. If it was trained on "
-            "them, give rows that it has not seen."
-        )
+        remedy += f" The teacher does far better on these rows than any student. {unseen}"
     if best.gap >= tolerance:
         return f"{found}, above {limit}. {remedy}"
     # The bound nears the gap with the square root of the rows.
     needed = rows * ((best.bound - best.gap) / (tolerance - best.gap)) ** 2
-    if search.lesson.outcome.classes:
+    if search.distillation.outcome.classes:
         needed = max(needed, rows_needed(tolerance, RISK))
     return (
         f"{found}, but those are too few rows to show that it is within {limit}. "
@@ -261,8 +276,8 @@ def _reason(search: Search, best: Trial, choices: Choices) -> str:
 
 def _has_memorised(search: Search) -> bool:
     """Whether the teacher's loss on the held-out rows is too low to be believed."""
-    lesson, rows = search.lesson, search.lesson.held.rows
-    if not lesson.has_labels or lesson.held.taught.labels_only:
+    distillation, rows = search.distillation, search.distillation.held.rows
+    if not distillation.has_labels or distillation.held.predicted.labels_only:
         return False
-    loss = mean(row_losses(rows.y, lesson.held.taught.scores, rows.outcome), rows.weight)
+    loss = mean(row_losses(rows.y, distillation.held.predicted.scores, rows.outcome), rows.weight)
     return loss < _MEMORISED * min(trial.loss for trial in search.trials)

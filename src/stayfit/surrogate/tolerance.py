@@ -7,44 +7,52 @@ from sklearn.base import clone
 
 from stayfit.learning.boosting import Rows
 from stayfit.learning.metrics import mean
-from stayfit.surrogate.lesson import Lesson
+from stayfit.surrogate.distillation import Distillation
 from stayfit.surrogate.search import student_shape
 from stayfit.surrogate.verification import row_gaps
 
 
-def retraining_gap(lesson: Lesson) -> float:
+def retraining_gap(distillation: Distillation) -> float:
     """The gap from the teacher to a bootstrap refit, or else between two such fits of our own."""
-    rng, weight = np.random.default_rng(lesson.seed), lesson.held.rows.weight
-    y = _labels(lesson, rng)
-    refitted = (_own_fit if lesson.is_lightgbm else _foreign_fit)(lesson, y, rng)
-    if refitted is not None and (lesson.has_labels or lesson.outcome.classes):
-        return mean(lesson.gaps(refitted), weight)
-    moved = 0.0 if refitted is None else mean(lesson.gaps(_unshrunk(refitted, lesson)), weight)
-    first, second = (_own_fit(lesson, y, rng) for _ in range(2))
-    if lesson.held.taught.labels_only:
-        return mean(lesson.outcome.decide(first) != lesson.outcome.decide(second), weight)
+    rng, weight = np.random.default_rng(distillation.seed), distillation.held.rows.weight
+    y = _labels(distillation, rng)
+    refitted = (_own_fit if distillation.is_lightgbm else _foreign_fit)(distillation, y, rng)
+    if refitted is not None and (distillation.has_labels or distillation.outcome.classes):
+        return mean(distillation.gaps(refitted), weight)
+    moved = (
+        0.0
+        if refitted is None
+        else mean(distillation.gaps(_unshrunk(refitted, distillation)), weight)
+    )
+    first, second = (_own_fit(distillation, y, rng) for _ in range(2))
+    if distillation.held.predicted.labels_only:
+        return mean(
+            distillation.outcome.decide(first) != distillation.outcome.decide(second), weight
+        )
     # A teacher that is refitted on its own numbers, as a line is, may not move at all.
     return max(moved, mean(row_gaps(first, second), weight))
 
 
-def _unshrunk(refitted: np.ndarray, lesson: Lesson) -> np.ndarray:
+def _unshrunk(refitted: np.ndarray, distillation: Distillation) -> np.ndarray:
     """A refit on the teacher's own numbers is shrunk twice, which retraining would not be."""
     design = np.column_stack([np.ones(len(refitted)), refitted - refitted.mean()])
-    return design @ np.linalg.lstsq(design, lesson.held.taught.scores)[0]
+    return design @ np.linalg.lstsq(design, distillation.held.predicted.scores)[0]
 
 
-def _labels(lesson: Lesson, rng: np.random.Generator) -> np.ndarray:
+def _labels(distillation: Distillation, rng: np.random.Generator) -> np.ndarray:
     """The labels. Without any, classes are drawn from the teacher's probabilities."""
-    y = lesson.targets(1)
-    if lesson.has_labels or not lesson.outcome.classes:
+    y = distillation.targets(1)
+    if distillation.has_labels or not distillation.outcome.classes:
         return y
-    limits = lesson.outcome.probabilities(y).cumsum(axis=1)[:, :-1]
+    limits = distillation.outcome.probabilities(y).cumsum(axis=1)[:, :-1]
     return np.sum(limits < rng.random((len(y), 1)), axis=1)
 
 
-def _foreign_fit(lesson: Lesson, y: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
+def _foreign_fit(
+    distillation: Distillation, y: np.ndarray, rng: np.random.Generator
+) -> np.ndarray | None:
     """The held-out scores of a copy of the teacher. None if it cannot be fitted."""
-    teacher, rows = lesson.teacher, lesson.train.rows
+    teacher, rows = distillation.teacher, distillation.train.rows
     if teacher.foreign is None:
         return None
     chances = None if rows.weight is None else rows.weight / rows.weight.sum()
@@ -53,25 +61,32 @@ def _foreign_fit(lesson: Lesson, y: np.ndarray, rng: np.random.Generator) -> np.
     try:
         twin = clone(teacher.foreign.model)
         unset = (name for name, value in twin.get_params().items() if value is None)
-        twin.set_params(**{name: lesson.seed for name in unset if name.endswith("random_state")})
-        twin.fit(lesson.subject.native(rows.table.take(sample)), labels)
+        twin.set_params(
+            **{name: distillation.seed for name in unset if name.endswith("random_state")}
+        )
+        twin.fit(distillation.subject.native(rows.table.take(sample)), labels)
         refitted = replace(teacher, foreign=type(teacher.foreign)(twin))
-        return lesson.held.rows.predictions(refitted).scores
+        return distillation.held.rows.predictions(refitted).scores
     except Exception:  # another library's model can refuse in any way
         return None
 
 
-def _own_fit(lesson: Lesson, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _own_fit(distillation: Distillation, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The held-out scores of trees.
 
-    Where they only stand in for the teacher, they stop early on the rows left out of the sample.
+    Where they are only a proxy for the teacher, they stop early on the rows left out of the sample.
     Their overfitting would otherwise pass for the teacher's instability.
     """
-    rows = Rows(lesson.train.features, y, lesson.train.rows.weight)
+    rows = Rows(distillation.train.features, y, distillation.train.rows.weight)
     sample = rng.integers(len(y), size=len(y))
-    left_out = None if lesson.is_lightgbm else rows.take(np.setdiff1d(np.arange(len(y)), sample))
-    shape = student_shape(
-        lesson, "labels" if lesson.has_labels or lesson.outcome.classes else "teacher"
+    left_out = (
+        None if distillation.is_lightgbm else rows.take(np.setdiff1d(np.arange(len(y)), sample))
     )
-    trees = lesson.boost(rows.take(sample), np.arange(rows.features.shape[1]), left_out, **shape)
-    return trees.predict(lesson.held.features)
+    shape = student_shape(
+        distillation,
+        "labels" if distillation.has_labels or distillation.outcome.classes else "teacher",
+    )
+    trees = distillation.boost(
+        rows.take(sample), np.arange(rows.features.shape[1]), left_out, **shape
+    )
+    return trees.predict(distillation.held.features)

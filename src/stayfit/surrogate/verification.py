@@ -1,4 +1,4 @@
-"""The gap between two models, and a bound on it that holds on rows to come."""
+"""The gap between two models, and bounds on it and on the loss that hold on rows to come."""
 
 import math
 
@@ -7,7 +7,13 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp
 from scipy.stats import t as student_t
 
-RISK = 0.05  # The largest chance of verifying a student whose true gap is above the tolerance.
+from stayfit.evaluation.bounds import Design, estimate
+from stayfit.learning.labelled import Labelled
+from stayfit.learning.metrics import mean, row_losses
+from stayfit.table.cells import partition
+
+LOSS_MARGIN = 0.02  # The share by which a verified student's loss may exceed the teacher's.
+RISK = 0.05  # The largest chance of verifying a student whose true gap or loss is too large.
 MIN_ROWS = 50  # Below this the approximate bound for numbers cannot be trusted.
 _CAUTION = 20  # That bound aims this far below its risk, since it is only approximate.
 
@@ -30,6 +36,34 @@ def upper_bound(
     """
     weights = np.ones(len(gaps)) if weights is None else weights / weights.max()
     return _betting_bound(gaps, weights, risk) if bounded else _normal_bound(gaps, weights, risk)
+
+
+def extra_loss(
+    rows: Labelled, student: np.ndarray, teacher: np.ndarray, risk: float
+) -> tuple[float, float]:
+    """The share by which the student's loss exceeds the teacher's, and an upper bound on that.
+
+    The bound is within ``LOSS_MARGIN`` just if a paired test shows that at this `risk`. A squared
+    error is compared by its root.
+    """
+    own, theirs = (row_losses(rows.y, scores, rows.outcome) for scores in (student, teacher))
+    power = 2 if rows.outcome.metric == "squared" else 1
+    allowed, reference = (1 + LOSS_MARGIN) ** power, max(mean(theirs, rows.weight), 1e-300)
+    groups = partition(rows.table.column(rows.roles.group))[1] if rows.roles.group else None
+    excess = estimate(own - allowed * theirs, Design(rows.weight, groups))
+    ratios = allowed + np.array([excess.mean, excess.above(risk)]) / reference
+    found, bound = ratios.clip(0, 1e12) ** (1 / power) - 1
+    return float(found), float(bound)
+
+
+def loss_in_words(found: float, bound: float) -> str:
+    """A sentence on the figures of `extra_loss`."""
+    change = f"{abs(found):.1%} {'above' if found > 0 else 'below'} the teacher's"
+    if bound <= LOSS_MARGIN:
+        return f"Its loss is {change}, and shown to be no more than {LOSS_MARGIN:.0%} above."
+    return (
+        f"Its loss is {change}, and may be {bound:.1%} above, where {LOSS_MARGIN:.0%} is allowed."
+    )
 
 
 def rows_needed(tolerance: float, risk: float) -> int:
@@ -59,11 +93,11 @@ def _betting_bound(gaps: np.ndarray, weights: np.ndarray, risk: float) -> float:
 def _normal_bound(gaps: np.ndarray, weights: np.ndarray, risk: float) -> float:
     """Mean + t × standard error, widened for skew: a sample that lacks the tail looks too good."""
     shares = weights / weights.sum()
-    mean = shares @ gaps
-    terms = shares * (gaps - mean)
+    centre = shares @ gaps
+    terms = shares * (gaps - centre)
     error = math.sqrt(terms @ terms)
     if error == 0:
-        return float(mean)
+        return float(centre)
     quantile = student_t.isf(risk / _CAUTION, max(1 / (shares @ shares) - 1, 1))
     skew = max(float(np.sum((terms / error) ** 3)), 0.0)
-    return float(mean + error * (quantile + skew * (2 * quantile**2 + 1) / 6))
+    return float(centre + error * (quantile + skew * (2 * quantile**2 + 1) / 6))

@@ -13,7 +13,7 @@ from stayfit.surrogate.components import common_factors, pivot_columns, principa
 from stayfit.surrogate.linear import project
 from stayfit.surrogate.ranking import Ranking
 from stayfit.surrogate.relational import learn_aggregates
-from stayfit.surrogate.search import FeatureSet, Ladder
+from stayfit.surrogate.search import FeaturePath, FeatureSet
 
 RELATIONAL_ROWS = 20_000  # on which the relational tree is grown
 COVERAGE = 0.95
@@ -21,11 +21,11 @@ _MOST_COMPONENTS = 0.75  # per column: with more, little would be gained
 MIN_SHARE = 0.05  # of the largest importance: the default threshold
 
 
-def by_columns(ranking: Ranking) -> Ladder:
+def by_columns(ranking: Ranking) -> FeaturePath:
     return ranking.prefixes(ranking.order(ranking.values))
 
 
-def by_threshold(ranking: Ranking) -> Ladder:
+def by_threshold(ranking: Ranking) -> FeaturePath:
     importance, least = ranking.importance, ranking.choices.min_importance
     least = MIN_SHARE * importance.max() if least is None else least
     kept = {*ranking.protected, *np.flatnonzero(importance > least)}
@@ -34,13 +34,13 @@ def by_threshold(ranking: Ranking) -> Ladder:
             f"No column's importance is above {least:g}; the largest is {importance.max():.3g}. "
             "Lower min_importance."
         )
-    ladder = ranking.prefixes(np.argsort(-importance, kind="stable").tolist())
-    return Ladder(ladder.at, len(kept), len(kept))
+    path = ranking.prefixes(np.argsort(-importance, kind="stable").tolist())
+    return FeaturePath(path.at, len(kept), len(kept))
 
 
-def by_components(ranking: Ranking) -> Ladder:
+def by_components(ranking: Ranking) -> FeaturePath:
     """Principal components or factors, as derived features or as the real columns behind them."""
-    lesson, choices = ranking.lesson, ranking.choices
+    distillation, choices = ranking.distillation, ranking.choices
     if choices.method == "pca":
         coverage = COVERAGE if choices.coverage is None else choices.coverage
         components, unit = principal_components(ranking.values, coverage), "component"
@@ -48,15 +48,20 @@ def by_components(ranking: Ranking) -> Ladder:
         components, unit = common_factors(ranking.values), "factor"
     if choices.real_columns:
         return ranking.prefixes(pivot_columns(components))
-    if lesson.directions.any():
+    if distillation.directions.any():
         raise InputError(
             f"A model of {unit}s cannot keep the teacher's monotone constraints. "
             'Pass real_columns=True, or use method="columns".'
         )
     used = np.flatnonzero(np.abs(components.loadings).sum(axis=1))
-    schema = lesson.schema.select(ranking.names[j] for j in {*used, *ranking.protected} or [0])
-    columns, positions = ranking.locate(schema.names, ""), lesson.schema.positions(schema.names)
-    train, held = (part.features[:, positions] for part in (lesson.train, lesson.held))
+    schema = distillation.schema.select(
+        ranking.names[j] for j in {*used, *ranking.protected} or [0]
+    )
+    columns, positions = (
+        ranking.locate(schema.names, ""),
+        distillation.schema.positions(schema.names),
+    )
+    train, held = (part.features[:, positions] for part in (distillation.train, distillation.held))
 
     def at(size: int) -> FeatureSet:
         loadings = components.loadings[columns, :size]
@@ -67,21 +72,23 @@ def by_components(ranking: Ranking) -> Ladder:
         return FeatureSet(schema.names, derived, names, True, lambda t: Projected(projection, t))
 
     if choices.n_columns is not None:
-        return Ladder(at, *ranking.span(1, components.loadings.shape[1]), unit=f"{unit}s")
+        return FeaturePath(at, *ranking.span(1, components.loadings.shape[1]), unit=f"{unit}s")
     # Unless the user has fixed the coverage, more are added if these do not verify.
     most = min(components.loadings.shape[1], int(_MOST_COMPONENTS * len(ranking.names)))
     most = max(components.kept, most if choices.coverage is None else 0)
-    return Ladder(at, components.kept, most, unit=f"{unit}s")
+    return FeaturePath(at, components.kept, most, unit=f"{unit}s")
 
 
-def by_links(ranking: Ranking) -> Ladder:
+def by_links(ranking: Ranking) -> FeaturePath:
     """The tests that win in a relational tree, and own columns for what those leave unexplained."""
-    lesson, links = ranking.lesson, ranking.choices.links or {}
-    train, time = lesson.train, lesson.train.rows.roles.time
-    rows = np.union1d(sampled_rows(len(train.rows), RELATIONAL_ROWS, lesson.seed), ranking.rows)
-    outputs = train.taught.scores.reshape(len(train.rows), -1)
-    if lesson.has_labels:  # What the teacher never saw shows only in its errors.
-        errors = 2 * (lesson.targets(0.5).reshape(outputs.shape) - outputs)
+    distillation, links = ranking.distillation, ranking.choices.links or {}
+    train, time = distillation.train, distillation.train.rows.roles.time
+    rows = np.union1d(
+        sampled_rows(len(train.rows), RELATIONAL_ROWS, distillation.seed), ranking.rows
+    )
+    outputs = train.predicted.scores.reshape(len(train.rows), -1)
+    if distillation.has_labels:  # What the teacher never saw shows only in its errors.
+        errors = 2 * (distillation.targets(0.5).reshape(outputs.shape) - outputs)
         outputs = np.column_stack([outputs, errors])
     aggregates, leaves = learn_aggregates(train.rows.table.take(rows), links, time, outputs[rows])
     values, leaves = ranking.values.copy(), leaves[np.searchsorted(rows, ranking.rows)]
@@ -91,7 +98,7 @@ def by_links(ranking: Ranking) -> Ladder:
     if not aggregates:
         return own
     derived = [
-        compute_all(aggregates, part.rows.table, links, time) for part in (train, lesson.held)
+        compute_all(aggregates, part.rows.table, links, time) for part in (train, distillation.held)
     ]
     time = time if any(hop.time for each in aggregates for hop in each.path) else None
 
@@ -104,18 +111,18 @@ def by_links(ranking: Ranking) -> Ladder:
         )
 
     low, high = ranking.span(len(ranking.protected), len(ranking.names))
-    return Ladder(at, low, high, own.start, adds_data=True)
+    return FeaturePath(at, low, high, own.start, adds_data=True)
 
 
-def by_combination(ranking: Ranking) -> Ladder:
+def by_combination(ranking: Ranking) -> FeaturePath:
     """Columns in the order that they would have if the combined vector were the teacher's."""
     vector, own = np.maximum(combined_vector(ranking), 0), ranking.importance
     values = ranking.values * (vector / np.where(own > 0, own, np.inf))[:, None]
-    ladder = ranking.prefixes(ranking.order(values))
-    return replace(ladder, vector=dict(zip(ranking.names, vector.tolist(), strict=True)))
+    path = ranking.prefixes(ranking.order(values))
+    return replace(path, vector=dict(zip(ranking.names, vector.tolist(), strict=True)))
 
 
-LADDERS = {
+FEATURE_PATHS = {
     "columns": by_columns,
     "threshold": by_threshold,
     "pca": by_components,

@@ -1,4 +1,4 @@
-"""What a student is taught from: the teacher, and its outputs on two separate sets of rows."""
+"""What a student is predicted from: the teacher, and its outputs on two separate sets of rows."""
 
 import re
 from collections.abc import Mapping
@@ -33,11 +33,11 @@ class Part:
 
     rows: Labelled
     features: np.ndarray
-    taught: Predictions
+    predicted: Predictions
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class Distillation:
     """`schema` holds the columns that a student may read. Without labels, `y` is meaningless."""
 
     teacher: Scorer
@@ -65,7 +65,7 @@ class Lesson:
 
     def targets(self, share_of_labels: float) -> np.ndarray:
         """A mixture of the labels and the teacher's scores, on the training rows."""
-        y, scores = self.train.rows.y, self.train.taught.scores
+        y, scores = self.train.rows.y, self.train.predicted.scores
         if not (self.has_labels and share_of_labels):
             return scores
         if share_of_labels == 1:
@@ -75,10 +75,10 @@ class Lesson:
 
     def gaps(self, scores: np.ndarray) -> np.ndarray:
         """Each held-out row's distance from the teacher. Bare labels either agree or do not."""
-        taught = self.held.taught
-        if taught.labels_only:
-            return (self.outcome.decide(scores) != taught.decided).astype(float)
-        return row_gaps(scores, taught.scores)
+        predicted = self.held.predicted
+        if predicted.labels_only:
+            return (self.outcome.decide(scores) != predicted.decided).astype(float)
+        return row_gaps(scores, predicted.scores)
 
     @cached_property
     def shape(self) -> dict[str, Any]:
@@ -137,9 +137,9 @@ def _bounded(params: Mapping[str, Any]) -> dict[str, Any]:
 
 def prepare(
     teacher: Scorer, schema: Schema, train: Labelled, held: Labelled, *, has_labels: bool, seed: int
-) -> Lesson:
+) -> Distillation:
     """Encode both sets of rows, and have the teacher predict them."""
     parts = (
         Part(rows, schema.encode(rows.table), rows.predictions(teacher)) for rows in (train, held)
     )
-    return Lesson(teacher, schema, *parts, has_labels=has_labels, seed=seed)
+    return Distillation(teacher, schema, *parts, has_labels=has_labels, seed=seed)

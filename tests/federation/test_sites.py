@@ -1,0 +1,89 @@
+"""Sites that differ: in their units, in their levels, or for good reasons."""
+
+import lightgbm
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import stayfit
+from stayfit import InputError
+from stayfit.federation.digests import mixed_digests
+from stayfit.federation.privacy import Chance
+from stayfit.federation.site import split
+from stayfit.table.table import open_table
+
+QUICK = {"target": "ill", "rounds": 1, "steps": 1}
+
+
+def patients(seed, rows=150):
+    random = np.random.default_rng(seed)
+    kilos, change = random.normal(75, 14, rows), random.normal(0, 1, rows)
+    return pl.DataFrame(
+        {
+            "kilos": kilos,
+            "celsius": random.normal(37, 0.6, rows),
+            "income": random.lognormal(10, 0.8, rows),
+            "change": change,
+            "sex": random.choice(["f", "m"], rows),
+            "ill": kilos / 14 + change + random.logistic(size=rows) > 5.4,
+        }
+    )
+
+
+def hospitals(change):
+    return {"east": patients(0).with_columns(change), "north": patients(1), "south": patients(2)}
+
+
+@pytest.fixture(scope="module")
+def schema():
+    return stayfit.federate({"sample": patients(9, 600)}, **QUICK).schema
+
+
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize(
+    "change",
+    [
+        pl.col("kilos") * 2.2046,
+        pl.col("celsius") * 1.8 + 32,
+        pl.col("income") / 12,
+        pl.col("change") / 100,
+        pl.col("sex").replace({"f": "woman", "m": "man"}),
+    ],
+)
+def test_a_site_in_other_units_or_levels_is_refused_and_spends_nothing(schema, change, declared):
+    run = stayfit.federate(hospitals(change), schema=schema if declared else None, **QUICK)
+    east = run.sites.row(0, named=True)
+    assert f'Column "{change.meta.output_name()}"' in east["refused"]
+    assert (east["rounds_present"], east["epsilon"]) == (0, 0)
+    assert run.table["present"].to_list() == [2]
+
+
+def test_sites_that_merely_differ_or_are_protected_take_part(schema):
+    richer = [pl.col("income") * 2.5, pl.col("change") + 2, pl.lit("f").alias("sex")]
+    assert stayfit.federate(hospitals(richer), schema=schema, **QUICK).table["present"][0] == 3
+    pounds = hospitals(pl.col("kilos") * 2.2046)
+    assert stayfit.federate(pounds, protect=["kilos"], **QUICK).table["present"][0] == 3
+    with pytest.raises(InputError, match='Did you mean "kilos"'):
+        stayfit.federate(pounds, protect=["kilo"], **QUICK)
+
+
+def test_alone_is_default_lightgbm_on_the_site_s_rows():
+    rows = patients(0, 800).drop("sex")
+    held, kept = split(open_table(rows), rows.columns)
+    x, y = rows.drop("ill").to_numpy(), rows["ill"].to_numpy()
+    own = lightgbm.LGBMClassifier(verbose=-1, n_jobs=1).fit(x[kept], y[kept])
+    expected = roc_auc_score(y[held], own.predict_proba(x[held])[:, 1])
+    alone = stayfit.federate({"only": rows}, **QUICK).sites["alone"][0]
+    assert alone == pytest.approx(expected, abs=0.005)
+
+
+def test_a_mixed_digest_has_the_same_sum_of_labels_as_of_rows(declaration):
+    y = np.random.default_rng(0).integers(4, size=803)
+    encoded = np.eye(declaration.inputs.width)[y]  # a row that spells out its label
+    digests = mixed_digests(declaration, encoded, y, 8, Chance(np.random.default_rng(0).bytes))
+    assert digests.labels == pytest.approx(digests.encoded[:, :4])
+    assert digests.counts @ digests.labels == pytest.approx(np.bincount(y))
+    assert digests.counts.min() == 8
+    assert digests.labels.max(axis=1).mean() < 0.5
+    assert not len(mixed_digests(declaration, encoded[:3], y[:3], 8, Chance()))
