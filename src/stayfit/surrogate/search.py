@@ -1,6 +1,6 @@
 """The search for the smallest student that verifies, and how the risk is shared among its trials.
 
-Most of the risk goes to two fixed sequences of shrinking sizes, which are set before any held-out
+Most of the risk goes to three fixed sequences of shrinking sizes, which are set before any held-out
 row is seen. A sequence stops at its first failure, so a false pass needs its first bad student to
 pass, and each of its students may use the sequence's whole share. Every other student that could
 be tried shares the rest equally. A student must pass on both its gap and its loss, so those two
@@ -29,7 +29,8 @@ SMALL: dict[str, Any] = {"rounds": 30, "learning_rate": 0.3}
 SCORE_SLACK = 0.004  # of AUC, accuracy or R²: what shrinking may cost under the default tolerance
 # Rounds × rate for a student of the teacher alone. Each round closes only its rate of what is left.
 _FULL_BOOST = 6.0
-_FIRST_SHARE, _SECOND_SHARE = 0.55, 0.3  # of the risk, for each fixed sequence
+# Of the risk: for the sequence from the likely size, and for each of the two from all the columns.
+_FIRST_SHARE, _LATER_SHARE = 0.5, 0.2
 _STEP = 0.7  # few sizes, since each is a fit; bisection fills in the last step
 _SMALL_SLACK = 0.01  # the share by which a small student's loss may exceed the full one's
 
@@ -104,19 +105,13 @@ class Search:
         return best
 
     def _grow(self, start: Trial) -> Trial:
-        """Try all the columns, with a student of the teacher alone, which stays closest to it."""
+        """Try all the columns, then a student of the teacher alone, which stays closest to it."""
         if start.bound - start.gap > self.tolerance and start.gap < self.tolerance:
             return start  # It is rows that are lacking, and no student would make up for that.
-        student = start.student if self.path.adds_data else "teacher"
-        if start.student == "linear" and (line := self.attempt(self.path.high, "linear")).verified:
-            return self._bisect(start.size + 1, line)
-        if (largest := self.attempt(self.path.high, student, _SECOND_SHARE)).verified:
-            return self._shrink(largest, _SECOND_SHARE)
-        if (
-            start.student != "linear"
-            and (other := self.attempt(self.path.high, start.student)).verified
-        ):
-            return self._bisect(start.size + 1, other)
+        closer = start.student != "teacher" and not self.path.adds_data
+        for student in [start.student, "teacher"] if closer else [start.student]:
+            if (largest := self.attempt(self.path.high, student, _LATER_SHARE)).verified:
+                return self._shrink(largest, _LATER_SHARE)
         return start
 
     def _bisect(self, low: int, best: Trial) -> Trial:
@@ -174,7 +169,7 @@ class Search:
 
     def _risk(self, share: float | None) -> float:
         others = (len(STUDENTS) - (self.linear is None)) * (self.path.high - self.path.low + 1)
-        return RISK * (share or (1 - _FIRST_SHARE - _SECOND_SHARE) / others)
+        return RISK * (share or (1 - _FIRST_SHARE - 2 * _LATER_SHARE) / others)
 
     def attempt(self, size: int, student: str, share: float | None = None) -> Trial:
         """Fit and judge a student, unless that has been done. `share` is of the risk."""
