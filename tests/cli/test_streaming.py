@@ -78,8 +78,9 @@ def test_parts_give_the_same_file(cli, model, rows, in_parts, name, encoding, ou
     arguments = "predict", model, name, "--reasons", 1, "--no-check", "--out"
     assert cli(*arguments, f"whole-{out}").code == 0
     in_parts()
-    opened = parts.open_parts(parts.File(Path(name)), {}, Path())
-    assert len([*opened.read()]) > 4 and len(opened.sample) < opened.rows == ROWS
+    with parts.Scratch() as scratch:
+        opened = parts.open_parts(parts.File(Path(name)), {}, scratch)
+        assert len([*opened.read()]) > 4 and len(opened.sample) < opened.rows == ROWS
     assert cli(*arguments, out).out == f"Scored 3,000 rows: {out}\n"
     if out.endswith("parquet"):
         found, whole = pl.read_parquet(out), pl.read_parquet(f"whole-{out}")
@@ -112,3 +113,12 @@ def test_a_broken_column_is_still_found(cli, model, rows, in_parts, name):
     in_parts()
     run = cli("predict", model, name, "--out", "out.csv")
     assert run.code == 3 and '"a"' in run.err and not Path("out.csv").exists()
+
+
+def test_only_a_large_file_needs_a_temporary_folder(cli, model, rows, in_parts, monkeypatch):
+    write(rows, "in.csv")
+    monkeypatch.setattr("tempfile.tempdir", "absent")
+    assert cli("predict", model, "in.csv", "--no-check").code == 0
+    in_parts()
+    run = cli("predict", model, "in.csv", "--no-check")
+    assert run.code == 2 and "TMPDIR" in run.err

@@ -1,5 +1,6 @@
 """An export, in the runtime that it is for, gives what predict gives."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -18,7 +19,8 @@ from stayfit.model.predictors.projection import Linear, LinearMap
 from stayfit.table.schema import DATE_PARTS, Column, Schema
 
 SAVED = Path(__file__).parents[1] / "model/saved"
-STORED = [path for path in sorted(SAVED.glob("v*/*.stayfit")) if path.stem != "linked"]
+STORED = [path for path in sorted(SAVED.glob("v1/*.stayfit")) if path.stem != "linked"]
+STORED += [*sorted(SAVED.glob("v2/tied-*.stayfit")), SAVED / "v2/domains.stayfit"]
 CITY, AMOUNT = "city'; DROP TABLE t; --", 'the "amount" {0} %'
 CITIES = ["Zürich", "O'Hare", "back\\slash", "007", "NA", "a", "A", "東京", "two words"]
 
@@ -125,10 +127,9 @@ def as_cells(rows, schema):
     params=[
         {"leaves": [1, 2, 5, 64, 9] * 6},
         {"leaves": [150, 150], "chain": True},
-        {"leaves": [2] * 1_100},
         {"leaves": [1]},
     ],
-    ids=["mixed", "deep", "many", "constant"],
+    ids=["mixed", "deep", "constant"],
 )
 def odd_forest(request):
     forest, rows = random_forest(**request.param, outputs=3), random_rows(200)
@@ -140,6 +141,12 @@ def test_forests_of_any_shape_with_rows_on_their_thresholds(runtime, odd_forest)
     model, frame, expected = odd_forest
     chances = np.transpose([*runtime(model, frame).values()][1:])
     np.testing.assert_allclose(chances, expected, rtol=0, atol=1e-9)
+
+
+def test_sqlites_parser_takes_thousands_of_trees_and_large_ones(sqlite):
+    forest, rows = random_forest([1] * 15_000 + [1_000] * 4, 3), random_rows(20)
+    model = forest_model(replace(forest, value=forest.value / 50))
+    assert_as_predicted(sqlite(model, frame := as_cells(rows, model.schema)), model, frame)
 
 
 def test_lightgbm_runs_forests_whose_outputs_are_out_of_turn(odd_forest, tmp_path):

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import polars as pl
@@ -23,7 +22,7 @@ from stayfit.report.result import SCHEMA_VERSION, jsonable
 from stayfit.report.text import printable
 from stayfit.table.parts import Parts, open_parts
 from stayfit.table.table import File, Table
-from stayfit.table.writing import as_text, check_suffix, spool, write_table
+from stayfit.table.writing import Scratch, as_text, check_suffix, spool, write_table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,11 +71,11 @@ def command(
         inputs = [model, data, *(file.path for file in linked.values())]
         refuse_existing([output.out], overwrite=output.overwrite, inputs=inputs)
     fitted = load(model)
-    with TemporaryDirectory(prefix="stayfit-") as scratch:
-        parts = open_parts(File(data, reading), fitted.schema.kinds, Path(scratch))
+    with Scratch() as scratch:
+        parts = open_parts(File(data, reading), fitted.schema.kinds, scratch)
         typed = output.out.suffix.lower() == ".parquet" if output.out else output.json
         # Every row is scored before any is delivered, so a bad cell leaves no output.
-        scored = spool(_scored(fitted, parts, linked, reasons, typed), Path(scratch))
+        scored = spool(_scored(fitted, parts, linked, reasons, typed), scratch)
         broken, doubts = ({}, {}) if no_check else _check(fitted, parts.sample)
         for name, reason in doubts.items():
             _tell(f'column "{name}" in {data} may be broken: {_sentence(reason)}')

@@ -76,10 +76,7 @@ class Dialect:
 
     def listed(self, code: str, codes: Sequence[int], *, wanted: bool = True) -> str:
         """Whether a code is among some or, unless that is ``wanted``, is not. NULL stays NULL."""
-        written = ",".join(map(str, codes or [-1]))
-        if self.name == "duckdb" and len(codes) > 1:  # which plans a join for each long IN
-            return f"{'' if wanted else 'NOT '}list_contains([{written}], {code})"
-        return f"{code} {'IN' if wanted else 'NOT IN'} ({written})"
+        return f"{code} {'IN' if wanted else 'NOT IN'} ({','.join(map(str, codes or [-1]))})"
 
     def same(self, first: str, second: str) -> str:
         """Whether two cells are equal, or both missing."""

@@ -67,9 +67,11 @@ def run_duckdb(query: str, rows: pl.DataFrame) -> list[Any]:
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=settings) as database:
         rows.write_parquet(path := Path(folder, "rows.parquet"))
         database.read_parquet(str(path)).create(TABLE)
-        added = database.sql(query)
-        names = ", ".join(f"#{n + 1}" for n in range(rows.width, len(added.columns)))
-        return [*zip(*added.project(names).fetchall(), strict=True)]
+        database.execute("PRAGMA disable_optimizer")  # which is most of the time, for a few rows
+        database.execute(f"CREATE TABLE scored AS {query}")
+        scored = database.table("scored")
+        added = ", ".join(f"#{n + 1}" for n in range(rows.width, len(scored.columns)))
+        return [*zip(*scored.project(added).fetchall(), strict=True)]
 
 
 def run_sqlite(query: str, rows: pl.DataFrame) -> list[Any]:

@@ -6,7 +6,7 @@ from functools import cache
 from stayfit.export.dialects import Dialect
 from stayfit.model.forest import Forest
 
-TERMS = 32  # in one pair of brackets. Parsers limit both nesting and the length of a chain
+TERMS = 8  # in one pair of brackets. Parsers limit both nesting and the length of a chain
 
 
 def sum_sql(terms: Sequence[str], sign: str = " + ") -> str:

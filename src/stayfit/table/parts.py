@@ -26,6 +26,7 @@ from stayfit.table.reading import (
     type_cells,
 )
 from stayfit.table.table import File, Table
+from stayfit.table.writing import Scratch
 
 PART_CELLS = 1 << 22  # of a Parquet file, in one part
 PART_BYTES = 1 << 24  # of a text file
@@ -49,8 +50,8 @@ class Parts:
     read: Callable[[], Iterator[Part]]
 
 
-def open_parts(file: File, kinds: Mapping[str, Kind], scratch: Path) -> Parts:
-    """Read a file with a model's column types. ``scratch`` is a folder for the parts of a text."""
+def open_parts(file: File, kinds: Mapping[str, Kind], scratch: Scratch) -> Parts:
+    """Read a file with a model's column types. The parts of a large text wait in ``scratch``."""
     path, suffix = file.path, file.path.suffix.lower()
     with opening(path):
         if suffix in PARQUET and path.is_file():
@@ -111,43 +112,51 @@ def _copy(frame: pl.DataFrame) -> pl.DataFrame:
     return pl.read_ipc(frame.write_ipc(None).getvalue())
 
 
-def _text_parts(file: File, kinds: Mapping[str, Kind], scratch: Path) -> Parts:
+def _text_parts(file: File, kinds: Mapping[str, Kind], scratch: Scratch) -> Parts:
     """Three passes: cut the text into cells, type them, and give each column one type."""
-    name, count, rows, filled, samples = str(file.path), 0, 0, set(), []
-    share = PART_BYTES / file.path.stat().st_size
-    for page, header in read_delimited_parts(file.path, file.reading, PART_BYTES):
-        _put(scratch / f"{count}.cells", page.frame, page.lines)
-        filled |= filled_columns(page.frame, header[1])
-        sampled = page.keep(_sampled(len(page.lines), share))
-        samples.append(replace(sampled, frame=_copy(sampled.frame)))
-        count, rows = count + 1, rows + len(page.lines)
-    names = column_names(header[1], filled)
-
-    def named(frame: pl.DataFrame) -> pl.DataFrame:
-        return pl.DataFrame({new: frame.to_series(position) for position, new in names.items()})
-
-    lines = np.concatenate([page.lines for page in samples])
-    sample = Page(named(pl.concat(page.frame for page in samples)), lines, samples[0].decimal)
-    witnesses, types = sample.keep(_witnesses(len(lines))), {name: set() for name in names.values()}
-    for number in range(count):
-        cells, lines = _take(scratch / f"{number}.cells")
-        both = pl.concat([named(cells), witnesses.frame]), np.append(lines, witnesses.lines)
-        typed = type_cells(Page(*both, sample.decimal), file.reading, kinds, name).head(len(lines))
-        _put(scratch / f"{number}.typed", typed, lines)
-        for series in typed:
+    name, (cells, sample) = str(file.path), _cut_text(file, scratch)
+    witnesses, typed = sample.keep(_witnesses(len(sample.lines))), []
+    types: dict[str, set[pl.DataType]] = {column: set() for column in sample.frame.columns}
+    for part in cells:
+        frame, lines = _take(part)
+        both = pl.concat([frame, witnesses.frame]), np.append(lines, witnesses.lines)
+        frame = type_cells(Page(*both, sample.decimal), file.reading, kinds, name).head(len(lines))
+        typed.append(scratch.keep(frame))
+        for series in frame:
             types[series.name] |= {series.dtype} if series.count() else set()
 
     def read() -> Iterator[Part]:
         start = 0
-        for number in range(count):
-            cells = named(_take(scratch / f"{number}.cells")[0])
-            typed, lines = _take(scratch / f"{number}.typed")
-            frame = pl.DataFrame([_as_one(s, cells[s.name], types[s.name]) for s in typed])
-            yield Part(cells, Table(frame, name, lines=lines, file=file, skipped=start))
-            start += len(frame)
+        for part, its_typed in zip(cells, typed, strict=True):
+            written, lines = _take(part)
+            columns = [_as_one(s, written[s.name], types[s.name]) for s in its_typed.collect()]
+            table = Table(pl.DataFrame(columns), name, lines=lines, file=file, skipped=start)
+            yield Part(written, table)
+            start += len(table)
 
-    typed = type_cells(sample, file.reading, kinds, name)
-    return Parts(rows, Table(typed, name, lines=sample.lines, file=file), read)
+    frame = type_cells(sample, file.reading, kinds, name)
+    rows = pl.concat(typed_part.select(pl.len()) for typed_part in typed).sum().collect().item()
+    return Parts(rows, Table(frame, name, lines=sample.lines, file=file), read)
+
+
+def _cut_text(file: File, scratch: Scratch) -> tuple[list[pl.LazyFrame], Page]:
+    """A text's parts, as named columns of cells and then their lines. Also a sample of its rows."""
+    parts, samples, filled, share = [], [], set(), PART_BYTES / file.path.stat().st_size
+    for page, header in read_delimited_parts(file.path, file.reading, PART_BYTES):
+        parts.append(scratch.keep(page.frame.with_columns(lines=page.lines)))
+        filled |= filled_columns(page.frame, header[1])
+        sampled = page.keep(_sampled(len(page.lines), share))
+        samples.append(replace(sampled, frame=_copy(sampled.frame)))
+    named = [pl.nth(position).alias(n) for position, n in column_names(header[1], filled).items()]
+    parts = [part.select(*named, pl.last().alias("")) for part in parts]  # no column has that name
+    frame = pl.concat(page.frame for page in samples).select(named)
+    return parts, Page(frame, np.concatenate([page.lines for page in samples]), samples[0].decimal)
+
+
+def _take(part: pl.LazyFrame) -> tuple[pl.DataFrame, np.ndarray]:
+    """The cells and the lines of a part of a text."""
+    *cells, lines = part.collect()
+    return pl.DataFrame(cells), lines.to_numpy()
 
 
 def _as_one(typed: pl.Series, cells: pl.Series, types: set[pl.DataType]) -> pl.Series:
@@ -157,12 +166,3 @@ def _as_one(typed: pl.Series, cells: pl.Series, types: set[pl.DataType]) -> pl.S
     if types == {pl.Date(), pl.Datetime("us")}:
         return typed.cast(pl.Datetime("us"))
     return cells if len(types) > 1 else typed.cast(next(iter(types), pl.String))
-
-
-def _put(path: Path, frame: pl.DataFrame, lines: np.ndarray) -> None:
-    frame.with_columns(pl.Series("", lines)).write_ipc(path, compression="lz4")  # no name is empty
-
-
-def _take(path: Path) -> tuple[pl.DataFrame, np.ndarray]:
-    frame = pl.read_ipc(path.read_bytes())
-    return frame[:, :-1], frame.to_series(-1).to_numpy()

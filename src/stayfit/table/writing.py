@@ -1,9 +1,12 @@
 """Writing a table as CSV, TSV or Parquet, with nothing in it that a spreadsheet would run."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 import polars as pl
 
@@ -29,15 +32,27 @@ def check_suffix(path: Path) -> None:
         raise InputError(f"Cannot write a table as {path}. End it in .csv, .tsv or .parquet.")
 
 
-def spool(parts: Iterable[pl.DataFrame], scratch: Path) -> list[pl.LazyFrame]:
-    """Keep the parts of a table, with all but the last in files in the folder ``scratch``."""
+class Scratch(ExitStack):
+    """A temporary folder. It is made on first use, so that a small job needs no disk."""
+
+    @cached_property
+    def _folder(self) -> Path:
+        return Path(self.enter_context(TemporaryDirectory(prefix="stayfit-")))
+
+    def keep(self, frame: pl.DataFrame) -> pl.LazyFrame:
+        """Move a frame out of memory, until the folder is closed."""
+        with _reported("to the temporary folder, which TMPDIR names"):
+            path = self._folder / f"{uuid4()}.parquet"
+            frame.write_parquet(path, compression="lz4", statistics=False)
+        return pl.scan_parquet(path, glob=False)
+
+
+def spool(parts: Iterable[pl.DataFrame], scratch: Scratch) -> list[pl.LazyFrame]:
+    """Keep the parts of a table, with only the last in memory."""
     kept: list[pl.LazyFrame] = []
     for part in parts:
         if kept:
-            path = scratch / f"{len(kept)}.parquet"
-            with _reported(path):
-                kept[-1].collect().write_parquet(path, compression="lz4", statistics=False)
-            kept[-1] = pl.scan_parquet(path, glob=False)
+            kept[-1] = scratch.keep(kept[-1].collect())
         kept.append(part.lazy())
     return kept
 
@@ -73,7 +88,7 @@ def _parts(rows: Rows) -> Sequence[pl.LazyFrame]:
 
 
 @contextmanager
-def _reported(path: Path) -> Generator[None]:
+def _reported(path: Path | str) -> Generator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, OSError) as error:  # polars reports a full disk as either
