@@ -29,7 +29,7 @@ from stayfit.table.schema import Column, Schema, fit_schema
 from stayfit.table.table import open_table
 
 ROWS, LARGE_ROWS, STREAMED_ROWS = 20_000, 200_000, 20_000_000
-SAME_TREES = [("magic", 1000, 8), ("magic", 500, 31), ("magic", 150, 127), ("adult", 300, 31)]
+SAME_TREES = [("magic", 300, 31), ("adult", 300, 31), ("magic", 1000, 8), ("magic", 100, 127)]
 DELIVERED = ["flights", "adult", "california_housing"]
 
 
