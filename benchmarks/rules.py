@@ -152,7 +152,7 @@ CONSTRAINED = [
 ]
 
 
-def constraints(splits=4):
+def constraints(splits=2):
     """How often a limit holds on new rows. Margins were chosen on R's tables in tables.py."""
     rows = []
     for name, limits in CONSTRAINED:
@@ -170,6 +170,7 @@ def constraints(splits=4):
             "limit": "{}={}".format(*[*limits.items()][-1]),
             "fitted": len(checks),
         }
+        row |= dict.fromkeys(("held", "accuracy", "training", "held_out"))
         if checks:
             found = pl.concat(checks)
             row |= {"held": found["holds_held_out"].sum(), "accuracy": np.mean(scores)}
