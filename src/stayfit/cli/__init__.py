@@ -33,6 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if "OMP_WAIT_POLICY" not in os.environ:
         # LightGBM's idle threads spin for long, which starves its others on a busy machine.
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")  # it prints to logs too
     app = App(
         name="stayfit",
         help="Retrain a tabular model in production without surprises.",

@@ -6,15 +6,18 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from uuid import uuid4
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from stayfit.atomic import whole_file
 from stayfit.errors import InputError, StayfitError
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 BLOCK_CELLS = 1 << 21  # cells that are turned into text at a time
+SINK_ROWS = 1 << 14  # rows that the writer of Parquet is handed at a time
 
 Rows = pl.DataFrame | Sequence[pl.LazyFrame]  # a table, or its parts
 
@@ -65,7 +68,7 @@ def write_table(rows: Rows, path: Path, *, overwrite: bool) -> None:
         if separator:
             file.writelines(text.encode() for text in as_text(rows, separator))
         else:
-            pl.concat(_parts(rows), parallel=False).sink_parquet(file)
+            _in_turn(_parts(rows)).sink_parquet(file)
 
 
 def as_text(rows: Rows, separator: str = ",", *, terminal: bool = False) -> Iterator[str]:
@@ -85,6 +88,17 @@ def as_text(rows: Rows, separator: str = ",", *, terminal: bool = False) -> Iter
 
 def _parts(rows: Rows) -> Sequence[pl.LazyFrame]:
     return [rows.lazy()] if isinstance(rows, pl.DataFrame) else rows
+
+
+def _in_turn(parts: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    """The parts as one table. Left to itself, polars would read some ahead for each core."""
+    if len(parts) == 1:
+        return parts[0]
+
+    def read(*_: Any) -> Iterator[pl.DataFrame]:
+        return (block for part in parts for block in part.collect().iter_slices(SINK_ROWS))
+
+    return register_io_source(read, schema=parts[0].collect_schema())
 
 
 @contextmanager
