@@ -78,6 +78,12 @@ def test_alone_is_default_lightgbm_on_the_site_s_rows():
     assert alone == pytest.approx(expected, abs=0.005)
 
 
+def test_alone_learns_a_number_too():
+    x = np.random.default_rng(0).normal(size=600)
+    run = stayfit.federate({"only": pl.DataFrame({"x": x, "y": 3 * x})}, target="y", rounds=1)
+    assert run.sites["alone"][0] > 0.9
+
+
 def test_a_mixed_digest_has_the_same_sum_of_labels_as_of_rows(declaration):
     y = np.random.default_rng(0).integers(4, size=803)
     encoded = np.eye(declaration.inputs.width)[y]  # a row that spells out its label

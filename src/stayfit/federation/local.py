@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from stayfit.federation.declaration import Declaration
-from stayfit.learning.boosting import Booster, Rows
+from stayfit.learning.boosting import Booster, Rows, link_of
 from stayfit.model.outcome import Outcome
+from stayfit.model.predictors.trees import to_scores
 
 ROUNDS = 100  # LightGBM's default, as are all the other settings
 
@@ -18,7 +19,8 @@ def local_scores(
 
     def predicted(labels: np.ndarray, outcome: Outcome) -> np.ndarray:
         booster = Booster(Rows(features, labels), outcome, declaration.schema.categorical)
-        return booster.fit({}, ROUNDS).predict(scored)
+        raw = booster.boost({}, ROUNDS).forest.raw(scored)
+        return to_scores(raw if outcome.task == "multiclass" else raw[:, 0], link_of(outcome))
 
     if declaration.ranges:
         return predicted(y, replace(declaration.outcome, floor=None))
