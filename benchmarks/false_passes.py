@@ -5,6 +5,7 @@
 The tables are made up, so the truth comes from 30,000 fresh rows. A false pass has a true loss of
 at least 1.05 times the baseline's. Honest candidates are hardly ever that bad, so a low learning
 rate degrades them, and is steered from run to run to keep them just past that boundary.
+The old model in the sum would hide that, so each either has no tie or also loses a column.
 
 Baselines of format 1 are trained by the release that wrote it, which is taken from git.
 """
@@ -12,6 +13,7 @@ Baselines of format 1 are trained by the release that wrote it, which is taken f
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from itertools import product
 from pathlib import Path
 
@@ -104,15 +106,19 @@ def outcomes(degrade, folder):
     """A row per refresh: its verdict, and its true loss over the baseline's."""
     found = []
     for (rows, runs), timed, kind in product(RUNS.items(), (False, True), BASELINES):
-        rates = [0.04, 0.04]  # for classes and for numbers
+        rates = defaultdict(lambda: 0.05)
         for seed in range(runs if degrade else runs // 3):
             history, fresh = draw(rows, seed, timed), draw(FRESH, seed, timed)
             baseline, options = baseline_for(kind, history, seed, folder)
-            space = {"learning_rate": [rates[seed % 2]], "num_leaves": [8], "rounds": [30]}
-            search = {"space": space, "trials": 1} if degrade else {}
-            run = stayfit.refresh(history, baseline=baseline, rules=False, **options, **search)
+            tied = seed // 4 % 2
+            way = seed % 2, tied
+            if degrade:
+                space = {"learning_rate": [rates[way]], "num_leaves": [8], "rounds": [30]}
+                options = options | {"space": space, "trials": 1}
+                options |= {"ignore": "x4"} if tied else {"penalty": 0}
+            run = stayfit.refresh(history, baseline=baseline, rules=False, **options)
             ratio = true_loss(run.model, fresh) / true_loss(baseline, fresh)
-            rates[seed % 2] *= np.exp(np.clip(5 * (ratio - AIM), -0.7, 0.7))
+            rates[way] = min(rates[way] * np.exp(np.clip(4 * (ratio - AIM), -0.7, 0.7)), 0.3)
             case = {"Rows": rows, "time": timed, "Baseline": kind}
             found.append(case | {"verdict": run.verdict, "ratio": ratio})
         print(rows, timed, kind, file=sys.stderr)

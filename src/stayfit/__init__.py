@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from stayfit.model.model import Model as Model
     from stayfit.model.model import load as load
     from stayfit.model.predictors.linked import Link as Link
+    from stayfit.monitoring.backtest import backtest as backtest
+    from stayfit.monitoring.monitor import monitor as monitor
+    from stayfit.monitoring.policies import Backtest as Backtest
+    from stayfit.monitoring.result import Monitoring as Monitoring
     from stayfit.pipeline.refresh import refresh as refresh
     from stayfit.pipeline.result import Refresh as Refresh
     from stayfit.rules.constraints import Constraints as Constraints
@@ -38,6 +42,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Backtest": "monitoring.policies",
     "Comparison": "evaluation.result",
     "Constraints": "rules.constraints",
     "Drift": "drift.result",
@@ -46,18 +51,21 @@ _HOMES = {
     "Federation": "federation.result",
     "Link": "model.predictors.linked",
     "Model": "model.model",
+    "Monitoring": "monitoring.result",
     "Refresh": "pipeline.result",
     "Surrogate": "surrogate.result",
     "RuleTreeClassifier": "rules.estimators",
     "RuleTreeRegressor": "rules.estimators",
     "Rules": "rules.result",
     "Tuning": "tuning.result",
+    "backtest": "monitoring.backtest",
     "check_drift": "drift.check",
     "compare": "evaluation.compare",
     "explain": "explanation.explain",
     "federate": "federation.simulation",
     "flights": "table.flights",
     "load": "model.model",
+    "monitor": "monitoring.monitor",
     "read_table": "table.reading",
     "refresh": "pipeline.refresh",
     "slim": "surrogate.slim",

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 from stayfit.errors import InputError, suggestion
 
 Task = Literal["binary", "multiclass", "regression"]
-Metric = Literal["log_loss", "squared", "absolute", "poisson"]
+Metric = Literal["log_loss", "squared", "absolute", "poisson", "tweedie", "gamma", "quantile"]
 Group = TypeVar("Group")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,13 +26,16 @@ class Roles:
     weight: Annotated[str | None, "The column of row weights, for fitting and the gate."] = None
     group: Annotated[str | None, "A column, such as a customer, that no split divides."] = None
     domain: Annotated[str | None, "The column that splits the rows into domains."] = None
+    exposure: Annotated[str | None, "The column that a count or amount is proportional to."] = None
+    audit: Annotated[tuple[str, ...], "Columns that are no features, and break results down."] = ()
     ignore: Annotated[tuple[str, ...], "Columns that are no features."] = ()
     categorical: Annotated[tuple[str, ...], "Columns of numbers that are codes."] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ignore", names_of(self.ignore))
         object.__setattr__(self, "categorical", names_of(self.categorical))
-        for role in ("target", "time", "weight", "group", "domain"):
+        object.__setattr__(self, "audit", names_of(self.audit))
+        for role in ("target", "time", "weight", "group", "domain", "exposure"):
             name = getattr(self, role)
             if not isinstance(name, str | int | None):
                 raise InputError(f"{role} must be a column's name, not a {type(name).__name__}.")
@@ -42,7 +45,8 @@ class Roles:
     @property
     def reserved(self) -> tuple[str, ...]:
         """The columns that are no features."""
-        named = (self.target, self.time, self.weight, self.group, *self.ignore)
+        named = (self.target, self.time, self.weight, self.group, self.exposure)
+        named += (*self.audit, *self.ignore)
         return tuple(name for name in named if name is not None)
 
 
@@ -53,7 +57,10 @@ class Problem:
     task: Annotated[Task | None, "The kind of target. By default it is inferred."] = None
     positive: Annotated[Any, "The class of interest. By default the rarer one."] = None
     threshold: Annotated[float, "The probability from which the positive class is given."] = 0.5
+    bands: Annotated[tuple[float, ...], "Cut-offs that divide the scores into bands."] = ()
+    top: Annotated[float | None, "The share of rows, by their scores, that is acted on."] = None
     metric: Annotated[Metric | None, "The loss that is trained and gated."] = None
+    quantile: Annotated[float | None, "The share of rows that the prediction should cover."] = None
     monotone: Annotated[
         dict[str, int] | None, "Columns with which the prediction only rises (1) or falls (-1)."
     ] = None
@@ -62,6 +69,10 @@ class Problem:
         check_choice("task", self.task, (None, *get_args(Task)))
         check_choice("metric", self.metric, (None, *get_args(Metric)))
         check_number("threshold", self.threshold, 1e-12, 1 - 1e-12)
+        for name in ("top", "quantile"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), 1e-12, 1 - 1e-12)
+        object.__setattr__(self, "bands", cutoffs_of(self.bands))
         for name, direction in _mapping("monotone", self.monotone).items():
             check_choice(f'monotone for "{name}"', direction, (-1, 0, 1))
 
@@ -187,6 +198,14 @@ def names_of(names: Any) -> tuple[str, ...]:
     if isinstance(names, Iterable) and not isinstance(names, str):
         return tuple(map(str, names))
     return () if names is None else (str(names),)
+
+
+def cutoffs_of(bands: Any) -> tuple[float, ...]:
+    """One cut-off or several, as a rising tuple."""
+    cuts = [bands] if isinstance(bands, str) or not isinstance(bands, Iterable) else list(bands)
+    if not all(isinstance(cut, Real) and math.isfinite(cut) for cut in cuts):
+        raise InputError(f"bands must be a list of numbers, such as [0.1, 0.3], not {bands!r}.")
+    return tuple(sorted({float(cut) for cut in cuts}))
 
 
 def check_number(

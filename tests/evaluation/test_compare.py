@@ -44,10 +44,11 @@ def test_counts_and_scores_agree_with_scikit_learn():
     assert "regressed_rows" not in json.loads(result.to_json())
 
 
-def test_a_number_regresses_when_its_error_grows_by_half_the_baselines_mean():
+def test_a_number_regresses_when_its_error_grows_by_half_the_usual_one():
     y, old, new = np.random.default_rng(0).normal(size=(3, 500))
+    old = y + np.sign(old)  # its error is 1 at every size
     result = compare({"y": y}, old, new)
-    assert result.regressed == np.mean(abs(new - y) - abs(old - y) > abs(old - y).mean() / 2)
+    assert result.regressed == np.mean(abs(new - y) > 1.5)
     assert result.metrics["candidate_rmse"] == pytest.approx(
         metrics.root_mean_squared_error(y, new)
     )

@@ -16,6 +16,8 @@ BAD_INPUT, REJECTED, INTERRUPTED = 2, 3, 130
 COMMANDS = {
     "demo": "Run the whole job on the embedded flights.",
     "refresh": "Check a batch, tune a new model against the old, and gate it.",
+    "backtest": "Replay a history, to see what refreshing would have done.",
+    "monitor": "Check the rows that a model has scored, and say what to do.",
     "drift": "Find the columns that broke in a batch.",
     "compare": "Gate a candidate against the baseline on labelled rows.",
     "tune": "Search for a model that breaks few of the baseline's rows.",

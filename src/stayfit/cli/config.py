@@ -11,7 +11,18 @@ from cyclopts.config import Dict
 
 from stayfit.errors import InputError
 
-SHARING = ("refresh", "drift", "compare", "tune", "predict", "rules", "explain", "slim")
+SHARING = (
+    "refresh",
+    "backtest",
+    "monitor",
+    "drift",
+    "compare",
+    "tune",
+    "predict",
+    "rules",
+    "explain",
+    "slim",
+)
 
 
 def with_config(app: App, tokens: list[str]) -> list[str]:

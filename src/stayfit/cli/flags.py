@@ -13,6 +13,7 @@ from stayfit.options import parameters_of
 Command = TypeVar("Command", bound=Callable[..., int])
 
 _PAIRS = " Give NAME=NUMBER, once for each."
+_LISTS = {tuple[str, ...]: list[str], tuple[float, ...]: list[float]}
 _LISTED = " Repeat the flag, or give several."
 
 
@@ -49,8 +50,8 @@ def _flag(parameter: inspect.Parameter, group: Group) -> inspect.Parameter:
             "accepts_keys": False,
         }
         kind, description = Any, description + _PAIRS
-    elif str(kind).startswith("tuple[str, ...]"):
-        kind, description = list[str], description + _LISTED
+    elif kind in _LISTS:
+        kind, description = _LISTS[kind], description + _LISTED
         settings = {"consume_multiple": True}
     elif kind is Any or "PathLike" in str(kind):
         kind = str if kind is Any else Path

@@ -12,13 +12,12 @@ from stayfit.errors import ConstraintError
 from stayfit.options import Problem, Reading, Roles, check_number, pick
 from stayfit.rules.constraints import Constraints, Settings
 
+_NOT_FOR_RULES = "domain", "exposure", "audit", "metric", "quantile", "bands", "top", "monotone"
 SQL_FILE = "rules.sql"
 Pair = Annotated[list[tuple[str, str]] | None, Parameter(group=Group("Column pairs", sort_key=3.5))]
 
 
-@flags(
-    Roles, Problem, Settings, Constraints, Reading, Output, without=("domain", "metric", "monotone")
-)
+@flags(Roles, Problem, Settings, Constraints, Reading, Output, without=_NOT_FOR_RULES)
 def command(
     data: Path,
     /,

@@ -31,7 +31,7 @@ class Output:
     out: Annotated[Path | None, "The folder for the report, and the model if one is made."] = None
     overwrite: Annotated[bool, "Replace stayfit's earlier files there."] = False
     json: Annotated[bool, "Print only the result, as JSON."] = False
-    exit_zero: Annotated[bool, "Exit with 0 in place of 3 and 4."] = False
+    exit_zero: Annotated[bool, "Exit with 0 in place of 3, 4 and 5."] = False
     config: Annotated[Path | None, "A TOML file that gives any of these options."] = None
 
 

@@ -129,9 +129,16 @@ def check_against_model(model: Model, batch: Table, policy: Policy, seed: int) -
             raise InputError(
                 f'The model has no column "{name}" to protect. {suggestion(name, names)}'
             )
-    known = [*names, *pick(Roles, model.info.get("options", {})).reserved]
-    scans = scan_batch(model.profile, batch, seed, policy.read)
-    return _decide(model.profile, scans, batch, policy, known)
+    reserved = pick(Roles, model.provenance.options).reserved
+    return check_against_profile(model.profile, batch, policy, seed, reserved)
+
+
+def check_against_profile(
+    profile: Profile, batch: Table, policy: Policy, seed: int, reserved: Sequence[str] = ()
+) -> Drift:
+    """The check against a profile. ``reserved`` columns are not reported as new."""
+    known = [*(entry.column.name for entry in profile.columns), *reserved]
+    return _decide(profile, scan_batch(profile, batch, seed, policy.read), batch, policy, known)
 
 
 def _decide(

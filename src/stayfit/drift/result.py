@@ -106,6 +106,10 @@ class Drift(Result):
         figures = [figure for ruling in shown for figure in _figures(ruling, names)]
         return figures or [Text("No column has moved.")]
 
+    def distribution(self, name: str) -> Histogram:
+        """One column's old and new distribution."""
+        return _histogram(next(ruling for ruling in self._rulings if ruling.name == name))
+
     def listing(self) -> list[Block]:
         """Every column's decision, with its reason."""
         rows = self.table.select("column", "decision", "reason", "effect", PSI="psi").to_dicts()
@@ -174,16 +178,18 @@ def _row(ruling: Ruling, names: Sequence[str]) -> dict[str, Any]:
     return row
 
 
-def _figures(ruling: Ruling, names: Sequence[str]) -> list[Block]:
+def _histogram(ruling: Ruling) -> Histogram:
     old = ruling.old.shares
     new = ruling.scan.seen.shares if ruling.scan else old * 0
     used = old + new > 0
     labels = [label for label, keep in zip(_bin_labels(ruling.old), used, strict=True) if keep]
     title = f"{ruling.name}: {'dropped' if ruling.decision == 'drop' else 'kept'}"
     caption = ruling.reason[:1].upper() + ruling.reason[1:]
-    figures: list[Block] = [
-        Histogram(title, labels, {"before": old[used], "now": new[used]}, caption)
-    ]
+    return Histogram(title, labels, {"before": old[used], "now": new[used]}, caption)
+
+
+def _figures(ruling: Ruling, names: Sequence[str]) -> list[Block]:
+    figures: list[Block] = [_histogram(ruling)]
     if ruling.finding and ruling.leads:
         leads = ruling.leads
         ranges = [f"{names[x.partner]} ({x.expected:.2f} to {x.high:.2f})" for x in leads]

@@ -13,6 +13,7 @@ from stayfit.table.binning import bin_codes, quantile_edges, sorted_present
 from stayfit.table.cells import holds_values, to_values
 from stayfit.table.profile import LEVEL_BINS, NUMBER_BINS, ColumnProfile, History
 from stayfit.table.schema import MAX_LEVELS, MIN_CELL, Column, fit_column
+from stayfit.table.table import Table
 
 SAMPLE_ROWS = 20_000  # relations and behaviour over time are measured on this many rows
 PERIODS = 8
@@ -166,6 +167,16 @@ def _by_frequency(column: Column, series: pl.Series) -> tuple[Column, np.ndarray
     order = np.argsort(-counts, kind="stable")
     recode = np.concatenate([[0], np.argsort(order) + 1, [np.nan]])
     return replace(column, levels=tuple(column.levels[i] for i in order)), recode[codes]
+
+
+def bins_of(profile: ColumnProfile, table: Table) -> np.ndarray:
+    """Each row's bin in a column's profile."""
+    column = profile.column
+    if column.kind == "text":
+        return _bins(profile, column.codes(table.column(column.name)))
+    return _bins(
+        profile, to_values(table.typed(column.name, column.kind), column.kind, column.zone)[0]
+    )
 
 
 def _bins(profile: ColumnProfile, values: np.ndarray) -> np.ndarray:

@@ -1,13 +1,15 @@
 """A model as the gate scores it: at its own threshold, recalibrated, or a fold at a time."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from stayfit.errors import InputError
 from stayfit.evaluation.findings import Finding
 from stayfit.learning.classes import of_classes
-from stayfit.learning.labelled import Labelled, is_carried
+from stayfit.learning.labelled import Labelled, are_carried, is_carried
 from stayfit.learning.metrics import auc, mean, row_losses
 from stayfit.learning.splits import evenly
 from stayfit.model.outcome import Outcome
@@ -15,11 +17,11 @@ from stayfit.model.predictions import Predictions
 from stayfit.model.predictors.bag import FOLDS, Bag
 from stayfit.model.predictors.trees import to_raw, to_scores
 from stayfit.model.scorer import Scorer
-from stayfit.options import Problem
+from stayfit.options import Problem, cutoffs_of
 from stayfit.table.cells import Matcher
 from stayfit.table.table import Table
 
-SAMPLE_ROWS = 20_000
+SAMPLE_ROWS, MEMBER_ROWS = 20_000, 2_000
 SKEWED = 0.5  # log-odds between the mean score and the true rate, on old and new rows alike
 SIGMAS = 4
 INVERTED = 0.45  # an AUC that is clearly below this is no weak model, but a misread one
@@ -33,6 +35,8 @@ class Judged:
     outcome: Outcome
     reserved: tuple[str, ...]
     threshold: float | None  # on its own scale; None leaves the decisions to the model
+    bands: tuple[float, ...] = ()  # on its own scale
+    per_exposure: bool = False  # whether it gives rates, where the target is a count or amount
     line: tuple[float, float] | None = None  # the slope and offset that recalibrate its log-odds
 
     @property
@@ -60,24 +64,44 @@ class Judged:
             parts = [self.fold(k).predict(table.take(np.flatnonzero(folds == k))) for k in present]
             places = np.argsort(np.argsort(folds, kind="stable"))
             scores = np.concatenate([part.scores for part in parts])[places]
-            return Predictions(scores, np.concatenate([part.decided for part in parts])[places])
+            decided = np.concatenate([part.decided for part in parts])[places]
+            return Predictions(scores, decided, bands=self.bands)
         if len(self.known_classes) < len(self.outcome.classes):
             return self._without_new_classes(table)
-        found = self.scorer.predict(table, self.outcome, self.reserved)
+        found = replace(self.scorer.predict(table, self.outcome, self.reserved), bands=self.bands)
+        if self.per_exposure:
+            counts = found.scores * self.outcome.exposures(table)
+            return replace(found, scores=counts, decided=counts)
         if self.threshold is not None:
             decided = replace(self.outcome, threshold=self.threshold).decide(found.scores)
             found = replace(found, decided=decided)
         if self.line is None:
             return found
         slope, offset = self.line
-        return replace(
-            found, scores=to_scores(slope * to_raw(found.scores, "logit") + offset, "logit")
-        )
+        scores = to_scores(slope * to_raw(found.scores, "logit") + offset, "logit")
+        return replace(found, scores=scores, bands=tuple(map(self.on_new_scale, self.bands)))
+
+    def on_new_scale(self, cut: float) -> float:
+        """A cut-off on the positive class's probability, after recalibration."""
+        slope, offset = self.line or (1.0, 0.0)
+        raw = slope * to_raw(self.outcome.chance(np.array(cut)), "logit") + offset
+        return float(np.clip(self.outcome.chance(to_scores(raw, "logit")), 1e-9, 1 - 1e-9))
 
     def member_losses(self, rows: Labelled) -> np.ndarray:
         """Folds by rows: the loss of the members that left each fold out."""
         scores = (self.fold(fold).predict(rows.table).scores for fold in range(FOLDS))
         return np.array([row_losses(rows.y, each, rows.outcome) for each in scores])
+
+    def known_sample(self, rows: Labelled) -> np.ndarray:
+        """The positions of a sample of the rows, without those of classes that it does not know."""
+        known = np.isin(rows.y, self.known_classes) if rows.outcome.classes else np.ones(len(rows))
+        return evenly(np.flatnonzero(known), MEMBER_ROWS)
+
+    def bagging_gain(self, rows: Labelled) -> float:
+        """How far a whole bag's loss is below its members' mean loss."""
+        sample = rows.take(self.known_sample(rows))
+        whole = mean(row_losses(sample.y, self.predict(sample.table).scores, rows.outcome))
+        return float(self.member_losses(sample).mean() - whole)
 
     def _without_new_classes(self, table: Table) -> Predictions:
         known = np.array(self.known_classes)
@@ -88,14 +112,32 @@ class Judged:
         return replace(found, scores=scores, decided=known[found.decided])
 
 
-def judged(scorer: Scorer, rows: Labelled, threshold: float | None) -> Judged:
-    """A model on these rows. ``threshold`` is the one that the user gave, if any."""
-    if rows.outcome.task != "binary" or is_carried(threshold, scorer):
+def judged(scorer: Scorer, rows: Labelled, options: Mapping[str, Any] | None = None) -> Judged:
+    """A model on these rows, under the ``threshold`` and the ``bands`` that the user gave."""
+    outcome, own = rows.outcome, scorer.own
+    threshold, bands = ((options or {}).get(name) for name in ("threshold", "bands"))
+    if outcome.task != "binary" or is_carried(threshold, scorer):
         threshold = None
-    elif threshold is None and not scorer.own and scorer.threshold(rows.outcome) is None:
+    elif threshold is None and not own and scorer.threshold(outcome) is None:
         # A stayfit candidate's threshold is on its own scale, which the baseline does not share.
-        threshold = Problem.threshold if scorer.role == "baseline" else rows.outcome.threshold
-    return Judged(scorer, rows.outcome, rows.roles.reserved, threshold)
+        threshold = Problem.threshold if scorer.role == "baseline" else outcome.threshold
+    keeps_own = own and own.outcome.bands and own.outcome.positive == outcome.positive
+    if own and keeps_own and (bands is None or are_carried(bands, scorer)):
+        bands = own.outcome.bands
+    bands = outcome.bands if bands is None else cutoffs_of(bands)
+    model = Judged(scorer, outcome, rows.roles.reserved, threshold, bands)
+    return _as_rate_or_count(model, rows) if outcome.exposure and not own else model
+
+
+def _as_rate_or_count(model: Judged, rows: Labelled) -> Judged:
+    """Another library's model may give either. It is read in the way that suits it better."""
+    sample = rows.take(evenly(np.arange(len(rows)), SAMPLE_ROWS))
+
+    def loss(reading: Judged) -> float:
+        scores = reading.predict(sample.table).scores
+        return mean(row_losses(sample.y, scores, rows.outcome), sample.weight)
+
+    return min(model, replace(model, per_exposure=True), key=loss)
 
 
 def refuse_inverted(baseline: Judged, rows: Labelled) -> None:
@@ -158,8 +200,9 @@ def recalibration_finding(
         f"The baseline's scores are not probabilities: they average {claimed:.1%} where "
         f'{rate:.1%} of the rows are "{outcome.classes[outcome.positive]}", as after training with '
         f"class weights. It was recalibrated. Its threshold of {given:g} is {carried:.3g} on the "
-        "new model's scale, where that flags the same share of rows. Move any cut-off that you "
-        "apply to the scores likewise.",
+        "new model's scale, where that flags the same share of rows. So are any bands. Move any "
+        "other "
+        "cut-off that you apply to the scores likewise.",
     )
 
 

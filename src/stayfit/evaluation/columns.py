@@ -57,6 +57,8 @@ def with_domain(schema: Schema, rows: Labelled, search: Search) -> Schema:
         )
     if not search.per_domain or domain is None:
         return schema
+    if domain in rows.roles.audit:
+        raise InputError(f'"{domain}" is audited, so per_domain cannot choose a model by it.')
     if fit_column(rows.table.typed(domain))[0].kind == "date":
         raise InputError(f'per_domain cannot use the dates in "{domain}". Give it text or numbers.')
     levels = fit_column(rows.table.declare([domain]).typed(domain))[0]

@@ -50,7 +50,10 @@ def compare(
     for model in models:
         model.check_length(table)
     rows, findings = read_rows(table, options, models, labels_until, training=False)
-    old, new = (judged(model, rows, options.get("threshold")) for model in models)
+    if options.get("bands") is None and models[1].own and not models[0].own:
+        # A candidate that carried the baseline's bands over still knows them.
+        options = options | {"bands": models[1].own.provenance.given_bands or None}
+    old, new = (judged(model, rows, options) for model in models)
     pair = Pair(rows, old.predict(rows.table), new.predict(rows.table))
     if old.scorer.foreign:
         refuse_inverted(old, rows)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stayfit.evaluation import harms
+from stayfit.evaluation.audit import worse_audited
+from stayfit.evaluation.cutoffs import worse_at_cutoffs
 from stayfit.evaluation.findings import Finding, Verdict
 from stayfit.evaluation.pair import ALPHA, CLEARLY, MIN_EVENTS, Pair, testable
 from stayfit.options import Gate
@@ -39,17 +41,20 @@ def run_tests(pair: Pair, gate: Gate, regressed: float, *, loss_only: bool = Fal
         return Ruling("fail", found[0]) if found else _too_few(pair)
     if not (found or loss_only) and pair.identical:
         return Ruling("pass", "Both models give the same predictions, so nothing would change.")
-    change, domains = describe_change(pair), ()
+    change, domains = describe_change(pair), []
     if pair.shown_above(1 + WORSE_SHARE * gate.margin):
         found.insert(0, f"{change}, which chance does not explain.")
     if not loss_only:
-        domains = tuple(harms.worse_domains(pair, gate.margin))
+        domains = harms.worse_groups(pair, pair.rows.domains[1], gate.margin)
         ranking, recall = harms.worse_ranking(pair, gate.margin), harms.worse_recall(pair)
-        found += [*ranking, *recall, *harms.worse_calibration(pair)][:3]
-        found += [harms.domain_harm(pair, domains)] if domains else []
+        at_cutoffs = worse_at_cutoffs(pair, gate.margin)
+        found += [*ranking, *at_cutoffs, *recall, *harms.worse_calibration(pair)][:3]
+        if domains:
+            found.append(harms.group_harm(pair, pair.rows.domains, domains, "In the domain"))
+        found += worse_audited(pair, gate.margin)
     better = pair.shown_below(1.0)
     if found:
-        return Ruling("fail", " ".join(found), better=better, worse_domains=domains)
+        return Ruling("fail", " ".join(found), better=better, worse_domains=tuple(domains))
     if better:
         return Ruling("pass", f"{change}, which chance does not explain.", better=True)
     if gate.margin and (_both_perfect(pair) or pair.shown_below(1 + gate.margin)):

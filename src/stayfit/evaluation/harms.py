@@ -5,7 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from stayfit.evaluation.bounds import estimate
-from stayfit.evaluation.pair import APPROXIMATE, CLEARLY, MIN_EVENTS, Pair, testable
+from stayfit.evaluation.pair import (
+    APPROXIMATE,
+    CLEARLY,
+    MIN_EVENTS,
+    Groups,
+    Pair,
+    class_counts,
+    testable,
+)
 from stayfit.learning.metrics import auc, mean, share_below
 from stayfit.report.blocks import show
 
@@ -14,28 +22,30 @@ RANKING_ROWS = 500_000  # ranks are slow, and more rows than this would not chan
 MISCALIBRATED = 0.05  # of the true rate or mean: how much further off than the baseline is too far
 
 
-def worse_domains(pair: Pair, margin: float) -> Iterator[int]:
-    tested = testable(pair.class_counts)
+def worse_groups(pair: Pair, codes: np.ndarray, margin: float, families: int = 1) -> list[int]:
+    """The domains or audited groups in which the loss is clearly higher by over the margin."""
+    tested = testable(class_counts(pair.rows, codes))
     if len(tested) < 2:
-        return
+        return []
     excess = pair.losses[1] - (1 + margin) * pair.losses[0]
-    suspects = np.flatnonzero(tested & (pair.by_domain(excess) > 0))
-    if len(suspects):
-        order = np.argsort(codes := pair.rows.domains[1], kind="stable")
-        members = np.split(order, np.cumsum(np.bincount(codes))[:-1])
-        for domain in suspects.tolist():
-            found = estimate(excess[members[domain]], pair.design.take(members[domain]))
-            if found.below(CLEARLY / tested.sum()) > 0:
-                yield domain
+    suspects = np.flatnonzero(tested & (pair.by_group(codes, excess) > 0)).tolist()
+    if not suspects:
+        return []
+    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    level = CLEARLY / tested.sum() / families
+    bounds = {g: estimate(excess[members[g]], pair.design.take(members[g])) for g in suspects}
+    return [group for group, found in bounds.items() if found.below(level) > 0]
 
 
-def domain_harm(pair: Pair, domains: tuple[int, ...]) -> str:
-    old, new = (pair.by_domain(losses) for losses in pair.losses)
-    worst = max(domains, key=lambda domain: new[domain] - old[domain])
-    others = f" So it is in {len(domains) - 1} more." if len(domains) > 1 else ""
+def group_harm(pair: Pair, groups: Groups, worse: list[int], where: str) -> str:
+    """A sentence on the worst of the groups, which starts with ``where``."""
+    names, codes = groups
+    old, new = (pair.by_group(codes, losses) for losses in pair.losses)
+    worst = max(worse, key=lambda group: new[group] - old[group])
+    others = f" So it is in {len(worse) - 1} more." if len(worse) > 1 else ""
     return (
-        f'In the domain "{pair.rows.domains[0][worst]}" its {pair.loss_name} is clearly '
-        f"higher ({show(new[worst])} against {show(old[worst])}).{others}"
+        f'{where} "{names[worst]}" its {pair.loss_name} is clearly higher '
+        f"({show(new[worst])} against {show(old[worst])}).{others}"
     )
 
 
@@ -46,15 +56,15 @@ def worse_ranking(pair: Pair, margin: float) -> Iterator[str]:
         return
     rows = slice(None, None, len(pair.rows) // RANKING_ROWS + 1)
     y, design = pair.rows.y[rows], pair.design.take(rows)
-    parts = [_auc_parts(y, m.scores[rows], design.weight) for m in (pair.old, pair.new)]
+    parts = [auc_parts(y, m.scores[rows], design.weight) for m in (pair.old, pair.new)]
     if estimate((1 - parts[1]) - (1 + margin) * (1 - parts[0]), design).below(CLEARLY) > 0:
         yield f"It ranks the rows clearly worse: its AUC is {new:.3f} against {old:.3f}."
 
 
-def _auc_parts(y: np.ndarray, scores: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+def auc_parts(y: np.ndarray, scores: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
     """A value per row whose mean is the AUC, and whose variance is DeLong's."""
     if scores.ndim > 1:
-        return np.mean([_auc_parts(y == k, scores[:, k], weight) for k in np.unique(y)], axis=0)
+        return np.mean([auc_parts(y == k, scores[:, k], weight) for k in np.unique(y)], axis=0)
     events, parts = y.astype(bool), np.empty(len(y))
     area = auc(y, scores, weight)
     for side, sign in ((events, 1), (~events, -1)):
@@ -94,7 +104,7 @@ def _equivalent_threshold(pair: Pair) -> str:
 def worse_calibration(pair: Pair) -> Iterator[str]:
     """Whether the candidate's mean prediction is further from the truth than the baseline's."""
     outcome, y, weight = pair.rows.outcome, pair.rows.y, pair.rows.weight
-    if pair.labels_only or outcome.metric == "absolute":
+    if pair.labels_only or outcome.metric in ("absolute", "quantile"):
         return
     old, new = (outcome.probabilities(model.scores) for model in (pair.old, pair.new))
     watched = [outcome.positive] if outcome.task == "binary" else range(len(outcome.classes))

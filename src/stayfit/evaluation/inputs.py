@@ -12,7 +12,6 @@ from stayfit.evaluation.columns import Columns, choose_columns
 from stayfit.evaluation.findings import Finding
 from stayfit.evaluation.overlap import Overlap, find_overlap
 from stayfit.learning.labelled import Labelled, label, labelled_until
-from stayfit.model.predictors.trees import to_raw, to_scores
 from stayfit.model.scorer import Scorer, as_scorer, with_implied_task
 from stayfit.options import Search, names_of, pick
 from stayfit.table.cells import Kind, fold
@@ -111,8 +110,8 @@ def read_inputs(
         rows = rows.take(np.flatnonzero(~shared))
         message = f"{shared.sum():,} rows of {table.name} are in {names[1]} too, so do not train."
         findings.append(Finding("test_rows_in_history", message))
-    threshold = options.get("threshold")
-    before, tested = (judged(m, rows, threshold) if m else None for m in (for_history, for_test))
+    before = judged(for_history, rows, options) if for_history else None
+    tested = judged(for_test, test or rows, options) if for_test else None
     overlap = find_overlap(rows, columns.keys, before, baseline_until, seed)
     inputs = Inputs(rows, columns, overlap, batch, test, before, tested, findings)
     return _with_checked_baseline(inputs) if tested else inputs
@@ -138,10 +137,9 @@ def _with_checked_baseline(inputs: Inputs) -> Inputs:
     line = recalibrated(old, rows, inputs.overlap.newer if before else None).line
     if line is None:
         return inputs
-    outcome = rows.outcome
-    cut = to_raw(outcome.chance(np.array(outcome.threshold)), "logit")
-    carried = outcome.chance(to_scores(line[0] * cut + line[1], "logit"))
-    outcome = replace(outcome, threshold=float(np.clip(carried, 1e-6, 1 - 1e-6)))
+    carry = replace(old, line=line).on_new_scale
+    cuts = {"threshold": carry(rows.outcome.threshold), "bands": (*map(carry, rows.outcome.bands),)}
+    outcome = replace(rows.outcome, **cuts)
     return replace(
         inputs,
         rows=replace(inputs.rows, outcome=outcome),

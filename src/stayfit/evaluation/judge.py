@@ -8,22 +8,24 @@ import numpy as np
 import polars as pl
 
 from stayfit.errors import quoted
+from stayfit.evaluation.audit import audit_table
 from stayfit.evaluation.baseline import Judged
-from stayfit.evaluation.changes import baseline_errors, telling_threshold, turnover
+from stayfit.evaluation.changes import baseline_errors, telling_threshold
+from stayfit.evaluation.curves import figures
+from stayfit.evaluation.cutoffs import Movement, movement
 from stayfit.evaluation.findings import FAVOURS_CANDIDATE, Finding, notes_of
 from stayfit.evaluation.gate import Ruling, conclude, run_tests
 from stayfit.evaluation.hotspots import find_hotspots
 from stayfit.evaluation.pair import Pair, testable
 from stayfit.evaluation.result import Comparison
-from stayfit.learning.metrics import constant_scores, mean, row_losses
-from stayfit.model.predictions import Predictions
+from stayfit.evaluation.scores import model_scores
+from stayfit.learning.metrics import mean, row_losses
 from stayfit.options import Gate
 
 SUSPICIOUS = 0.7  # a baseline's loss, as a share of the candidate's, that suggests it saw the rows
 FAR_BEHIND = 0.6  # a baseline's gain over a constant, as a share of the candidate's
 FAR_HIGHER = 2.0  # or its loss, over the candidate's
 NEGLIGIBLE = 0.005  # log loss that a nearly perfect model may give up in order to learn a class
-TURNOVER_ROWS = 200_000
 
 
 def judge(
@@ -40,7 +42,7 @@ def judge(
             f"rows count at {counted.threshold:.3g}, where as many are flagged as are positive."
         )
         findings.append(Finding("rare_class", message))
-    errors = baseline_errors(rows.y, counted, old)
+    errors = baseline_errors(rows.y, counted, old, rows.domains[1])
     improved, regressed = errors.changes(new)
     ruling = run_tests(pair, gate, mean(regressed), loss_only=baseline is None)
     if baseline and len(baseline.known_classes) < len(outcome.classes):
@@ -53,10 +55,12 @@ def judge(
         findings.append(Finding("untested_domains", message))
     ruling = conclude(ruling, pair, findings)
     metrics = {"rows": len(rows), "improved": mean(improved), "regressed": mean(regressed)}
-    metrics |= _model_metrics(pair)
+    metrics |= model_scores(pair)
     if outcome.classes:
         metrics["backward_trust"] = 1 - mean(regressed[~errors.errors])
         metrics["error_compatibility"] = mean(errors.errors[new != rows.y])
+    moved = movement(pair.old, pair.new, outcome) if baseline else Movement()
+    metrics |= moved.metrics
     metrics["threshold"] = counted.threshold if outcome.task == "binary" else math.nan
     return Comparison(
         verdict=ruling.verdict,
@@ -76,6 +80,10 @@ def judge(
         findings=findings,
         notes=notes_of(findings),
         out_of_fold=pair.out_of_fold,
+        audit=audit_table(pair, gate.margin),
+        migration=moved.migration,
+        _figures=figures(pair, "baseline" if baseline else "constant"),
+        _outcome=outcome,
     )
 
 
@@ -99,8 +107,7 @@ def _distance_findings(pair: Pair, baseline: Judged, ruling: Ruling) -> list[Fin
             "time. Compare on rows that it never saw; in refresh, give test or baseline_until."
         )
         return [Finding("baseline_may_have_seen_rows", message)]
-    flat = constant_scores(rows.y, rows.outcome, rows.weight).repeat(len(rows), axis=0)
-    constant = mean(row_losses(rows.y, flat, rows.outcome), rows.weight)
+    constant = mean(row_losses(rows.y, rows.constant(rows), rows.outcome), rows.weight)
     weak = constant - old < FAR_BEHIND * (constant - new) and old > 1.1 * new
     if foreign is None or not (ruling.better and (weak or old > FAR_HIGHER * new)):
         return []
@@ -110,30 +117,6 @@ def _distance_findings(pair: Pair, baseline: Judged, ruling: Ruling) -> list[Fin
     message += " But it has no column names, so its columns may also be out of order."
     advice = "Check the order of the baseline's columns. If it is right, pass its predictions."
     return [Finding("baseline_far_behind", message, FAVOURS_CANDIDATE, advice)]
-
-
-def _model_metrics(pair: Pair) -> dict[str, float]:
-    metrics, models = {}, (pair.old, pair.new)
-    for side, role in enumerate(("baseline", "candidate")):
-        loss = pair.mean_losses[side]
-        scores = {"loss": loss, "auc": pair.aucs[side]} | _scores(pair, models[side], loss)
-        metrics |= {f"{role}_{name}": value for name, value in scores.items()}
-    if pair.labels_only:
-        return metrics
-    step = len(pair.rows) // TURNOVER_ROWS + 1
-    return metrics | turnover(pair.old.scores[::step], pair.new.scores[::step], pair.rows.outcome)
-
-
-def _scores(pair: Pair, model: Predictions, loss: float) -> dict[str, float]:
-    y, weight, outcome = pair.rows.y, pair.rows.weight, pair.rows.outcome
-    if not outcome.classes:
-        errors = model.scores - y
-        return {"rmse": math.sqrt(mean(errors**2, weight)), "mae": mean(np.abs(errors), weight)}
-    scores = {"accuracy": mean(model.decided == y, weight)}
-    scores["log_loss"] = math.nan if pair.labels_only else loss
-    if outcome.task == "binary":
-        scores["flagged"] = mean(model.decided == outcome.positive, weight)
-    return scores
 
 
 def _domain_table(
@@ -146,8 +129,8 @@ def _domain_table(
         "rows": sizes,
         "improved": np.bincount(codes[improved], minlength=len(names)) / sizes,
         "regressed": np.bincount(codes[regressed], minlength=len(names)) / sizes,
-        "baseline_loss": pair.by_domain(pair.losses[0]),
-        "candidate_loss": pair.by_domain(pair.losses[1]),
+        "baseline_loss": pair.by_group(codes, pair.losses[0]),
+        "candidate_loss": pair.by_group(codes, pair.losses[1]),
         "tested": testable(pair.class_counts),
         "worse": np.isin(np.arange(len(names)), ruling.worse_domains),
     }

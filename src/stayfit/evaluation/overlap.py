@@ -16,7 +16,6 @@ from stayfit.table.cells import fold
 
 SAMPLED_FOLDS = 200  # rows whose folds a model stores, to notice later that rows were edited
 EDITED = 0.02  # the share of those that may have moved to another fold
-SAMPLE_ROWS = 2_000
 SIGMAS = 4
 
 
@@ -149,8 +148,7 @@ def _losses_by_fold(
     model: Judged, rows: Labelled, folds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For a sample of rows: the loss of their own fold's members, and the mean of the others'."""
-    known = np.isin(rows.y, model.known_classes) if rows.outcome.classes else np.ones(len(rows))
-    sample = evenly(np.flatnonzero(known), SAMPLE_ROWS)
+    sample = model.known_sample(rows)
     losses = model.member_losses(rows.take(sample))
     own = losses[folds[sample], np.arange(len(sample))]
     return own, (losses.sum(axis=0) - own) / (len(losses) - 1)

@@ -19,6 +19,8 @@ CLEARLY = 0.01  # the level of each way to fail, shared among its domains or cla
 MIN_EVENTS = 20  # rows of a class, below which the tests pass worse models
 BLOCK_ROWS = 24  # the fewest from which the size of a period's losses is measured
 
+Groups = tuple[list[str], np.ndarray]  # their names, and each row's position among them
+
 
 @dataclass(frozen=True, eq=False)
 class Pair:
@@ -76,9 +78,17 @@ class Pair:
     def class_counts(self) -> np.ndarray:
         return class_counts(self.rows)
 
-    def by_domain(self, values: np.ndarray) -> np.ndarray:
-        """The weighted mean of a value in each domain."""
-        return _means(self.rows.domains[1], len(self.rows.domains[0]), values, self.rows.weight)
+    def by_group(self, codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The weighted mean of a value in each group."""
+        return _means(codes, int(codes.max()) + 1, values, self.rows.weight)
+
+    def take(self, rows: np.ndarray) -> "Pair":
+        parts = {
+            "rows": self.rows.take(rows),
+            "old": self.old.take(rows),
+            "new": self.new.take(rows),
+        }
+        return replace(self, **parts)
 
     @cached_property
     def recalls(self) -> list[np.ndarray]:
@@ -135,12 +145,12 @@ class Pair:
         return replace(self, rows=rows, old=narrowed(self.old), new=narrowed(self.new))
 
 
-def class_counts(rows: Labelled) -> np.ndarray:
-    """Domains by classes: the rows that have weight. A numeric target is one class."""
-    (names, codes), width = rows.domains, max(len(rows.outcome.classes), 1)
+def class_counts(rows: Labelled, codes: np.ndarray | None = None) -> np.ndarray:
+    """Groups, by default the domains, by classes: the rows with weight. Numbers are one class."""
+    codes, width = rows.domains[1] if codes is None else codes, max(len(rows.outcome.classes), 1)
     cells = codes * np.int32(width) + (rows.y if width > 1 else 0)
     cells = cells if rows.weight is None else cells[rows.weight > 0]
-    return np.bincount(cells, minlength=len(names) * width).reshape(-1, width)
+    return np.bincount(cells, minlength=(int(codes.max()) + 1) * width).reshape(-1, width)
 
 
 def testable(counts: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from stayfit.model.predictors.bag import Bag
 from stayfit.model.predictors.domains import PerDomain
 from stayfit.model.predictors.held import Held
 from stayfit.model.predictors.linked import Linked
-from stayfit.model.predictors.trees import Link, Trees, to_raw, to_scores
+from stayfit.model.predictors.trees import CLIP, Link, Trees, to_raw, to_scores
 from stayfit.table.schema import Column, Schema
 
 
@@ -44,7 +44,20 @@ def own_shap(subject: Subject, model: Model) -> Found | None:
         if found is None:
             return None
         values[done : done + len(features)], done = found.values, done + len(features)
+    if model.outcome.exposure:
+        _add_exposure(values, found.base, model.outcome.exposures(subject.table), found.link)
     return Found(values, found.base, SCALES.get(found.link, "raw score"))
+
+
+def _add_exposure(values: np.ndarray, base: np.ndarray, exposure: np.ndarray, link: Link) -> None:
+    """Give the last column the effect of the exposure, against one unit of it."""
+    if link == "log":
+        values[:, -1, 0] = np.log(np.maximum(exposure, CLIP))
+        return
+    # The two factors of a product share what they add together.
+    rate = values.sum(axis=(1, 2)) + base
+    values *= ((1 + exposure) / 2)[:, None, None]
+    values[:, -1, 0] = (exposure - 1) * (rate + base) / 2
 
 
 def _values(

@@ -8,7 +8,7 @@ from stayfit.export.predictors import scores_of
 from stayfit.export.values import CELLS, Value, apply, every_step, stack, where
 from stayfit.model.model import Model
 from stayfit.model.outcome import Outcome
-from stayfit.model.outputs import PREDICTION, probability_names
+from stayfit.model.outputs import BAND, PREDICTION, probability_names
 from stayfit.table.schema import Column
 
 
@@ -45,20 +45,27 @@ def describe(model: Model) -> Computation:
 
 
 def _outputs(outcome: Outcome, scores: Value) -> tuple[Output, ...]:
-    """The last stage. It mirrors ``stayfit.model.outputs``, against which exports are checked.
-
-    A further output is one more entry. A further input is ``features_of`` its column.
-    """
+    """The last stage. It mirrors ``stayfit.model.outputs``, against which exports are checked."""
     if outcome.task == "regression":
         value = scores if outcome.floor is None else apply("maximum", scores, outcome.floor)
-        return (Output(PREDICTION, (PREDICTION,), value),)
+        if outcome.exposure:
+            value = value * features_of(Column(outcome.exposure, "number"))[0]
+        return (Output(PREDICTION, (PREDICTION,), value), *_band(outcome, value))
     if outcome.task == "binary":
         chance = scores if outcome.positive else 1 - scores
         decided = where(chance >= outcome.threshold, outcome.positive, 1 - outcome.positive)
-        probabilities = stack([1 - scores, scores])
+        probabilities, band = stack([1 - scores, scores]), _band(outcome, chance)
     else:
-        decided, probabilities = scores.argmax(), scores
+        decided, probabilities, band = scores.argmax(), scores, ()
     return (
         Output(PREDICTION, (PREDICTION,), decided, outcome.classes),
         Output("probabilities", probability_names(outcome), probabilities),
+        *band,
     )
+
+
+def _band(outcome: Outcome, ranking: Value) -> tuple[Output, ...]:
+    if not outcome.bands:
+        return ()
+    first, *others = (where(ranking >= cut, 1, 0) for cut in outcome.bands)
+    return (Output(BAND, (BAND,), sum(others, first), tuple(range(len(outcome.bands) + 1))),)

@@ -51,4 +51,8 @@ def left_to_the_caller(model: Model) -> list[str]:
         )
     if outcome.floor is not None:
         notes.append(f"It has no floor: raise any prediction below {outcome.floor:g} to that.")
+    if outcome.exposure:
+        notes.append(f'It gives a rate: multiply that by "{outcome.exposure}".')
+    if outcome.bands:
+        notes.append(f"It gives no band. The cut-offs are {list(outcome.bands)}.")
     return notes

@@ -44,6 +44,9 @@ def made_up_rows(model: Model, computation: Computation) -> Table:
     for column in computation.columns:
         on = np.unique(np.concatenate([[0.0], *borders[column.name]]))
         cells = _cells(column, on, np.array(usual.get(column.name) or on), rng)
+        if column.name == model.outcome.exposure:
+            columns.append(pl.Series(column.name, rng.exponential(size=MADE_UP_ROWS)))
+            continue
         columns.append(cells.scatter(np.flatnonzero(rng.random(len(cells)) < BLANK), None))
     return open_table(pl.DataFrame(columns or {"row": range(MADE_UP_ROWS)}), "the made-up rows")
 

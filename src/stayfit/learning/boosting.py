@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from stayfit.learning.gradients import Gradients, SmoothPinball, SoftLabels
 from stayfit.model.forest import Forest, read_lightgbm, write_lightgbm
 from stayfit.model.outcome import Outcome
-from stayfit.model.predictors.trees import Link, Trees, to_scores
+from stayfit.model.predictors.trees import Link, Trees
 from stayfit.model.surgery import first_trees, with_blanks_as_missing
 from stayfit.threads import cores
 
@@ -20,7 +21,7 @@ BINNED_ROWS = 100_000  # place the bins; they are copied at the peak of a large 
 PATIENCE, PATIENCE_SHARE = 10, 0.25  # rounds past the best one: so many, and this share of it
 # The parameters that LightGBM takes as it bins the rows, and refuses to change afterwards.
 BINNING = "max_bin", "min_data_in_bin", "bin_construct_sample_cnt", "use_missing", "zero_as_missing"
-_OBJECTIVES = {"squared": "regression", "absolute": "regression_l1", "poisson": "poisson"}
+_OBJECTIVES = {"squared": "regression", "absolute": "regression_l1", "log_loss": "binary"}
 _BINNING_LOCK = Lock()
 
 
@@ -61,7 +62,7 @@ class Boosted:
 def link_of(outcome: Outcome) -> Link:
     """How the raw output of trees relates to this outcome's scores."""
     if outcome.task == "regression":
-        return "log" if outcome.metric == "poisson" else "identity"
+        return "log" if outcome.metric in ("poisson", "tweedie", "gamma") else "identity"
     return "logit" if outcome.task == "binary" else "softmax"
 
 
@@ -113,12 +114,12 @@ class Booster:
         booster = lightgbm.Booster(settings, self._subset(train, weight))
         if held is not None:
             booster.add_valid(self._subset(held, self.rows.weight), "held")
-        soft = _SoftLabels(self.rows.y, weight, train, held) if self.rows.y.ndim > 1 else None
+        own = self._gradients.on(train, held, weight) if self._gradients else None
         curve, best = [], 0
         for done in range(rounds):
-            booster.update(fobj=soft.gradients if soft else None)
+            booster.update(fobj=own.gradients if own else None)
             if held is not None:
-                curve.append(booster.eval_valid(soft.loss if soft else None)[0][2])
+                curve.append(booster.eval_valid(own.loss if own else None)[0][2])
                 best = done if curve[done] < curve[best] else best
                 if done - best >= PATIENCE + PATIENCE_SHARE * best:
                     break
@@ -138,7 +139,20 @@ class Booster:
     @cached_property
     def _centre(self) -> float:
         """LightGBM keeps targets in single precision, which blurs those that are far from 0."""
-        return float(np.median(self.rows.y)) if link_of(self.outcome) == "identity" else 0.0
+        if link_of(self.outcome) != "identity":
+            return 0.0
+        return float(np.quantile(self.rows.y, self.outcome.quantile or 0.5))
+
+    @cached_property
+    def _gradients(self) -> Gradients | None:
+        """The objective, where LightGBM has none, or none that keeps monotone constraints."""
+        y, metric = self.rows.y, self.outcome.metric
+        if y.ndim > 1:
+            return SoftLabels(y)
+        monotone = self.directions is not None and self.directions.any()
+        if metric == "quantile" or (metric == "absolute" and monotone):
+            return SmoothPinball(y - self._centre, level=self.outcome.quantile or 0.5)
+        return None
 
     @cached_property
     def _blank_codes(self) -> dict[int, int]:
@@ -168,19 +182,16 @@ class Booster:
     @cached_property
     def _objective(self) -> dict[str, Any]:
         outcome, y = self.outcome, self.rows.y
-        params: dict[str, Any] = {"objective": _OBJECTIVES.get(outcome.metric, "binary")}
+        name = _OBJECTIVES.get(outcome.metric, outcome.metric)
+        params: dict[str, Any] = {"objective": name, "tweedie_variance_power": outcome.power}
         if outcome.task == "multiclass":
             params = {"objective": "multiclass", "num_class": outcome.outputs}
-            if y.ndim > 1:
-                params |= {"objective": "none", "metric": "None"}
         elif outcome.task == "binary" and y.dtype.kind == "f":
             params = {"objective": "cross_entropy"}
+        if self._gradients:
+            params |= {"objective": "none", "metric": "None"}
         if self.directions is not None and self.directions.any():
             params["monotone_constraints"] = self.directions.tolist()
-            if outcome.metric == "absolute":
-                # LightGBM cannot keep the absolute error monotone; a narrow Huber loss is near it.
-                width = float(np.mean(np.abs(y - np.median(y)))) / 2 or 1.0
-                params |= {"objective": "huber", "alpha": width, "metric": "l1"}
         return params
 
     @cached_property
@@ -203,24 +214,3 @@ class Booster:
         with _BINNING_LOCK:
             subset = self._binned.subset(rows.tolist()).construct()
         return subset if weight is None else subset.set_weight(weight[rows])
-
-
-class _SoftLabels:
-    """The softmax objective against probabilities, which LightGBM lacks."""
-
-    def __init__(
-        self, y: np.ndarray, weight: np.ndarray | None, train: np.ndarray, held: np.ndarray | None
-    ) -> None:
-        weight = np.ones(len(y)) if weight is None else weight
-        held = train[:0] if held is None else held
-        self.y, self.weight = y[train], weight[train, None]
-        self.held_y, self.held_weight = y[held], weight[held]
-
-    def gradients(self, raw: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
-        chances, classes = to_scores(raw, "softmax"), raw.shape[1]
-        curvature = classes / (classes - 1) * chances * (1 - chances)
-        return self.weight * (chances - self.y), self.weight * curvature
-
-    def loss(self, raw: np.ndarray, _: Any) -> tuple[str, float, bool]:
-        losses = -(self.held_y * np.log(to_scores(raw, "softmax") + 1e-15)).sum(axis=1)
-        return "log_loss", float(np.average(losses, weights=self.held_weight)), False

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,10 +12,11 @@ import polars as pl
 from stayfit.errors import InputError
 from stayfit.learning.boosting import Rows
 from stayfit.learning.classes import new_labels, refuse_typos
+from stayfit.learning.metrics import constant_scores, variance_power
 from stayfit.model.outcome import Outcome, fit_outcome
 from stayfit.model.predictions import Predictions
 from stayfit.model.scorer import Scorer
-from stayfit.options import Metric, Problem, Roles, pick
+from stayfit.options import Problem, Roles, cutoffs_of, pick
 from stayfit.report.result import jsonable
 from stayfit.table.cells import BOOLEAN_PAIRS, fold, holds_values, partition, spell
 from stayfit.table.hashing import row_hashes
@@ -25,8 +26,8 @@ from stayfit.table.times import read_moment, times_of
 
 MAX_DOMAINS = 10_000
 HASHED_ROWS = 2_000  # rows whose every cell goes into the data hash; all targets do
-_OF_A_TASK = "metric", "positive", "threshold"
-_OF_TWO_CLASSES = "task", "positive", "threshold"
+_OF_A_TASK = "metric", "positive", "threshold", "bands", "top", "quantile"
+_OF_TWO_CLASSES = "task", "positive", "threshold", "bands", "top"
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +75,31 @@ class Labelled:
         table = table.declare(zones=self.table.zones)
         return relabel(table, table.resolve(roles), self.outcome, self.monotone)
 
-    def encode(self, schema: Schema, rows: np.ndarray | None = None) -> Rows:
-        """All the rows, or some, as arrays."""
-        chosen = slice(None) if rows is None else rows
-        weight = None if self.weight is None else self.weight[chosen]
-        return Rows(schema.encode(self.table, rows), self.y[chosen], weight)
+    @cached_property
+    def exposure(self) -> np.ndarray:
+        return self.outcome.exposures(self.table)
+
+    def as_rates(self) -> "Labelled":
+        """The targets per unit of exposure, with the weights at which the loss stays the same."""
+        if self.outcome.exposure is None:
+            return self
+        exposed = self.exposure > 0
+        weight = exposed * self.exposure ** (2 - variance_power(self.outcome))
+        weight = weight if self.weight is None else weight * self.weight
+        rates = self.y / np.where(exposed, self.exposure, 1)
+        outcome = replace(self.outcome, exposure=None)
+        return replace(self, outcome=outcome, y=rates, weight=weight / (weight.mean() or 1))
+
+    def constant(self, rows: "Labelled") -> np.ndarray:
+        """For ``rows``, the scores of the best model of these rows that ignores the features."""
+        own = self.as_rates()
+        flat = constant_scores(own.y, own.outcome, own.weight).repeat(len(rows), axis=0)
+        return flat if self.outcome.exposure is None else flat * rows.exposure
+
+    def encode(self, schema: Schema) -> Rows:
+        """The rows as arrays, from which a predictor learns."""
+        own = self.as_rates()
+        return Rows(schema.encode(self.table), own.y, own.weight)
 
     def predictions(self, scorer: Scorer) -> Predictions:
         """A model's predictions for these rows."""
@@ -114,7 +135,8 @@ class Labelled:
         """The roles and the problem, as the keywords that a later run inherits."""
         outcome = self.outcome
         problem: dict[str, Any] = {"task": outcome.task, "metric": outcome.metric}
-        problem["monotone"] = self.monotone
+        problem |= {"monotone": self.monotone, "quantile": outcome.quantile}
+        problem |= {"bands": outcome.bands, "top": outcome.top}
         if outcome.task == "binary":
             positive = outcome.classes[outcome.positive]
             problem |= {"positive": positive, "threshold": outcome.threshold}
@@ -135,12 +157,17 @@ def label(
     inherited = _inheritance(table, options, models)
     if models and is_carried(options.get("threshold"), models[0]):
         options = {**options, "threshold": None}
+    if models and are_carried(options.get("bands"), models[0]):
+        options = {**options, "bands": None}
     if not training:  # a table of test rows need not carry the columns that only split a history
         optional = ("time", "domain")
         inherited = {
             k: v for k, v in inherited.items() if k not in optional or (v and table.find(v))
         }
-    for role in ("time", "weight", "group", "domain"):
+        inherited["audit"] = [*filter(table.find, inherited.get("audit", ()))]
+    if options.get("audit") is None:
+        table.require(inherited.get("audit", ()), "by which the model was audited (see audit)")
+    for role in ("time", "weight", "group", "domain", "exposure"):
         if options.get(role) is None and (name := inherited.get(role)):
             table.require([name], f'which was the model\'s {role} ({role}="" turns that off)')
     roles = pick(Roles, inherited, options)
@@ -157,8 +184,11 @@ def label(
         inherited = {k: v for k, v in inherited.items() if k not in _OF_TWO_CLASSES}
     if not (known or training):
         known = _implied_classes(table.column(target), models)
-    problem = _with_foreign_problem(pick(Problem, inherited, options), models)
+    problem = _implied_problem(pick(Problem, inherited, options), roles, models)
     outcome = fit_outcome(table, target, problem, [*known, *new])
+    outcome = replace(outcome, exposure=roles.exposure, power=_tweedie_power(models))
+    if outcome.classes and roles.exposure:
+        raise InputError(f'exposure needs a count or an amount, but "{target}" holds classes.')
     if models and options.get("threshold") is None:
         outcome = replace(outcome, threshold=models[0].threshold(outcome) or outcome.threshold)
     labelled = relabel(table, roles, outcome, _monotone(table, roles, problem, outcome, models))
@@ -172,14 +202,28 @@ def label(
     return labelled
 
 
-def _with_foreign_problem(problem: Problem, models: Sequence[Scorer]) -> Problem:
-    """The problem, with the task and the loss of another library's model where those are open."""
-    if not problem.task and any(m.foreign and m.foreign.is_regressor for m in models):
+def _implied_problem(problem: Problem, roles: Roles, models: Sequence[Scorer]) -> Problem:
+    """The problem, with an open task and loss taken from other options or from a foreign model."""
+    if problem.quantile is not None and problem.metric is None:
+        problem = replace(problem, metric="quantile")
+    foreign_numbers = any(model.foreign and model.foreign.is_regressor for model in models)
+    if not problem.task and (foreign_numbers or roles.exposure):
         problem = replace(problem, task="regression")
     stated = models[0].stated_loss if models and problem.task == "regression" else None
-    if problem.metric is None and stated and stated.name in get_args(Metric):
-        problem = replace(problem, metric=stated.name)
+    if stated and problem.metric in (None, stated.name):
+        problem = replace(problem, metric=stated.name, quantile=problem.quantile or stated.quantile)
+    if roles.exposure and problem.metric is None and problem.task == "regression":
+        problem = replace(problem, metric="poisson")
     return problem
+
+
+def _tweedie_power(models: Sequence[Scorer]) -> float:
+    for model in models:
+        if model.own:
+            return model.own.outcome.power
+        if (stated := model.stated_loss) and stated.power and 1 < stated.power < 2:
+            return stated.power
+    return Outcome.power
 
 
 def relabel(
@@ -193,8 +237,13 @@ def relabel(
         raise InputError(f'The target "{roles.target}" in {table.name} has no values.')
     if blank.any():
         table, y = table.take(np.flatnonzero(~blank)), y[~blank]
-    weight = None if roles.weight is None else _weights(table, roles.weight)
+    weight = None if roles.weight is None else weights_of(table, roles.weight)
     y = y.astype(np.int32) if outcome.classes else y
+    for row in np.flatnonzero((outcome.exposures(table) == 0) & (y != 0))[:1].tolist():
+        raise InputError(
+            f'The exposure "{outcome.exposure}" in {table.name} is 0 {table.place(row)}, where the '
+            "target is not. Correct the row, or remove it."
+        )
     return Labelled(table, roles, outcome, y, weight, monotone or {}, int(blank.sum()))
 
 
@@ -202,6 +251,12 @@ def is_carried(threshold: float | None, model: Scorer) -> bool:
     """Whether a stayfit model was given this threshold, and carried it over to its own scale."""
     given = model.own.provenance.given_threshold if model.own else None
     return given is not None and given == threshold
+
+
+def are_carried(bands: Any, model: Scorer) -> bool:
+    """The same for bands."""
+    given = model.own.provenance.given_bands if model.own else ()
+    return bool(given) and bands is not None and given == cutoffs_of(bands)
 
 
 def labelled_until(rows: Labelled, until: Any) -> Labelled:
@@ -239,10 +294,15 @@ def _inheritance(
     inherited["monotone"] = {name: sign for name, sign in monotone.items() if table.find(name)}
     if options.get("task") not in (None, inherited.get("task")):
         inherited = {k: v for k, v in inherited.items() if k not in _OF_A_TASK}
+    if options.get("metric") not in (None, "quantile"):
+        inherited.pop("quantile", None)
+    elif options.get("quantile") is not None:
+        inherited.pop("metric", None)
     positive, before = options.get("positive"), inherited.get("positive")
     if None not in (positive, before) and fold(positive) != fold(before):
         # The same model, told from the other class's side.
         inherited["threshold"] = 1 - inherited.get("threshold", Problem.threshold)
+        inherited["bands"] = [1 - cut for cut in inherited.get("bands", ())]
         inherited["monotone"] = {name: -sign for name, sign in inherited["monotone"].items()}
     return inherited
 
@@ -261,7 +321,7 @@ def _monotone(
     return dict(zip(table.require(given, "given in monotone"), given.values(), strict=True))
 
 
-def _weights(table: Table, name: str) -> np.ndarray:
+def weights_of(table: Table, name: str) -> np.ndarray:
     weight = table.values(name, "number")
     if not (weight >= 0).all():
         row = int((weight >= 0).argmin())

@@ -10,6 +10,9 @@ LOSS_NAMES = {
     "squared": "squared error",
     "absolute": "absolute error",
     "poisson": "Poisson deviance",
+    "tweedie": "Tweedie deviance",
+    "gamma": "gamma deviance",
+    "quantile": "pinball loss",
 }
 
 
@@ -27,10 +30,25 @@ def row_losses(y: np.ndarray, scores: np.ndarray, outcome: Outcome) -> np.ndarra
         return -np.log(np.maximum(np.abs(scores + (y - 1)), CLIP))
     if outcome.task == "multiclass":
         return -np.log(np.maximum(scores[np.arange(len(y)), y], CLIP))
-    if outcome.metric == "poisson":
-        rate = np.maximum(scores, CLIP)
-        return 2 * (y * np.log(np.maximum(y, CLIP) / rate) - y + rate)
+    if outcome.metric in ("poisson", "tweedie", "gamma"):
+        return _deviances(y, np.maximum(scores, CLIP), variance_power(outcome))
+    if outcome.quantile is not None:
+        return np.maximum(outcome.quantile * (y - scores), (outcome.quantile - 1) * (y - scores))
     return np.abs(y - scores) if outcome.metric == "absolute" else (y - scores) ** 2
+
+
+def variance_power(outcome: Outcome) -> float:
+    """The power p for which a row that is k times as large has k ** (2 - p) times the loss."""
+    return {"squared": 0.0, "tweedie": outcome.power, "gamma": 2.0}.get(outcome.metric, 1.0)
+
+
+def _deviances(y: np.ndarray, mu: np.ndarray, power: float) -> np.ndarray:
+    if power == 1:
+        return 2 * (y * np.log(np.maximum(y, CLIP) / mu) - y + mu)
+    if power == 2:
+        return 2 * (np.log(mu / np.maximum(y, CLIP)) + y / mu - 1)
+    one, two = 1 - power, 2 - power
+    return 2 * (np.maximum(y, 0) ** two / (one * two) - y * mu**one / one + mu**two / two)
 
 
 def constant_scores(y: np.ndarray, outcome: Outcome, weight: np.ndarray | None) -> np.ndarray:
@@ -38,8 +56,8 @@ def constant_scores(y: np.ndarray, outcome: Outcome, weight: np.ndarray | None) 
     if outcome.task == "multiclass":
         counts = np.bincount(y, weight, len(outcome.classes))
         return (counts / counts.sum())[None]
-    if outcome.metric == "absolute":
-        return np.quantile(y, [0.5], weights=weight, method="inverted_cdf")
+    if outcome.metric in ("absolute", "quantile"):
+        return np.quantile(y, [outcome.quantile or 0.5], weights=weight, method="inverted_cdf")
     return np.array([mean(y, weight)])
 
 

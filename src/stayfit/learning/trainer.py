@@ -23,7 +23,7 @@ from stayfit.table.schema import Schema
 POOLED = ""  # names the model of all the domains
 MAX_ROUNDS = 1_000
 FEWEST_ROUNDS, FULL_BOOST = 20, 4.0  # with few leaves to spend: rounds, and rounds × rate
-MAX_STEP = 2.0  # bounds a leaf of a rare class, where Newton's step would overshoot
+MAX_STEP = 2.0  # bounds a leaf of a rare class or count, where Newton's step would overshoot
 DOMAIN_ROWS, DOMAIN_EVENTS = 300, 20  # what a domain needs for a model of its own
 PRUNE_SIGMAS = 2.0
 
@@ -91,7 +91,10 @@ class Trainer:
             parts[name] = self._fit(name, own)
             if job.best_losses is not None and job.held is not None and own.held is not None:
                 best = job.best_losses[np.searchsorted(job.held, own.held)]
-                excesses.append(self._losses(parts[name], own.held) - best)
+                alone = Fit({POOLED: parts[name]})
+                excesses.append(
+                    self.losses(self.member(alone, best_rounds([alone])), own.held) - best
+                )
                 excess = np.concatenate(excesses)
                 if excess.mean() > PRUNE_SIGMAS * excess.std() / np.sqrt(len(excess)):
                     return Fit(seconds=time.perf_counter() - start)
@@ -170,7 +173,7 @@ class Trainer:
         booster = fresh if binning else self._boosters.setdefault("shared", fresh)
         weight = self._recent_first(job.train, params.pop("recency", 0))
         defaults: dict[str, Any] = {"bagging_freq": 1, "seed": seed}
-        defaults |= {"max_delta_step": MAX_STEP} if self.outcome.classes else {}
+        defaults |= {"max_delta_step": MAX_STEP} if link_of(self.outcome) != "identity" else {}
         leaves = job.max_leaves // self.outcome.outputs
         params, most = within_leaves(defaults | params, leaves, self.domain is not None)
         return booster.boost(
@@ -192,12 +195,10 @@ class Trainer:
         weight = weight if self.rows.weight is None else weight * self.rows.weight
         return weight / weight[train].mean()
 
-    def _losses(self, part: Boosted | Predictor, rows: np.ndarray) -> np.ndarray:
+    def losses(self, member: Member, rows: np.ndarray) -> np.ndarray:
         held = self.rows.take(rows)
-        if isinstance(part, Boosted):
-            raw = part.after(int(part.curve.argmin()) + 1).raw(held.features)
-            return row_losses(held.y, raw_to_scores(raw, link_of(self.outcome)), self.outcome)
-        return row_losses(held.y, part.predict(held.features), self.outcome)
+        scores = raw_to_scores(member.raw(held.features), link_of(self.outcome))
+        return row_losses(held.y, scores, self.outcome)
 
 
 def within_leaves(

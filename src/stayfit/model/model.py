@@ -71,7 +71,8 @@ class Model:
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        return np.array(self.predictor.columns(self.schema), object)
+        names = [*self.predictor.columns(self.schema), *filter(None, [self.outcome.exposure])]
+        return np.array(names, object)
 
     @cached_property
     def id(self) -> str:
@@ -99,6 +100,12 @@ class Model:
             raise InputError("This model predicts numbers, not probabilities. Use predict.")
         return self.outcome.probabilities(self.scores(table, links=links))
 
+    def predict_band(self, table: Any, *, links: Links = None) -> np.ndarray:
+        """Each row's band, from 0 for the scores below the first of ``bands``."""
+        if not self.outcome.bands:
+            raise InputError("This model has no bands. Give bands to refresh or tune.")
+        return self.outcome.band(self.scores(table, links=links))
+
     def answers(self, scores: np.ndarray) -> np.ndarray:
         """What ``predict`` gives for these scores."""
         return self.classes_[self.outcome.decide(scores)] if self.outcome.classes else scores
@@ -107,7 +114,7 @@ class Model:
         """The model's output, in the shape that ``stayfit.model.outcome`` describes."""
         rows = [table] if isinstance(table, dict) else table
         few = isinstance(rows, list) and 0 < len(rows) <= PLAIN_ROWS and isinstance(rows[0], dict)
-        if few and not self.predictor.reads_links:
+        if few and not (self.predictor.reads_links or self.outcome.exposure):
             features = self.schema.encode_plain(rows)
             if features is not None:
                 return self.score_features(features)
@@ -116,10 +123,11 @@ class Model:
         whole = len(table) <= size or self.predictor.reads_links
         parts = [table] if whole else map(table.take, row_blocks(len(table), size))
         encoded = (self.predictor.encode(self.schema, part, links) for part in parts)
-        return np.concatenate([self.score_features(features) for features in encoded])
+        scores = np.concatenate([self.score_features(features) for features in encoded])
+        return scores * self.outcome.exposures(table) if self.outcome.exposure else scores
 
     def score_features(self, features: np.ndarray) -> np.ndarray:
-        """Scores of rows that are already encoded."""
+        """Scores of rows that are already encoded, for one unit of exposure."""
         scores = self.predictor.predict(features)
         return scores if self.outcome.floor is None else np.maximum(scores, self.outcome.floor)
 

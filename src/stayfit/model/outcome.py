@@ -32,6 +32,11 @@ class Outcome:
     positive: int = 1  # the position of the class of interest, in a binary task
     threshold: float = 0.5
     floor: float | None = None
+    bands: tuple[float, ...] = ()  # cut-offs on the positive class's probability, or on the value
+    top: float | None = None  # the share of rows that is acted on
+    quantile: float | None = None  # the level of the metric "quantile"
+    power: float = 1.5  # the variance of the metric "tweedie" grows with this power of the mean
+    exposure: str | None = None  # the column by which the predictor's rate is multiplied
 
     @property
     def outputs(self) -> int:
@@ -41,6 +46,28 @@ class Outcome:
     def chance(self, scores: np.ndarray) -> np.ndarray:
         """The probability of the positive class, in a binary task."""
         return scores if self.positive else 1 - scores
+
+    def ranking(self, scores: np.ndarray) -> np.ndarray:
+        """What bands and a top list go by: the positive class's probability, or the value."""
+        return self.chance(scores) if self.classes else scores
+
+    def band(self, scores: np.ndarray) -> np.ndarray:
+        """Each row's band, from 0. A score at a cut-off is in the band above it."""
+        return np.searchsorted(self.bands, self.ranking(scores), "right")
+
+    def exposures(self, table: Table) -> np.ndarray:
+        """Each row's exposure, or 1 if there is no such column."""
+        if self.exposure is None:
+            return np.ones(len(table))
+        name = table.require([self.exposure], "which is the exposure")[0]
+        values = table.values(name, "number")
+        for row in np.flatnonzero(~(values >= 0))[:1].tolist():
+            held = "is empty" if np.isnan(values[row]) else f"holds {values[row]:g}"
+            raise InputError(
+                f'The exposure "{name}" in {table.name} {held} {table.place(row)}. Every row needs '
+                "a number of at least 0."
+            )
+        return values
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
         """The predicted class's position, or the predicted value."""
@@ -110,21 +137,42 @@ def fit_outcome(table: Table, target: str, problem: Problem, known: Sequence[Any
                 f"{suggestion(problem.positive, classes)}"
             )
     kind = "binary" if len(classes) == 2 else "multiclass"
-    return Outcome(kind, "log_loss", classes, positive, float(problem.threshold))
+    if problem.quantile is not None:
+        raise InputError(f'quantile needs numbers, but "{target}" holds classes.')
+    if kind == "multiclass" and (problem.bands or problem.top):
+        raise InputError(
+            f'bands and top need one score, but "{target}" has {len(classes)} classes.'
+        )
+    if not all(0 < cut < 1 for cut in problem.bands):
+        raise InputError(f"bands must be probabilities between 0 and 1, not {list(problem.bands)}.")
+    threshold = float(problem.threshold)
+    return Outcome(
+        kind, "log_loss", classes, positive, threshold, bands=problem.bands, top=problem.top
+    )
 
 
 def _numeric_outcome(table: Table, target: str, problem: Problem) -> Outcome:
     least = np.fmin.reduce(table.values(target, "number"))
     if np.isnan(least):
         raise InputError(f'The target "{target}" in {table.name} has no values.')
-    if problem.metric == "log_loss" or (problem.metric == "poisson" and least < 0):
+    negative = problem.metric in ("poisson", "tweedie") and least < 0
+    if problem.metric == "log_loss" or negative or (problem.metric == "gamma" and least <= 0):
         raise InputError(
             f'The metric "{problem.metric}" does not suit "{target}", which holds numbers from '
-            f'{least:g} up. Use "squared" or "absolute".'
+            f'{least:g} up. Use "{"squared" if least < 0 else "tweedie"}".'
         )
     if problem.positive is not None or problem.threshold != Problem.threshold:
         raise InputError(f'positive and threshold need classes, but "{target}" holds numbers.')
-    return Outcome("regression", problem.metric or "squared", floor=0.0 if least >= 0 else None)
+    if (problem.metric == "quantile") != (problem.quantile is not None):
+        raise InputError('metric="quantile" and a level, such as quantile=0.9, go together.')
+    return Outcome(
+        "regression",
+        problem.metric or "squared",
+        floor=0.0 if least >= 0 else None,
+        bands=problem.bands,
+        top=problem.top,
+        quantile=problem.quantile,
+    )
 
 
 def _labels(table: Table, name: str) -> pl.Series:

@@ -8,7 +8,7 @@ import polars as pl
 
 from stayfit.model.outcome import Outcome
 
-PREDICTION = "prediction"
+PREDICTION, BAND = "prediction", "band"
 
 
 def probability_names(outcome: Outcome) -> tuple[str, ...]:
@@ -16,12 +16,13 @@ def probability_names(outcome: Outcome) -> tuple[str, ...]:
 
 
 def output_columns(outcome: Outcome, scores: np.ndarray) -> pl.DataFrame:
-    """The prediction, and the probability of each class."""
+    """The prediction, the probability of each class, and the band."""
+    band = {BAND: outcome.band(scores)} if outcome.bands else {}
     if not outcome.classes:
-        return pl.DataFrame({PREDICTION: scores})
+        return pl.DataFrame({PREDICTION: scores, **band})
     labels = pl.Series(outcome.classes, strict=False).gather(outcome.decide(scores).astype(int))
     chances = zip(probability_names(outcome), outcome.probabilities(scores).T, strict=True)
-    return pl.DataFrame({PREDICTION: labels, **dict(chances)})
+    return pl.DataFrame({PREDICTION: labels, **dict(chances), **band})
 
 
 def named_apart(names: Sequence[str], taken: Collection[str]) -> list[str]:

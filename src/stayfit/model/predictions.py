@@ -23,6 +23,7 @@ class Predictions:
     decided: np.ndarray
     labels_only: bool = False  # whether the scores are mere labels, as zeros and ones
     own_decisions: bool = False  # whether a foreign model decided by a rule of its own
+    bands: tuple[float, ...] = ()  # the cut-offs on these scores, where the model has its own
 
     def take(self, rows: np.ndarray | slice) -> "Predictions":
         return replace(self, scores=self.scores[rows], decided=self.decided[rows])

@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from typing import Any, Literal
 
+from stayfit.model.expectations import Expectations
+
 Alignment = Literal["none", "shift", "shift and scale"]
 Label = bool | int | float | str
 
@@ -84,10 +86,12 @@ class Provenance:
     method: str = ""
     options: dict[str, Any] = field(default_factory=dict)  # the roles and the problem, as keywords
     given_threshold: float | None = None  # the owner's, where ``options`` has it carried over
+    given_bands: tuple[float, ...] = ()  # likewise
     given_columns: tuple[str, ...] = ()  # those that it was allowed to read, broken ones too
     trained_on: TrainingRows = TrainingRows()
     data_hash: str | None = None
     folds: Folds | None = None
+    expectations: Expectations | None = None
     recipe: Recipe | None = None
     ancestors: tuple[Ancestor, ...] = ()  # the parent first
     verdict: str | None = None
@@ -117,6 +121,7 @@ class Provenance:
             "recipe": self.recipe and asdict(self.recipe),
             "given_columns": self.given_columns,
             "given_threshold": self.given_threshold,
+            "given_bands": self.given_bands,
             "versions": self.versions,
         }
         return known | self.details

@@ -6,7 +6,7 @@ import numpy as np
 
 from stayfit.errors import quoted
 from stayfit.evaluation.baseline import Judged, judged
-from stayfit.evaluation.changes import turnover
+from stayfit.evaluation.cutoffs import movement
 from stayfit.evaluation.findings import FAVOURS_BASELINE, FAVOURS_CANDIDATE, Finding
 from stayfit.evaluation.judge import judge
 from stayfit.evaluation.late import late_labels
@@ -14,18 +14,17 @@ from stayfit.evaluation.overlap import saw_rows
 from stayfit.evaluation.pair import Pair
 from stayfit.evaluation.result import Comparison
 from stayfit.learning.labelled import Labelled
-from stayfit.learning.metrics import constant_scores, mean, row_losses
-from stayfit.learning.splits import evenly
+from stayfit.learning.metrics import mean
 from stayfit.model.model import Model
 from stayfit.model.predictions import Predictions
 from stayfit.model.scorer import Scorer
 from stayfit.options import Gate
+from stayfit.pipeline.differences import Differences, find_differences
 from stayfit.pipeline.replay import Replay
 from stayfit.report.blocks import show
-from stayfit.tuning.delivery import flagging_as_many, newest_rows
+from stayfit.tuning.delivery import carried_over, newest_rows
 from stayfit.tuning.method import Candidate
 
-BAGGING_ROWS = 2_000  # on which the gain from bagging is measured
 _FAIR_ROWS = (
     "Give rows that the baseline never saw as test, or say what it saw with baseline_until."
 )
@@ -37,6 +36,7 @@ class Gated:
 
     comparison: Comparison
     intact: Comparison | None = None
+    differences: Differences | None = None
 
 
 def gate_candidate(
@@ -44,7 +44,7 @@ def gate_candidate(
 ) -> Gated:
     """Try both models on the test rows, or on the history's out of fold or by period."""
     inputs, baseline = candidate.task.inputs, candidate.task.inputs.test_baseline
-    delivered = judged(Scorer("candidate", own=model), inputs.rows, None)
+    delivered = judged(Scorer("candidate", own=model), replace(inputs.rows, outcome=model.outcome))
     if inputs.test is not None:
         rows, new, folds = inputs.test, delivered.predict(inputs.test.table), None
         findings = findings + (saw_rows(baseline, rows) if baseline else [])
@@ -53,22 +53,24 @@ def gate_candidate(
         findings = findings + _fairness(candidate)
     out_of_fold = inputs.test is None and not candidate.task.plan.periods
     if baseline is None:
-        flat = constant_scores(inputs.rows.y, rows.outcome, inputs.rows.weight).repeat(len(rows), 0)
+        flat = inputs.rows.constant(rows)
         pair = Pair(rows, Predictions(flat, rows.outcome.decide(flat)), new, out_of_fold)
         return Gated(judge(pair, Gate(margin=0), findings))
     pair = Pair(rows, baseline.predict(replay.apply(rows).table, folds), new, out_of_fold)
     if baseline.line and inputs.test is None:  # as the delivered model's threshold was carried
-        carried = flagging_as_many(rows.outcome, new.scores, baseline.predict(rows.table).decided)
-        pair = replace(pair, new=replace(new, decided=carried.decide(new.scores)))
+        carried = carried_over(rows.outcome, new.scores, baseline.predict(rows.table))
+        new = replace(new, decided=carried.decide(new.scores), bands=carried.bands)
+        pair = replace(pair, new=new)
     if folds is not None:
-        lead = _bagging_gain(baseline, rows) - _bagging_gain(delivered, rows)
+        lead = baseline.bagging_gain(rows) - delivered.bagging_gain(rows)
         pair = replace(pair, bagging_lead=min(max(lead, 0.0) / (pair.mean_losses[0] or 1), 0.5))
     comparison = judge(pair, gate, findings + replay.findings, baseline)
-    comparison = _with_whole_models(comparison, candidate, delivered, replay)
+    comparison, differences = _with_whole_models(comparison, candidate, delivered, replay)
     if not replay.faults:
-        return Gated(comparison)
+        return Gated(comparison, None, differences)
     repaired = replace(pair, old=baseline.predict(rows.table, folds))
-    return _after_replay(comparison, judge(repaired, gate, (), baseline), quoted(replay.faults))
+    intact = judge(repaired, gate, (), baseline)
+    return Gated(_after_replay(comparison, intact, quoted(replay.faults)), intact, differences)
 
 
 def row_findings(
@@ -145,33 +147,26 @@ def _fairness(candidate: Candidate) -> list[Finding]:
     return findings
 
 
-def _bagging_gain(model: Judged, rows: Labelled) -> float:
-    """How far a whole bag's loss is below its members' mean loss."""
-    known = np.isin(rows.y, model.known_classes) if rows.outcome.classes else np.ones(len(rows))
-    sample = rows.take(evenly(np.flatnonzero(known), BAGGING_ROWS))
-    whole = mean(row_losses(sample.y, model.predict(sample.table).scores, rows.outcome))
-    return float(model.member_losses(sample).mean() - whole)
-
-
 def _with_whole_models(
     comparison: Comparison, candidate: Candidate, delivered: Judged, replay: Replay
-) -> Comparison:
-    """Turnover needs no labels, so it is counted with the whole models. Members flip more rows."""
-    inputs, metrics = candidate.task.inputs, dict(comparison.metrics)
-    baseline = inputs.test_baseline
+) -> tuple[Comparison, Differences | None]:
+    """What needs no labels is counted with the whole models, since members flip more rows."""
+    inputs, baseline = candidate.task.inputs, candidate.task.inputs.test_baseline
     assert baseline is not None
-    rows = replay.apply(inputs.test or newest_rows(inputs.rows))
-    old = baseline.predict(rows.table)
-    if inputs.test is None and not old.labels_only:
-        intact = newest_rows(inputs.rows).table
-        metrics |= turnover(old.scores, delivered.predict(intact).scores, rows.outcome)
+    rows = inputs.test or newest_rows(inputs.rows)
+    served = replay.apply(rows).table
+    old, new = baseline.predict(served), delivered.predict(rows.table)
+    moved = movement(old, new, delivered.outcome)
+    metrics = comparison.metrics | moved.metrics
     if baseline.scorer.own and baseline.threshold is not None:  # production has its own threshold
-        decided = replace(baseline, threshold=None).predict(rows.table).decided
+        decided = replace(baseline, threshold=None).predict(served).decided
         metrics["production_flagged"] = mean(decided == rows.outcome.positive, rows.weight)
-    return replace(comparison, metrics=metrics)
+    schema = inputs.columns.schema.select(filter(rows.table.find, inputs.columns.schema.names))
+    differences = find_differences(rows, schema, old.scores, new.scores)
+    return replace(comparison, metrics=metrics, migration=moved.migration), differences
 
 
-def _after_replay(comparison: Comparison, intact: Comparison, columns: str) -> Gated:
+def _after_replay(comparison: Comparison, intact: Comparison, columns: str) -> Comparison:
     repaired, candidate = intact.metrics["baseline_loss"], intact.metrics["candidate_loss"]
     prize = (
         f"With {columns} repaired, the baseline's {intact.loss} would be {show(repaired)}, against "
@@ -184,5 +179,4 @@ def _after_replay(comparison: Comparison, intact: Comparison, columns: str) -> G
         advice = "Check that the feed is really broken, then deploy the candidate."
     elif comparison.verdict == "fail":
         reason = f" That is with the fault in {columns} replayed for the baseline."
-    amended = replace(comparison, reason=comparison.reason + reason, advice=f"{advice} {prize}")
-    return Gated(amended, intact)
+    return replace(comparison, reason=comparison.reason + reason, advice=f"{advice} {prize}")

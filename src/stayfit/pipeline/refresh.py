@@ -12,6 +12,7 @@ from stayfit.evaluation.findings import notes_of
 from stayfit.evaluation.inputs import Inputs, read_inputs
 from stayfit.evaluation.leaks import likely_leaks
 from stayfit.explanation.explain import explain
+from stayfit.learning.labelled import Labelled
 from stayfit.options import (
     Gate,
     Problem,
@@ -30,6 +31,7 @@ from stayfit.pipeline.screening import Screening, screen
 from stayfit.pipeline.slimming import slim_candidate
 from stayfit.progress import progress_bar
 from stayfit.rules.describe import describe_model
+from stayfit.table.times import write_moment
 from stayfit.tuning.delivery import deliver
 from stayfit.tuning.method import Candidate, train_candidate
 from stayfit.tuning.plan import Plan, plan_rows
@@ -119,7 +121,7 @@ def refresh(
         sample = SAMPLED_ROWS if search.learner is not None else sample
         importance = explain(model, table, rows=sample, seed=seed).importance
         described = describe_model(model, table, seed=seed) if rules else None
-    read, old = model.schema.names, inputs.baseline
+    read, old = model.feature_names_in_.tolist(), inputs.baseline
     before = columns_read(old.scorer, table, inputs.rows.roles.reserved) if old else []
     return Refresh(
         verdict=gated.comparison.verdict,
@@ -143,6 +145,8 @@ def refresh(
         comparison=gated.comparison,
         intact_comparison=gated.intact,
         importance=importance,
+        differences=gated.differences,
+        _since=_first_time(inputs.rows),
         split=_sizes(candidate, int(gated.comparison.metrics["rows"])),
     )
 
@@ -180,6 +184,12 @@ def _task(
     if checked.history and checked.history.dropped and newer is not None and not newer.all():
         intact = ~newer
     return Task(inputs, plan, schema, search, seed, as_served=replay.apply, intact=intact), replay
+
+
+def _first_time(rows: Labelled) -> str | float | None:
+    if rows.times is None:
+        return None
+    return write_moment(rows.times.min(), rows.table, str(rows.roles.time))
 
 
 def _sizes(candidate: Candidate, gate: int) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from stayfit.errors import quoted
 from stayfit.evaluation import findings as found
 from stayfit.evaluation.result import Comparison
 from stayfit.model.model import Model
+from stayfit.pipeline.card import limits, model_card
+from stayfit.pipeline.differences import Differences
 from stayfit.report.blocks import Bars, Block, Facts, Grid, Heading, Text, Verdict
 from stayfit.report.result import Result
 from stayfit.rules.result import Rules
@@ -84,6 +86,8 @@ class Refresh(Result):
     intact_comparison: Comparison | None = None
     importance: dict[str, float] = field(default_factory=dict)
     split: dict[str, Any] = field(default_factory=dict)
+    differences: Differences | None = None
+    _since: str | float | None = None  # the time of the first training row
 
     def summary(self) -> list[Block]:
         blocks: list[Block] = [self._verdict(), *self._changes()]
@@ -98,10 +102,17 @@ class Refresh(Result):
             checks.append(("The fresh history", self.history_drift))
         for heading, check in checks:
             blocks += [Heading(heading), check.concerns(), *check.pictures()]
-        if self.comparison and self.tuning:
-            blocks += [Heading("Scores"), Text(self._story()), self._scores()]
+        if self.comparison and self.tuning and self.model:
+            blocks += [Heading("Scores"), Text(self._story())]
+            blocks += self.comparison.evidence(self._old_name)
+            blocks += [self._scores()] if self.intact_comparison else []
             blocks += [] if self.first else self.comparison.details()
-            blocks += [*self.tuning.details(), *self._description(), self.tuning.omissions()]
+            blocks += self.comparison.fairness()
+            table = "the test table" if self.split["by"] == "test" else "the history"
+            blocks += self.differences.blocks(table) if self.differences else []
+            blocks += [*model_card(self.model, self._since), self.tuning.omissions()]
+            blocks += [*self._description(), *self.tuning.details()]
+            blocks += limits(self.model, self.findings, self.drift is not None)
         return blocks + ([Heading("Every column"), *self.drift.listing()] if self.drift else [])
 
     def _verdict(self) -> Verdict:
@@ -126,16 +137,15 @@ class Refresh(Result):
             del figures["Improved"], figures["Regressed"]
         return Facts(figures | {"Columns read": len(self.model.feature_names_in_)})
 
+    @property
+    def _old_name(self) -> str:
+        if self.first:
+            return "Constant"
+        return "Baseline with the fault" if self.intact_comparison else "Baseline"
+
     def _scores(self) -> Grid:
         assert self.comparison is not None
-        name = (
-            "Constant"
-            if self.first
-            else "Baseline with the fault"
-            if self.intact_comparison
-            else "Baseline"
-        )
-        rows = self.comparison.scores(name).rows
+        rows = self.comparison.scores(self._old_name).rows
         if self.intact_comparison:
             repaired = self.intact_comparison.scores().rows
             rows = [

@@ -103,6 +103,18 @@ class Histogram:
     labels: Sequence[str]
     series: Mapping[str, Numbers]
     caption: str = ""
+    anchor: str = ""  # by which a link finds it
+
+
+@dataclass(frozen=True)
+class Heat:
+    """A row of cells for each name, shaded from 0 to 1 or marked, and linked to an anchor."""
+
+    labels: Sequence[str]  # of the cells
+    shades: Mapping[str, Sequence[float]]
+    marks: Mapping[str, Sequence[bool]]
+    anchors: Mapping[str, str]
+    caption: str = ""
 
 
 @dataclass(frozen=True)
@@ -112,7 +124,7 @@ class Trace:
     name: str
     x: Numbers
     y: Numbers
-    style: Literal["line", "points", "both", "dashed", "mark"] = "line"
+    style: Literal["line", "points", "both", "dashed", "mark", "area"] = "line"
     muted: bool = False
 
 
@@ -127,6 +139,7 @@ class Plot:
     bands: Sequence[tuple[float, float]] = ()
     percent: Literal["", "x", "y", "xy"] = ""
     caption: str = ""
+    dates: bool = False  # whether x is seconds since 1970
 
 
 @dataclass(frozen=True)
@@ -139,7 +152,7 @@ class Tree:
 
 
 Figure = Bars | Histogram | Plot
-Block = Verdict | Heading | Text | Code | Facts | Grid | Figure | Tree
+Block = Verdict | Heading | Text | Code | Facts | Grid | Figure | Heat | Tree
 
 
 def show(value: Any, *, percent: bool = False, aligned: bool = False) -> str:

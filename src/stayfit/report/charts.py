@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
 from stayfit.report.blocks import Bars, Histogram, Plot, show
 
 # The drawing area inside a 440 by 250 view, which keeps labels legible on a phone.
 LEFT, RIGHT, TOP, BOTTOM = 56, 424, 10, 204
+DAY, EPOCH = 86_400, datetime(1970, 1, 1)
 COLOURS = 6  # as many as the style sheet defines
 LABEL_LENGTH = 11  # characters of a slanted bin label that fit under the axis
 
@@ -23,6 +25,7 @@ class Axis:
     start: float
     end: float
     percent: bool
+    dates: bool = False
 
     def at(self, value: float) -> float:
         share = (value - self.low) / (self.high - self.low)
@@ -32,6 +35,10 @@ class Axis:
     def ticks(self) -> list[tuple[float, str]]:
         count = round((self.high - self.low) / self.step)
         values = [round(self.low / self.step + i) * self.step for i in range(count + 1)]
+        values = [self.low + i * self.step for i in range(count + 1)] if self.dates else values
+        if self.dates:
+            form = "%Y-%m-%d" if self.step >= DAY else "%d %b %H:%M"
+            return [(self.at(v), f"{EPOCH + timedelta(seconds=v):{form}}") for v in values]
         return [(self.at(v), f"{v * 100:g}%" if self.percent else _tick(v)) for v in values]
 
 
@@ -92,6 +99,12 @@ def lay_out_histogram(histogram: Histogram) -> dict[str, Any]:
 def lay_out_plot(plot: Plot) -> dict[str, Any]:
     """The axes, and each trace's points."""
     x = axis((v for t in plot.traces for v in t.x), LEFT, RIGHT, percent="x" in plot.percent)
+    if plot.dates:
+        first, last = (end(float(v) for t in plot.traces for v in t.x) for end in (min, max))
+        unit = DAY if last - first >= 4 * DAY else 3_600
+        first = first // unit * unit
+        step = unit * (math.ceil((last - first) / 4 / unit) or 1)
+        x = Axis(first, first + 4 * step, step, LEFT, RIGHT - 18, False, dates=True)
     y = axis((v for t in plot.traces for v in t.y), BOTTOM, TOP, percent="y" in plot.percent)
     traces, coloured = [], 0
     for trace in plot.traces:
@@ -101,7 +114,7 @@ def lay_out_plot(plot: Plot) -> dict[str, Any]:
         coloured += not trace.muted
         traces.append({"name": trace.name, "style": trace.style, "colour": colour, "at": points})
     bands = [(x.at(max(a, x.low)), x.at(min(b, x.high))) for a, b in plot.bands]
-    legend = [(trace["name"], trace["colour"]) for trace in traces if trace["name"]]
+    legend = [(trace["name"], trace["colour"]) for trace in traces if trace["name"] and trace["at"]]
     return {"x": x, "y": y, "traces": traces, "bands": bands, "legend": legend}
 
 
@@ -110,4 +123,4 @@ def _series_colours(count: int) -> list[str]:
 
 
 def _tick(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e6 else f"{value:.6g}"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.6g}"

@@ -7,13 +7,14 @@ from itertools import groupby
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from stayfit.report import charts
-from stayfit.report.blocks import Block, Figure, show
+from stayfit.report.blocks import Block, Figure, Heading, show
 
 
 def to_html(title: str, blocks: Sequence[Block]) -> str:
     """Render a page, with neighbouring figures side by side."""
     runs = [(figures, [*run]) for figures, run in groupby(blocks, lambda b: isinstance(b, Figure))]
-    return _template().render(title=title, runs=runs)
+    headings = [block.text for block in blocks if isinstance(block, Heading)]
+    return _template().render(title=title, runs=runs, headings=headings)
 
 
 @cache

@@ -98,7 +98,8 @@ class Table:
                 raise InputError(f'Column "{name}" cannot be both the target and the {role}.')
         ignore = tuple(self.require(roles.ignore, "given as ignore"))
         categorical = tuple(self.require(roles.categorical, "given as categorical"))
-        return replace(roles, **spelt, ignore=ignore, categorical=categorical)
+        audit = tuple(self.require(roles.audit, "given as audit"))
+        return replace(roles, **spelt, ignore=ignore, categorical=categorical, audit=audit)
 
     def declare(
         self, categorical: Iterable[str] = (), zones: Mapping[str, str] | None = None

@@ -8,10 +8,11 @@ from typing import get_args
 import numpy as np
 
 from stayfit.learning.boosting import link_of
+from stayfit.learning.metrics import constant_scores
 from stayfit.learning.splits import evenly
 from stayfit.learning.trainer import Job, mean_of
 from stayfit.model.predictions import Predictions
-from stayfit.model.predictors.bag import FOLDS, Bag, Generation, Member, raw_to_scores
+from stayfit.model.predictors.bag import FOLDS, Bag, Generation, Member
 from stayfit.model.provenance import Alignment, Recipe
 from stayfit.progress import progress_bar
 from stayfit.tuning.parent import parent_bag
@@ -70,18 +71,22 @@ def _build(task: Task, runner: Runner, searcher: Searcher, selection: Selection)
         held, blocks = _by_period(task, runner, selection, new, old)
     else:
         held, blocks = _out_of_fold(task, new, old), task.inputs.overlap.folds[plan.judged]
-    answers, untied = task.answers(plan.judged, by_fold=plan.by_fold), _scores(task, held.new)
-    recipe = Recipe(tuple(selection.settings.values()))
-    if old is None or answers is None:
-        return Candidate(task, searcher, selection, new, recipe, blocks, untied, untied, answers)
-    tie, tied = _choose_ties(task, held, blocks, answers)
-    if tie.share:
+    answers, tie, tied = task.answers(plan.judged, by_fold=plan.by_fold), Tie(), held.new
+    if old is not None and answers is not None:
+        tie, tied = _choose_ties(task, held, blocks, answers)
+    if old is not None and tie.share:
         old = old.aligned(*_alignments(task, new, old, everything)[tie.alignment])
         older = [replace(each, share=each.share * tie.share) for each in old.generations]
         new = Bag((replace(new.generations[0], share=1 - tie.share), *older), link)
-    recipe = replace(recipe, share=tie.share, alignment=tie.alignment)
-    scores = _scores(task, tied)
-    return Candidate(task, searcher, selection, new, recipe, blocks, scores, untied, answers)
+    untied = held.new
+    if task.rows.outcome.quantile:
+        shift, shifts = _coverage_shifts(task, tied if plan.fair else untied, blocks)
+        new, tied, untied = new.aligned(1.0, np.array([shift])), tied + shifts, untied + shifts
+    recipe = Recipe(tuple(selection.settings.values()), tie.share, tie.alignment)
+    scores = task.objective(plan.judged, None).scores
+    return Candidate(
+        task, searcher, selection, new, recipe, blocks, scores(tied), scores(untied), answers
+    )
 
 
 def _members(
@@ -159,23 +164,30 @@ def _held_out(new: np.ndarray, old: np.ndarray, lines: dict[Alignment, Line]) ->
 def _choose_ties(
     task: Task, held: HeldOut, blocks: np.ndarray, answers: Predictions
 ) -> tuple[Tie, np.ndarray]:
-    """The tie that is delivered, and the raw output under ties that were chosen on other rows.
-
-    A fold's is chosen on the other folds, and a period's on the earlier ones.
-    """
+    """The tie that is delivered, and the raw output under ties that were chosen on other rows."""
     most = max(CHOOSING_CELLS // task.rows.outcome.outputs, 5_000)
     sample = evenly(np.arange(len(blocks)), most)
     objective = task.objective(task.plan.judged[sample], answers.take(sample))
     chooser = TieChooser(objective, held.take(sample), answers.scores[sample], task.plan.fair)
     delivered, tied = chooser.choose(np.ones(len(sample), bool)), np.empty_like(held.new)
     for block in np.unique(blocks):
-        others = blocks[sample] < block if task.plan.periods else blocks[sample] != block
+        others = _choosing(task, blocks[sample], block)
         tie = chooser.choose(others) if others.any() else delivered
         tied[blocks == block] = held.tied(tie)[blocks == block]
     return delivered, tied
 
 
-def _scores(task: Task, raw: np.ndarray) -> np.ndarray:
-    outcome = task.rows.outcome
-    scores = raw_to_scores(raw, link_of(outcome))
-    return scores if outcome.floor is None else np.maximum(scores, outcome.floor)
+def _choosing(task: Task, blocks: np.ndarray, block: int) -> np.ndarray:
+    """Mark the rows that may choose for a block: the other folds, or the earlier periods."""
+    return blocks < block if task.plan.periods else blocks != block
+
+
+def _coverage_shifts(task: Task, raw: np.ndarray, blocks: np.ndarray) -> tuple[float, np.ndarray]:
+    """The shift at which a quantile covers its share of held-out rows, and each row's by others."""
+    rows = task.held(task.plan.judged).as_rates()
+    residuals, shifts = rows.y - raw[:, 0], np.zeros_like(raw)
+    weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+    for block in np.unique(blocks):
+        if (own := weight * _choosing(task, blocks, block)).any():
+            shifts[blocks == block] = constant_scores(residuals, rows.outcome, own)
+    return float(constant_scores(residuals, rows.outcome, weight)[0]), shifts

@@ -1,6 +1,6 @@
 """The objective: improved rows less a penalty for regressed ones, summed over the domains."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,10 +8,13 @@ import numpy as np
 
 from stayfit.errors import InputError, suggestion
 from stayfit.evaluation.changes import BaselineErrors, baseline_errors, telling_threshold
+from stayfit.evaluation.cutoffs import cutoffs_for
+from stayfit.learning.boosting import link_of
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import mean, row_losses
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Predictions
+from stayfit.model.predictors.bag import raw_to_scores
 from stayfit.options import Search
 from stayfit.table.cells import Matcher
 
@@ -28,6 +31,21 @@ class Objective:
     search: Search
     baseline: BaselineErrors | None
     stable: np.ndarray  # the rows on which a model repeats itself when it is trained again
+    exposure: np.ndarray | None = None
+    above: tuple[np.ndarray, ...] = ()  # for each band's cut-off and the top list, the baseline's
+
+    def scores(self, raw: np.ndarray) -> np.ndarray:
+        """A bag's raw output for these rows, as scores."""
+        scores = raw_to_scores(raw, link_of(self.outcome))
+        scores = scores if self.outcome.floor is None else np.maximum(scores, self.outcome.floor)
+        return scores if self.exposure is None else scores * self.exposure
+
+    def crossings(self, scores: np.ndarray) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
+        """For each of those cut-offs: its value, the rows above it, and the rows that crossed."""
+        cuts = cutoffs_for(scores, self.outcome) if self.above else []
+        for cut, before in zip(cuts, self.above, strict=True):
+            after = self.outcome.ranking(scores) >= cut
+            yield cut, after, after != before
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -80,12 +98,19 @@ class Objective:
         if self.baseline is None:
             return {"loss": self.loss(scores)}
         improved, regressed = self.baseline.changes(self.baseline.outcome.decide(scores))
+        gains, harms = improved.astype(float), regressed.astype(float)
+        for cut, above, crossed in self.crossings(scores):
+            belongs = self.y == self.outcome.positive if self.outcome.classes else self.y >= cut
+            gains, harms = (
+                gains + crossed * (above == belongs),
+                harms + crossed * (above != belongs),
+            )
         return {
             "loss": self.loss(scores),
             "improved": mean(improved, self.weight),
             "regressed": mean(regressed, self.weight),
             "regressed_stable": mean(regressed & self.stable, self.weight),
-            "objective": self.value(improved & self.stable, regressed & self.stable),
+            "objective": self.value(gains * self.stable, harms * self.stable),
         }
 
     def cost(self, measured: Mapping[str, float]) -> float:
@@ -108,17 +133,22 @@ def objective_for(
 
     ``domains`` are those of the whole history, which options may name.
     """
-    errors = None
+    errors, above, outcome = None, (), rows.outcome
     if answers is not None:
         counted = telling_threshold(rows.y, rows.outcome, answers)
         decided = answers.decided if counted == rows.outcome else counted.decide(answers.scores)
-        errors = baseline_errors(rows.y, counted, decided)
+        errors = baseline_errors(rows.y, counted, decided, rows.domains[1])
+        if outcome.task != "multiclass" and not answers.labels_only:
+            cuts = cutoffs_for(answers.scores, outcome, answers.bands)
+            above = tuple(outcome.ranking(answers.scores) >= cut for cut in cuts)
     names, codes = rows.domains
     found = Matcher(names)
     names = [*names, *(name for name in domains if found.find(name) is None)]
     weight = np.ones(len(rows)) if rows.weight is None else rows.weight
     stable = np.ones(len(rows), bool)
-    objective = Objective(rows.y, rows.outcome, weight, names, codes, search, errors, stable)
+    exposure = rows.exposure if outcome.exposure else None
+    facts = search, errors, stable, exposure, above
+    objective = Objective(rows.y, outcome, weight, names, codes, *facts)
     objective.value(stable, stable)  # refuses a misspelt domain before the search, not after
     return objective
 

@@ -50,6 +50,8 @@ def _carried(task: Task, baseline: Judged, leaves: int) -> Bag | None:
         baseline.scorer.own,
         (task.inputs.overlap.trained_on,),
     )
+    if own is None and task.rows.outcome.exposure and not baseline.per_exposure:
+        return None
     if own is None:
         sample = task.rows.take(evenly(np.arange(len(task.rows)), SAMPLE_ROWS))
         forest = rewrite_trees(baseline.scorer, sample, task.schema, leaves)
@@ -89,6 +91,8 @@ def _recoding(old: Model, task: Task) -> Callable[[Any], Forest] | None:
         return None
     order = [*map(Matcher(old.outcome.classes).find, rows.outcome.classes)]
     positions = [*map(Matcher(schema.features).find, old.schema.features)]
+    if bool(old.outcome.exposure) != bool(rows.outcome.exposure):
+        return None
     if None in positions or order != [*range(len(order))]:
         return None
     codes = {}
@@ -139,12 +143,15 @@ def _student(
         tables.append(_invented(tables[0], read, count, task.seed))
     features = np.concatenate([schema.encode(table) for table in tables])
     scores = np.concatenate([teacher.predict(table).scores for table in tables])
+    if outcome.exposure:
+        exposure = np.concatenate([outcome.exposures(table) for table in tables])
+        features, scores = features[exposure > 0], scores[exposure > 0] / exposure[exposure > 0]
     if unknown := [k for k in range(len(outcome.classes)) if k not in teacher.known_classes]:
         chances = new.predict(features)[:, unknown]  # a new class keeps the new bag's probability
         scores *= 1 - chances.sum(axis=1, keepdims=True)
         scores[:, unknown] = chances
     link = link_of(outcome)
-    taught = replace(outcome, metric="squared") if link == "identity" else outcome
+    taught = replace(outcome, metric="squared", quantile=None) if link == "identity" else outcome
     lessons = Rows(features, np.maximum(scores, 1e-9) if link == "log" else scores)
     booster = Booster(lessons, taught, schema.categorical, task.trainer.directions, task.seed)
     params = STUDENT | {"feature_fraction": min(STUDENT_FEATURES / len(schema.features), 1)}

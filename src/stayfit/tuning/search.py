@@ -11,11 +11,9 @@ import numpy as np
 import optuna
 
 from stayfit.errors import StayfitError
-from stayfit.learning.boosting import link_of
-from stayfit.learning.metrics import row_losses
 from stayfit.learning.splits import Split
 from stayfit.learning.trainer import Clock, Fit, Job, best_rounds
-from stayfit.model.predictors.bag import raw_to_scores
+from stayfit.model.predictors.bag import Member
 from stayfit.tuning.journal import Journal
 from stayfit.tuning.objective import Objective
 from stayfit.tuning.runner import ClusterLostError, Runner
@@ -184,14 +182,17 @@ class Searcher:
         distinct = {repr(record["params"]): record["trial"] for record in reversed(ranked)}
         return [r["trial"] for r in ranked if r["trial"] in distinct.values()][: self.finalists]
 
+    def _member(self, fit: Fit) -> Member:
+        return self.runner.trainer.member(fit, best_rounds([fit]))
+
     def _scores(self, fit: Fit) -> np.ndarray:
-        trainer = self.runner.trainer
-        raw = trainer.member(fit, best_rounds([fit])).raw(trainer.rows.features[self.job.held])
-        return raw_to_scores(raw, link_of(trainer.outcome))
+        features = self.runner.trainer.rows.features[self.split.held]
+        return self.objective.scores(self._member(fit).raw(features))
 
     def _best_losses(self) -> np.ndarray | None:
         """The best trial's loss on each held row, against which a trial by domain is pruned."""
         if self.runner.trainer.domain is None or not self.fits:
             return None
-        scores = self._scores(next(iter(self.fits.values())))
-        return row_losses(self.objective.y, scores, self.objective.outcome)
+        return self.runner.trainer.losses(
+            self._member(next(iter(self.fits.values()))), self.split.held
+        )

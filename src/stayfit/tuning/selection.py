@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from stayfit.learning.boosting import Booster, link_of
+from stayfit.learning.boosting import Booster
 from stayfit.learning.learner import check_learner
 from stayfit.learning.splits import Split, evenly
 from stayfit.learning.trainer import MAX_ROUNDS, POOLED, Job, best_rounds, mean_of
 from stayfit.model.forest import Forest
-from stayfit.model.predictors.bag import FOLDS, Member, raw_to_scores
+from stayfit.model.predictors.bag import FOLDS, Member
 from stayfit.model.provenance import Setting
 from stayfit.tuning.journal import Journal
 from stayfit.tuning.objective import Objective
@@ -155,7 +155,7 @@ def _weigh(
     task: Task, searcher: Searcher, splits: Sequence[Split], members: dict[int, list[Member]]
 ) -> dict[int, float]:
     """Caruana's greedy selection on the held rows, among settings that fit in the leaves."""
-    features, link = task.trainer.rows.features, link_of(task.rows.outcome)
+    features = task.trainer.rows.features
     held = np.concatenate([split.held for split in splits])
     answers = None
     if searcher.objective.steers:
@@ -171,7 +171,7 @@ def _weigh(
     total = 0.0
     for step in range(1, VOTES + 1):
         costs = {
-            trial: objective.cost(objective.measure(raw_to_scores((total + raw) / step, link)))
+            trial: objective.cost(objective.measure(objective.scores((total + raw) / step)))
             for trial, raw in raws.items()
             if sum(leaves[each] for each in {*votes, trial}) <= task.member_leaves
         }
@@ -190,7 +190,7 @@ def stable_rows(task: Task, split: Split, objective: Objective) -> np.ndarray:
         rows = trainer.rows.take(np.sort(half))
         booster = Booster(rows, trainer.outcome, task.schema.categorical, trainer.directions)
         raw = booster.boost(PROBE, PROBE_ROUNDS).forest.raw(trainer.rows.features[split.held])
-        answers.append(errors.outcome.decide(raw_to_scores(raw, link_of(trainer.outcome))))
+        answers.append(errors.outcome.decide(objective.scores(raw)))
     return np.abs(answers[0] - answers[1]) <= errors.tolerance
 
 

@@ -12,9 +12,8 @@ from typing import get_args
 
 import numpy as np
 
-from stayfit.learning.boosting import link_of
+from stayfit.evaluation.changes import value_errors
 from stayfit.learning.metrics import mean, row_losses
-from stayfit.model.predictors.bag import raw_to_scores
 from stayfit.model.predictors.trees import CLIP
 from stayfit.model.provenance import Alignment
 from stayfit.tuning.objective import Objective
@@ -26,6 +25,10 @@ USUAL_PENALTY = 1.5  # at which the old model gets at most half, unless more low
 # wherever that changes no decision.
 GAIN_COST, LOSS_COSTS = 0.1, (0.006, 0.025)
 ABOUT = 0.05  # of the rows that the new bag improves: a difference in the objective that is none
+AT_CUTOFFS = 2  # times the penalty, for those limits, where the user acts on bands or a top list
+BELIEVED = (
+    0.25  # the old model's part in the estimate of the truth, or no change would seem harmful
+)
 SCALES = 0.2, 5.0
 
 Line = tuple[float, np.ndarray]  # a scale, and a shift for each output
@@ -84,6 +87,7 @@ class TieChooser:
             self.objective.only(rows),
             self.objective.search.penalty / USUAL_PENALTY,
         )
+        strength *= AT_CUTOFFS if objective.above else 1
         if not objective.weight.any():
             return Tie()
         losses = {tie: objective.average(each[2]) for tie, each in self._expected.items()}
@@ -106,29 +110,44 @@ class TieChooser:
         return max(good, key=lambda tie: (tie.share, values[tie], -losses[tie]))
 
     def _scores(self, tie: Tie) -> np.ndarray:
-        outcome = self.objective.outcome
-        scores = raw_to_scores(self.held.tied(tie), link_of(outcome))
-        return scores if outcome.floor is None else np.maximum(scores, outcome.floor)
+        return self.objective.scores(self.held.tied(tie))
 
     @cached_property
     def _truth(self) -> np.ndarray:
         """The best estimate of each row's probabilities or value."""
-        return self._scores(Tie())
+        return self._scores(Tie(BELIEVED, "shift and scale") if self.fair else Tie())
 
     @cached_property
     def _expected(self) -> dict[Tie, tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """By tie: each row's chance to improve, its chance to regress, and its loss."""
         ties = [Tie(), *(Tie(*pair) for pair in product(SHARES, get_args(Alignment)))]
+        if self.objective.outcome.quantile:  # the sum's coverage is mended by one shift
+            ties = [tie for tie in ties if not tie.share or tie.alignment != "none"]
+        return {t: (*self._changes(scores := self._scores(t)), self._losses(scores)) for t in ties}
+
+    def _changes(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The changes in the answers, and at each further cut-off."""
         expect = self._class_changes if self.objective.outcome.classes else self._value_changes
-        return {t: (*expect(scores := self._scores(t)), self._losses(scores)) for t in ties}
+        improved, regressed = expect(scores)
+        for cut, above, crossed in self.objective.crossings(scores):
+            right = np.where(above, self._belongs_above(cut), 1 - self._belongs_above(cut))
+            improved, regressed = improved + crossed * right, regressed + crossed * (1 - right)
+        return improved, regressed
+
+    def _belongs_above(self, cut: float) -> np.ndarray:
+        """Each row's chance of that. A cut-off on a probability says what the two errors cost."""
+        outcome = self.objective.outcome
+        if not outcome.classes:
+            return np.mean([y >= cut for y in self._mirrored], axis=0)
+        odds = outcome.chance(self._truth) * (1 - cut)
+        return odds / np.maximum(odds + (1 - outcome.chance(self._truth)) * cut, 1e-300)
 
     def _class_changes(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert self.objective.baseline is not None
         outcome, before = self.objective.baseline.outcome, self.objective.baseline.decided
         after = outcome.decide(scores)
-        if outcome.task == "binary":  # a threshold says what the two kinds of error cost
-            odds = outcome.chance(self._truth) * (1 - outcome.threshold)
-            flag = odds / (odds + (1 - outcome.chance(self._truth)) * outcome.threshold)
+        if outcome.task == "binary":
+            flag = self._belongs_above(outcome.threshold)
             right = np.where(after == outcome.positive, flag, 1 - flag)
             return right * (after != before), (1 - right) * (after != before)
         rows = np.arange(len(scores))
@@ -138,14 +157,18 @@ class TieChooser:
     def _value_changes(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         errors = self.objective.baseline
         assert errors is not None
-        sides = [replace(errors, y=y, errors=np.abs(y - errors.decided)) for y in self._mirrored]
+        sides = [
+            replace(errors, y=y, errors=value_errors(y, errors.decided, errors.outcome))
+            for y in self._mirrored
+        ]
         improved, regressed = np.mean([side.changes(scores) for side in sides], axis=0)
         return improved, regressed
 
     @cached_property
     def _mirrored(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's target, and the same as far on the other side of the truth."""
-        return self.objective.y, 2 * self._truth - self.objective.y
+        y = self.objective.y
+        return y, y if self.objective.outcome.quantile else 2 * self._truth - y
 
     def _losses(self, scores: np.ndarray) -> np.ndarray:
         """Each row's loss, or where labels would flatter the old model, its expected loss."""

@@ -1,0 +1,1 @@
+"""Between refreshes: `monitor` watches a model, and `backtest` replays a history."""

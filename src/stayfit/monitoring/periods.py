@@ -1,0 +1,56 @@
+"""Cutting rows into periods of time."""
+
+import re
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stayfit.errors import InputError
+from stayfit.table.cells import kind_of
+from stayfit.table.table import Table
+from stayfit.table.times import times_of
+
+_LENGTH = re.compile(r"(\d*)\s*(m|h|d|w|mo|q|y)")
+
+
+def period_starts(table: Table, time: str | None, every: Any) -> pl.Series:
+    """The start of each row's period: a date, a moment by the clock on the wall, or a number."""
+    if time is None:
+        raise InputError("every needs a time column. Name one with time.")
+    times, text = times_of(table, time), str(every).strip().lower()
+    if kind_of(table.typed(time)) != "date":
+        if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
+            raise InputError(
+                f'every is "{every}", but the time "{time}" holds numbers. Give the length of a '
+                "period in their unit, such as 7."
+            )
+        starts = pl.Series(times // float(text) * float(text))
+        return starts if float(text) % 1 else starts.cast(pl.Int64)
+    if not (length := _LENGTH.fullmatch(text)) or not int(length[1] or 1):
+        raise InputError(
+            f'every must be a length of time, such as "1d", "1w" or "1mo", not "{every}".'
+        )
+    moments = pl.Series((table.values(time, "date") * 1e3).astype(np.int64)).cast(pl.Datetime("ms"))
+    starts = moments.dt.truncate(f"{length[1] or 1}{length[2]}")
+    return starts if length[2] in ("m", "h") else starts.dt.date()
+
+
+def group_rows(keys: pl.Series) -> list[tuple[Any, np.ndarray]]:
+    """Each key in rising order, with the positions of its rows."""
+    groups = (
+        keys.alias("key").to_frame().with_row_index("row").group_by("key").agg("row").sort("key")
+    )
+    return [
+        (key, rows.to_numpy().astype(int))
+        for key, rows in zip(groups["key"], groups["row"], strict=True)
+    ]
+
+
+def on_axis(periods: pl.Series) -> tuple[np.ndarray, bool]:
+    """Where periods lie on a chart, and whether that is in seconds since 1970."""
+    if periods.dtype.is_temporal():
+        return periods.cast(pl.Datetime("ms")).dt.epoch("s").to_numpy(), True
+    return periods.to_numpy() if periods.dtype.is_numeric() else np.arange(
+        1, len(periods) + 1
+    ), False

@@ -1,0 +1,98 @@
+"""The model that is monitored, with what is to be expected of it and of its columns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stayfit.drift.check import Policy, check_against_profile
+from stayfit.drift.profiling import profile_table
+from stayfit.drift.result import Drift
+from stayfit.errors import InputError
+from stayfit.evaluation.baseline import Judged, judged
+from stayfit.evaluation.expectations import expectations_of
+from stayfit.evaluation.inputs import read_rows
+from stayfit.learning.labelled import Labelled
+from stayfit.learning.metrics import mean, row_losses
+from stayfit.learning.splits import evenly
+from stayfit.model.expectations import Expectations
+from stayfit.model.scorer import as_scorer
+from stayfit.monitoring.opinions import refit
+from stayfit.options import Roles, pick
+from stayfit.table.profile import Profile
+from stayfit.table.table import Table, open_table
+
+REFERENCE_ROWS = 100_000
+MEMORISED = 0.9  # a model's loss on the history, over a quick fit's on rows that it left out
+
+
+@dataclass(frozen=True, eq=False)
+class Watched:
+    model: Judged
+    roles: Roles
+    columns: list[str]
+    known: Expectations | None  # None for an older model, whose first period then stands in
+    profile: Profile | None
+    history: Labelled | None
+    notes: list[str]
+
+    def check(self, cells: Table) -> Drift | None:
+        if self.profile is None:
+            return None
+        return check_against_profile(self.profile, cells, Policy(read=self.columns), 0)
+
+
+def watch(model: Any, history: Any, options: Mapping[str, Any]) -> Watched:
+    scorer = as_scorer(model, "model")
+    if scorer.given is not None:
+        raise InputError("The model must be a fitted model or its file, not its predictions.")
+    own, notes, rows = scorer.own, [], None
+    if history is not None:
+        table = open_table(history, "the history", kinds=scorer.kinds)
+        scorer = scorer.divide(table, None)[0] or scorer
+        rows = read_rows(table, options, [scorer], None, training=False)[0]
+    if own:
+        roles = pick(Roles, scorer.inherited, options)
+        watched = Judged(scorer, own.outcome, roles.reserved, None)
+        columns, known, profile = own.schema.names, own.provenance.expectations, own.profile
+    elif rows is None:
+        raise InputError(
+            "Another library's model does not know what to expect. Give history: labelled rows, "
+            "best ones that it was not trained on."
+        )
+    else:
+        roles, watched, known, profile = rows.roles, judged(scorer, rows), None, None
+        columns = scorer.columns(rows.table, roles.reserved)
+    if rows is not None and known is None:
+        known, notes = _measured(watched, rows, columns)
+    if rows is not None and profile is None:
+        unread = tuple(
+            name for name in rows.table.names if name not in (*columns, *rows.roles.reserved)
+        )
+        profile = profile_table(rows.table, replace(rows.roles, ignore=rows.roles.ignore + unread))[
+            0
+        ]
+    if profile is None:
+        notes.append("The model has no profile, so its columns are not checked. Give history.")
+    return Watched(watched, roles, columns, known, profile, rows, notes)
+
+
+def _measured(
+    model: Judged, history: Labelled, columns: list[str]
+) -> tuple[Expectations, list[str]]:
+    """What the history shows. A model that was trained on it does too well there to go by."""
+    rows = history.take(evenly(np.arange(len(history)), REFERENCE_ROWS))
+    known, quick = expectations_of(rows, model.predict(rows.table)), refit(history, columns)
+    honest = quick.expectations()
+    scores = model.predict(quick.held.table).scores
+    loss = mean(row_losses(quick.held.y, scores, rows.outcome), quick.held.weight)
+    if honest.loss is None or loss >= MEMORISED * honest.loss.mean:
+        return known, []
+    note = (
+        "The model does so well on the history that it must have been trained on it. Its expected "
+        "loss is therefore that of a quick model on rows left out. Rows that it never saw are "
+        "better."
+    )
+    usual = {"loss": honest.loss, "domains": honest.domains, "errors": honest.errors}
+    return replace(known, **usual, calibration=(1.0, 0.0), misses=honest.misses), [note]

@@ -1,0 +1,59 @@
+import lightgbm
+import numpy as np
+import polars as pl
+import pytest
+from samples import FEATURES, customers, untimed
+from sklearn.metrics import log_loss
+
+import stayfit
+
+QUICK = {"target": "y", "trials": 1, "space": {"rounds": [40]}}
+HISTORY = customers(2400).drop("region")
+
+
+@pytest.fixture(scope="module")
+def replay():
+    return stayfit.backtest(HISTORY, time="day", every=20, periods=3, **QUICK)
+
+
+def test_plain_retraining_is_default_lightgbm_on_the_earlier_rows(replay):
+    x, y = HISTORY[FEATURES[:4]].to_numpy(), HISTORY["y"].to_numpy()
+    old, new = (
+        lightgbm.LGBMClassifier(verbosity=-1, n_jobs=1).fit(x[:end], y[:end])
+        for end in (1600, 2000)
+    )
+    last = replay.table.filter(period=100, policy="retrain").row(0, named=True)
+    assert last["loss"] == pytest.approx(log_loss(y[2000:], new.predict_proba(x[2000:])), rel=1e-3)
+    right = [model.predict(x[2000:]) == y[2000:] for model in (old, new)]
+    assert last["regressed"] == pytest.approx(np.mean(right[0] & ~right[1]))
+
+
+def test_the_first_model_is_kept_and_only_a_pass_is_deployed(replay):
+    table = replay.table
+    assert table["period"].unique(maintain_order=True).to_list() == [60, 80, 100]
+    still = table.filter((pl.col("policy") == "keep") | (pl.col("verdict") != "pass"))
+    assert not still["regressed", "band_changed", "top_replaced"].to_numpy().any()
+    assert table.filter(verdict="pass")["band_changed"].min() > 0
+    assert replay.reason.startswith("Over 3 periods") and "<polyline" in replay.to_html()
+
+
+def test_no_step_sees_a_later_row(replay):
+    later = pl.col("day") >= 100
+    changed = HISTORY.with_columns(
+        a=pl.when(later).then(-pl.col("a")).otherwise("a"),
+        y=pl.when(later).then(pl.lit("no")).otherwise("y"),
+    )
+    again = stayfit.backtest(changed, time="day", every=20, periods=3, **QUICK)
+    assert again.table[:6].equals(replay.table[:6]) and not again.table.equals(replay.table)
+
+
+@pytest.mark.parametrize("task", ["multiclass", "regression"])
+def test_the_command_replays_rows_in_their_order(cli, task):
+    untimed(600, task=task).write_csv("history.csv")
+    run = cli("backtest", "history.csv", "--target=y", "--periods=2", "--trials=1", "--out=o")
+    assert run.code == 0 and "Over 2 periods" in run.out
+
+
+def test_a_history_without_enough_periods_is_refused():
+    with pytest.raises(stayfit.InputError, match="too few periods with enough rows"):
+        stayfit.backtest(HISTORY, time="day", every=100, **QUICK)

@@ -1,0 +1,186 @@
+import json
+
+import lightgbm
+import numpy as np
+import polars as pl
+import pytest
+from samples import FEATURES, blank, customers, shuffled
+from sklearn import metrics
+
+import stayfit
+
+TASKS = ["binary", "multiclass", "regression"]
+NUMBERS = FEATURES[:4]
+
+
+def stream(rows, seed=1, task="binary"):
+    """Rows with dates, 1,000 a week from a Monday."""
+    days = np.datetime64("2026-01-05") + np.arange(rows) * 7 // 1000
+    return customers(rows, seed, task).with_columns(day=days)
+
+
+@pytest.fixture(scope="module")
+def models():
+    options = {"target": "y", "ignore": "day", "domain": "region", "trials": 1, "rules": False}
+    return {task: stayfit.refresh(stream(4000, 0, task), **options).model for task in TASKS}
+
+
+def monitor(model, data, **options):
+    return stayfit.monitor(model, data, **{"time": "day" if "every" in options else None} | options)
+
+
+def truth(model, data):
+    y = data["y"].to_numpy()
+    if y.dtype.kind == "f":
+        error = metrics.mean_squared_error(y, model.predict(data))
+        return {"loss": error, "rmse": error**0.5}
+    chances = model.predict_proba(data)
+    area = metrics.roc_auc_score(
+        y, chances[:, 1] if chances.shape[1] == 2 else chances, multi_class="ovr"
+    )
+    accuracy = metrics.accuracy_score(y, model.predict(data))
+    return {"loss": metrics.log_loss(y, chances), "accuracy": accuracy, "auc": area}
+
+
+def covers(found, real):
+    return all(
+        found[f"{name}_low"] <= value <= found[f"{name}_high"] for name, value in real.items()
+    )
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_scores_are_real_with_labels_and_estimated_without(models, task):
+    model, data = models[task], stream(3000, task=task)
+    real, measured, estimated = (
+        truth(model, data),
+        monitor(model, data),
+        monitor(model, data.drop("y")),
+    )
+    assert {name: measured.metrics[name] for name in real} == pytest.approx(real)
+    assert {name: estimated.metrics[name] for name in real} == pytest.approx(real, rel=0.08)
+    assert covers(estimated.metrics, real) and estimated.metrics.keys() == measured.metrics.keys()
+    assert (measured.action, estimated.action) == ("ok", "ok") and "cannot see" in estimated.reason
+    assert estimated.domains["rows"].sum() == 3000 and "Domains" in estimated.to_html()
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("fault", ["blank", "half blank", "units", "history"])
+def test_a_second_opinion_says_what_a_fault_costs(models, task, fault):
+    model, data = models[task], stream(3000, task=task)
+    broken = blank(data, "a", 0.5 if fault == "half blank" else 1)
+    broken = data.with_columns(pl.col("a") * 1000) if fault == "units" else broken
+    history = stream(4000, 0, task) if fault == "history" else None
+    result, real = monitor(model, broken.drop("y"), history=history), truth(model, broken)
+    assert (
+        result.action == "repair" and '"a"' in result.reason and "above the usual" in result.reason
+    )
+    assert {name: result.metrics[name] for name in real} == pytest.approx(real, rel=0.13)
+
+
+def test_a_few_random_labels_give_an_honest_interval_that_is_no_wider(models):
+    model, data, covered, widths = models["binary"], stream(4000), [], []
+    data = pl.concat([data[:3000], shuffled(data[3000:], "y")])  # which no estimate can see
+    real, right = truth(model, data), model.predict(data) == data["y"].to_numpy()
+    for seed in range(25):
+        known = np.random.default_rng(seed).random(4000) < 0.05
+        found = monitor(model, data.with_columns(pl.when(pl.Series(known)).then("y"))).metrics
+        covered += [covers(found, {name: value}) for name, value in real.items()]
+        widths.append(
+            (found["accuracy_high"] - found["accuracy"])
+            / (1.96 * right[known].std() / known.sum() ** 0.5)
+        )
+    assert np.mean(covered) >= 0.9 and np.mean(widths) < 1
+
+
+def test_labels_that_came_first_because_they_are_events_are_not_trusted(models):
+    data = stream(3000).with_columns(pl.when(y="yes").then("y"))
+    result = monitor(models["binary"], data)
+    assert (result.action, result.table["source"][0]) == ("ok", "estimate")
+
+
+def test_a_changed_target_is_called_once_its_labels_are_in(models):
+    data = stream(8000)
+    wrong = (pl.int_range(8000) >= 5000) & (pl.int_range(8000) % 7 == 0)
+    flipped = pl.when(wrong).then(pl.col("y").replace({"yes": "no", "no": "yes"})).otherwise("y")
+    late = data.with_columns(y=pl.when(pl.int_range(8000) < 7000).then(flipped))
+    result = monitor(models["binary"], late, every="1w")
+    assert result.table["action"].to_list() == ["ok"] * 5 + ["retrain"] * 3
+    assert result.table["source"][-1] == "estimate" and "log loss" in result.reason
+
+
+def test_one_domain_that_got_worse_is_named(models):
+    data = stream(6000, task="regression")
+    noise = np.random.default_rng(0).normal(size=6000) * (data["region"] == "west").to_numpy()
+    quiet = (data["y"] + models["regression"].predict(data) * 0.1) / 1.1
+    result = monitor(models["regression"], data.with_columns(y=quiet + 2 * noise))
+    assert result.action == "retrain" and '"west"' in result.reason
+
+
+def test_a_large_rise_in_the_share_flagged_is_not_ok(models):
+    data = stream(3000).with_columns(pl.col("a") + 0.9, pl.col("d") + 0.5).drop("y")
+    result = monitor(models["binary"], data)
+    assert result.action == "retrain" and 'given "yes" rose from' in result.reason
+
+
+def test_a_folder_of_daily_files_is_one_table(models, cli, tmp_path):
+    data = pl.concat([stream(3000)[:2000], blank(stream(3000)[2000:], "b")])
+    (tmp_path / "days").mkdir()
+    for number, day in enumerate(data.partition_by("day")):
+        day.drop("y", strict=True).write_csv(
+            f"days/{number}.csv"
+        ) if number >= 14 else day.write_csv(f"days/{number}.csv")
+    whole = monitor(
+        models["binary"],
+        data.with_columns(y=pl.when(pl.int_range(3000) < 2000).then("y")),
+        every="1w",
+    )
+    models["binary"].save("m.stayfit")
+    run = cli("monitor", "m.stayfit", "days/*.csv", "--time=day", "--every=1w", "--json", "--out=o")
+    assert run.code == 3 and json.loads(run.out)["metrics"] == pytest.approx(
+        whole.metrics, rel=1e-6
+    )
+    assert 'href="#column-0"' in (tmp_path / "o/report.html").read_text()
+    assert monitor(models["binary"], "days").table["period"][-1] == "20.csv"
+    data.rename({"d": "e"}).write_csv("days/21.csv")
+    with pytest.raises(stayfit.InputError, match=r'21\.csv.*only one has "d" and "e"'):
+        monitor(models["binary"], "days")
+
+
+def test_a_column_that_stops_the_model_calls_for_repair(models):
+    for data in (stream(600).drop("c"), stream(600).with_columns(c=pl.lit("high"))):
+        result = monitor(models["binary"], data.drop("y"))
+        assert result.action == "repair" and result.table["broken"].to_list() == [["c"]]
+
+
+@pytest.mark.parametrize("seen", [False, True])
+def test_another_librarys_model_is_monitored_given_history(seen):
+    train, data = stream(3000, 5), stream(4000)
+    model = lightgbm.LGBMClassifier(verbosity=-1, n_jobs=1, n_estimators=50)
+    model.fit(train[NUMBERS].to_pandas(), train["y"].to_numpy())
+    options = {"target": "y", "history": train if seen else stream(3000, 6)}
+    result = monitor(model, data, every="1w", **options)
+    assert set(result.table["action"]) == {"ok"} and bool(result.notes) == seen
+    assert monitor(model, blank(data, "a").drop("y"), **options).action == "repair"
+    with pytest.raises(stayfit.InputError, match="Give history"):
+        monitor(model, data, target="y")
+
+
+@pytest.mark.parametrize("name", ["trees-binary", "trees-regression", "network-multiclass"])
+def test_a_model_of_format_1_is_compared_with_its_first_period(name, request):
+    folder = request.path.parents[1] / "model/saved/v1"
+    result = stayfit.monitor(folder / f"{name}.stayfit", folder / "rows.parquet")
+    assert result.action == "ok" and any("first period" in note for note in result.notes)
+    assert "OK" in result.to_html()
+
+
+@pytest.mark.parametrize(("change", "options", "words"), [
+    (lambda d: d[:10], {}, "No period has 20 rows"),
+    (lambda d: d.with_columns(pl.col("y") + "!?"), {}, "but the classes are"),
+    (lambda d: d, {"every": "weekly"}, 'such as "1d"'),
+    (lambda d: d.with_columns(day=1), {"every": "1w"}, "holds numbers"),
+    (lambda d: d, {"every": "1w", "time": None}, "needs a time column"),
+    (lambda d: "nowhere/*.csv", {}, "no file"),
+])  # fmt: skip
+def test_bad_input_names_its_cause(models, change, options, words):
+    with pytest.raises(stayfit.InputError, match=words):
+        monitor(models["binary"], change(stream(300)), **options)
