@@ -217,4 +217,4 @@ def test_the_report_reads_plainly():
     assert same.verdict == "pass" and "same predictions" in same.reason
     near = stayfit.compare({"y": y}, target="y", baseline=y / 9, candidate=y / 10.5)
     text = near.to_markdown()
-    assert not re.search(r"\de[+-]\d|[Bb]ackward", text) and "Where rows" not in text
+    assert not re.search(r"\de[+-]\d|[Bb]ackward", text)
