@@ -23,7 +23,7 @@ from stayfit.drift.profiling import Scans, profile_table, scan_batch
 from stayfit.drift.result import Drift, Ruling, collect
 from stayfit.drift.statistics import q_values
 from stayfit.errors import InputError, quoted, suggestion
-from stayfit.model.model import Model, load
+from stayfit.model.model import Model, is_uri, load
 from stayfit.options import Roles, check_choice, check_number, keywords, names_of, pick
 from stayfit.table.cells import Matcher
 from stayfit.table.parquet import open_by_column
@@ -88,7 +88,8 @@ def check_drift(
         partial(Policy, preset, names_of(protect), drop_irrelevant),
     )
     path = reference.path if isinstance(reference, File) else reference
-    if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".stayfit":
+    is_path = isinstance(path, str | os.PathLike)
+    if is_path and (is_uri(path) or Path(path).suffix.lower() == ".stayfit"):
         reference = load(path)
     if isinstance(reference, Model):
         batch = open_by_column(batch, "the batch", reference.schema.kinds)

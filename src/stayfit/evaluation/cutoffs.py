@@ -82,12 +82,17 @@ def worse_at_cutoffs(pair: Pair, margin: float) -> Iterator[str]:
         means = (pair.by_group(mask.astype(int), seen)[-1] for mask in masks)
         return [show(value, percent=bool(outcome.classes)) for value in means]
 
-    def clearly(excess: np.ndarray) -> bool:
+    def clearly(excess: np.ndarray, old: np.ndarray, new: np.ndarray) -> bool:
+        """The lists are equally long, so what their swapped rows have in common is no noise."""
+        if not (old != new).any():
+            return False
+        swapped = old.astype(float) - new
+        excess = excess - truth[old != new].mean() * swapped
         return mean(excess, pair.rows.weight) > 0 and estimate(excess, pair.design).below(level) > 0
 
     if outcome.top and (listed := round(outcome.top * len(y))) >= MIN_EVENTS:
         old, new = before < listed, after < listed
-        if clearly(truth * ((1 - margin) * old - new)):
+        if clearly(truth * ((1 - margin) * old - new), old, new):
             what = "precision" if outcome.classes else "mean"
             yield "The {} of its top list is clearly lower: {} against {}.".format(
                 what, *rates(new, old)
@@ -95,14 +100,13 @@ def worse_at_cutoffs(pair: Pair, margin: float) -> Iterator[str]:
     if not outcome.bands:
         return
     names, bands = band_names(outcome), bands_of(pair.old, outcome)
-    for band in range(
-        1, len(names)
-    ):  # at equal sizes, since a larger band is bound to be less pure
+    for band in range(1, len(names)):
+        # At equal sizes, since a larger band is bound to be less pure.
         listed = np.count_nonzero(bands >= band)
         old, new = before < listed, after < listed
         if MIN_EVENTS <= listed <= len(y) - MIN_EVENTS and (
-            clearly(truth * ((1 - margin) * old - new))
-            or clearly(truth * (~new - (1 + margin) * ~old))
+            clearly(truth * ((1 - margin) * old - new), old, new)
+            or clearly(truth * (~new - (1 + margin) * ~old), old, new)
         ):
             seen = "{} against {} below it, and {} against {} above".format(
                 *rates(~new, ~old, new, old)

@@ -35,9 +35,8 @@ def as_stored(table: Table, columns: Sequence[Column]) -> pl.DataFrame:
             local = cells.dt.replace_time_zone(
                 column.zone, ambiguous="earliest", non_existent="null"
             )
-            hour = pl.Series(
-                [np.timedelta64(3_600_000, "ms")]
-            )  # for a time that the clocks skipped
+            # For a time that the clocks skipped.
+            hour = pl.Series([np.timedelta64(3_600_000, "ms")])
             before = (cells - hour).dt.replace_time_zone(
                 column.zone, ambiguous="earliest", non_existent="null"
             )
@@ -85,10 +84,12 @@ def run_sqlite(query: str, rows: pl.DataFrame) -> list[Any]:
 
 
 def run_lightgbm(text: str, model: Model, table: Table) -> list[Any]:
-    """Each column of the outputs, once the caller has applied the floor and the threshold."""
+    """Each column of the outputs, once the caller has done what LightGBM leaves out."""
     import lightgbm
 
     scores = np.asarray(lightgbm.Booster(model_str=text).predict(model.encode(table)))
     if model.outcome.floor is not None:
         scores = np.maximum(scores, model.outcome.floor)
+    if model.outcome.exposure:
+        scores = scores * model.outcome.exposures(table)
     return output_columns(model.outcome, scores).get_columns()

@@ -137,8 +137,9 @@ def slim_rows(
     monotone constraints of `train`.
     """
     teacher, choices = open_model(model, "teacher"), choices or Choices()
+    parts = _at_unit_exposure(train), _at_unit_exposure(held)
     distillation = prepare(
-        teacher, _schema(teacher, train), train, held, has_labels=has_labels, seed=seed
+        teacher, _schema(teacher, train), *parts, has_labels=has_labels, seed=seed
     )
     ranking = rank_columns(distillation, choices)
     path = FEATURE_PATHS[choices.method](ranking)
@@ -147,7 +148,18 @@ def slim_rows(
     )
     linear = None if path.at(path.low).derived else linear_students(distillation)
     search = Search(distillation, path, tolerance, linear, guards_loss=choices.tolerance is None)
-    return _record(search, search.run(), ranking)
+    best = search.run()
+    best = replace(best, model=replace(best.model, outcome=train.outcome))
+    return _record(search, best, ranking)
+
+
+def _at_unit_exposure(rows: Labelled) -> Labelled:
+    """The rows with rates as targets, on which the teacher predicts rates too."""
+    if rows.outcome.exposure is None:
+        return rows
+    (name,) = rows.table.require([rows.outcome.exposure])
+    ones = pl.repeat(1.0, len(rows), eager=True).alias(name)
+    return replace(rows.as_rates(), table=rows.table.with_columns([ones]))
 
 
 def _schema(teacher: Scorer, train: Labelled) -> Schema:

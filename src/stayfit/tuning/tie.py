@@ -25,10 +25,10 @@ USUAL_PENALTY = 1.5  # at which the old model gets at most half, unless more low
 # wherever that changes no decision.
 GAIN_COST, LOSS_COSTS = 0.1, (0.006, 0.025)
 ABOUT = 0.05  # of the rows that the new bag improves: a difference in the objective that is none
+NOISE_ROWS = 2  # nor is a difference of so few rows
 AT_CUTOFFS = 2  # times the penalty, for those limits, where the user acts on bands or a top list
-BELIEVED = (
-    0.25  # the old model's part in the estimate of the truth, or no change would seem harmful
-)
+# The old model's part in the estimate of the truth. Without it, no change would seem harmful.
+BELIEVED = 0.25
 SCALES = 0.2, 5.0
 
 Line = tuple[float, np.ndarray]  # a scale, and a shift for each output
@@ -106,6 +106,7 @@ class TieChooser:
                 values[tie] = objective.value(improved, regressed)
         # Of those that are about as good, the largest share is steadiest at other cut-offs.
         level = max(values.values()) - ABOUT * objective.average(self._expected[Tie()][0])
+        level -= NOISE_ROWS / rows.sum()
         good = [tie for tie, value in values.items() if value >= level]
         return max(good, key=lambda tie: (tie.share, values[tie], -losses[tie]))
 
