@@ -43,7 +43,7 @@ def scores_of(model, x, outcome):
     return model.predict_proba(x)[:, 1] if outcome.task == "binary" else model.predict_proba(x)
 
 
-def optuna_search(x, y, levels, outcome):
+def optuna_search(x, y, levels, outcome, trials=50):
     """The usual search: 50 trials on the loss of the last fifth, then a fit on all the rows."""
     kind, cut = lightgbm.LGBMClassifier if outcome.classes else lightgbm.LGBMRegressor, len(y) // 5
 
@@ -65,7 +65,7 @@ def optuna_search(x, y, levels, outcome):
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
-    study.optimize(objective, n_trials=50)
+    study.optimize(objective, n_trials=trials)
     return fit(slice(None), study.best_params)
 
 

@@ -2,7 +2,7 @@
 
     uv run python benchmarks/monitor.py [estimates | intervals | alarms | speed]
 
-NannyML needs an environment of its own, with `nannyml` and pyarrow. Name its Python in
+NannyML needs an environment of its own, with nannyml, statsmodels and pyarrow. Name its Python in
 NANNYML_PYTHON. No constant of `monitor` was chosen on these tables.
 """
 

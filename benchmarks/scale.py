@@ -1,14 +1,12 @@
-"""Start-up, one row at a time, and how a refresh grows with its table.
+"""Start-up, and how a refresh grows with its table.
 
-uv run python benchmarks/scale.py [start | serve | rows | breadth]
+uv run python benchmarks/scale.py [start | rows | breadth]
 """
 
 import contextlib
 import sys
 import tempfile
-import timeit
 
-import lightgbm
 import numpy as np
 import polars as pl
 from harness import in_process, made_up, print_table, timed
@@ -33,37 +31,6 @@ def start():
         "demo, peak MB": round(cold.peak),
     }
     print_table("Wall-clock seconds", [row])
-
-
-def serve():
-    """A tied model, with two sets of trees, beside LightGBM with as many as its newer set."""
-    data = stayfit.flights().drop("date")
-    old = stayfit.tune(data[:20_000], target="late", trials=1).model
-    model = stayfit.tune(data, baseline=old, trials=1).model
-    frame = (
-        data.drop("late")
-        .to_pandas()
-        .astype(dict.fromkeys(["origin", "dest", "carrier"], "category"))
-    )
-    params = {name: model.info["params"][name] for name in ("learning_rate", "num_leaves")}
-    peer = lightgbm.LGBMClassifier(
-        n_estimators=model.info["params"]["rounds"], verbosity=-1, n_jobs=1, **params
-    )
-    peer.fit(frame, data["late"].to_numpy())
-    cases = {"one row": (data.row(0, named=True), frame[:1], 200), "60,000 rows": (frame, frame, 1)}
-    rows = []
-    for name, (ours, theirs, number) in cases.items():
-        calls = lambda x=ours: model.predict(x), lambda x=theirs: peer.predict_proba(x)
-        own, other = (min(timeit.repeat(call, number=number, repeat=7)) / number for call in calls)
-        rows.append(
-            {
-                "Input": name,
-                "stayfit, ms": 1e3 * own,
-                "LightGBM, ms": 1e3 * other,
-                "Ratio": other / own,
-            }
-        )
-    print_table("Model.predict", rows)
 
 
 def rows():
@@ -113,5 +80,5 @@ def breadth():
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for part in sys.argv[1:] or ("start", "serve", "rows", "breadth"):
-            {"start": start, "serve": serve, "rows": rows, "breadth": breadth}[part]()
+        for part in sys.argv[1:] or ("start", "rows", "breadth"):
+            {"start": start, "rows": rows, "breadth": breadth}[part]()

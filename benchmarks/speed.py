@@ -38,6 +38,8 @@ COMMANDS = {
     "rules": "rules data.csv --target y",
     "predict": "predict old.stayfit data.csv --out scored.csv --overwrite",
     "federate": "federate simulate sites.csv --target y --site site",
+    "monitor": "monitor old.stayfit data.csv --exit-zero",
+    "export": "export old.stayfit model.onnx --overwrite",
 }
 PEERS = {
     "read_table": "polars",
@@ -50,6 +52,8 @@ PEERS = {
     "rules": "CART",
     "predict": "LightGBM",
     "federate": "",
+    "monitor": "",
+    "export": "",
 }
 
 
@@ -68,6 +72,8 @@ def ours(data, batch, old):
         "rules": lambda: stayfit.RuleTreeClassifier().fit(data.drop("y"), data["y"]),
         "predict": lambda: old.predict_proba(data),
         "federate": lambda: stayfit.federate(sites, target="y"),
+        "monitor": lambda: stayfit.monitor(old, data),
+        "export": lambda: old.export("model.onnx"),
         "DriftSelector": lambda: stayfit.DriftSelector().fit(
             data.drop("y"), data["y"], batch=batch
         ),
@@ -82,12 +88,8 @@ def theirs(data, batch, old):
     from sklearn.metrics import log_loss, roc_auc_score
     from sklearn.tree import DecisionTreeClassifier
 
-    x, new, y = (
-        old.schema.encode(old.open(data)),
-        old.schema.encode(old.open(batch)),
-        data["y"].to_numpy(),
-    )
-    booster, scores = lightgbm.Booster(model_str=old.predictor.text), old.scores(batch)
+    x, new, y = old.encode(data), old.encode(batch), data["y"].to_numpy()
+    booster, scores = lightgbm.Booster(model_file="old.txt"), old.scores(batch)
     levels = np.flatnonzero(old.schema.categorical).tolist()
     learner = lightgbm.LGBMClassifier(verbosity=-1, n_jobs=1)
     return {
@@ -96,7 +98,7 @@ def theirs(data, batch, old):
         "compare": lambda: [
             f(batch["y"], s) for f in (roc_auc_score, log_loss) for s in (scores, scores**1.1)
         ],
-        "tune": lambda: optuna_search(x, y, levels, True, 0, PEER_TRIALS),
+        "tune": lambda: optuna_search(x, y, levels, old.outcome, PEER_TRIALS),
         "explain": lambda: booster.predict(new, pred_contrib=True),
         "slim": lambda: RFECV(learner, step=0.2, cv=3).fit(x, y),
         "rules": lambda: DecisionTreeClassifier(max_leaf_nodes=16).fit(x, y),
@@ -129,8 +131,10 @@ def one_table(name):
         frame.write_csv(f"{stem}.csv")
         frame.write_parquet(f"{stem}.parquet")
     data.with_columns(site=pl.int_range(rows) % 4).write_csv("sites.csv")
-    stayfit.refresh(data[: rows // 2], target="y", trials=1, rules=False).model.save("old.stayfit")
-    peers = {f: measure("theirs", f)[0] for f in PEERS if f not in ("refresh", "federate")}
+    old = stayfit.refresh(data[: rows // 2], target="y", trials=1, rules=False).model
+    old.save("old.stayfit")
+    old.export("old.txt")
+    peers = {f: measure("theirs", f)[0] for f in PEERS if PEERS[f] and f != "refresh"}
     peers["tune"] *= 50 / PEER_TRIALS
     peers["refresh"] = peers["check_drift"] + peers["tune"] + peers["explain"]
     peers["DriftSelector"] = peers["check_drift"]

@@ -20,8 +20,8 @@ WIDE, TREE_FEATURES = 100, 50  # the features from which each tree sees only som
 MAX_RATE = 0.3
 ONE_HOT = 3_000  # above any column's levels, so that each split takes one level
 
-# Settings that together did best on the development tables of benchmarks/settings.py. Their
-# values are in the order of ``lightgbm_space``.
+# Of 46 settings, those that together did best on DEVELOPMENT in benchmarks/tables.py, picked
+# greedily by five-fold bags. Their values are in the order of ``lightgbm_space``.
 LEARNT = (
     (12, False, 0.1, 5, 0.56, 1.0, 8.2, 0.0, 24, 10.0, 31.0, ONE_HOT, 10, 8, 0.0),
     (16, True, 0.07, 2, 0.9, 1.0, 0.3, 10.0, 6, 40.0, 2.0, 4, 10, 16, 1.0),
