@@ -39,20 +39,22 @@ def test_refresh_inherits_its_roles_and_prints_only_json(cli, files):
     assert "a" not in stayfit.load(folder / "model.stayfit").feature_names_in_
 
 
-def test_a_rejected_model_is_only_a_candidate_and_replaces_the_set(cli, files):
+def test_a_rejected_candidate_leaves_the_accepted_model_in_place(cli, files):
     shuffled(customers(2000), "y").write_csv("noise.csv")
-    Path("june/notes.txt").write_text("mine")
+    Path("june/rules.sql").write_text("about the accepted model")
+    accepted = Path("june/model.stayfit").read_bytes()
     command = "refresh", "noise.csv", "--target=y", "--out=june", *QUICK
-    assert cli(*command).code == 2 and "model.stayfit" in names("june")
-    assert cli(*command, "--overwrite").code in (3, 4)
+    assert cli(*command).code == 2 and "candidate.stayfit" not in names("june")
+    rejected = cli(*command, "--overwrite")
+    assert rejected.code in (3, 4) and "model.stayfit, of an earlier run" in rejected.out
     assert cli(*command, "--overwrite", "--exit-zero").code == 0
-    assert names("june") == [
-        "candidate.stayfit",
-        "notes.txt",
-        "report.html",
-        "report.json",
-        "report.md",
-    ]
+    assert Path("june/model.stayfit").read_bytes() == accepted
+    assert json.loads(Path("june/report.json").read_text())["verdict"] != "pass"
+    reports = ["report.html", "report.json", "report.md"]
+    assert names("june") == ["candidate.stayfit", "model.stayfit", *reports, "rules.sql"]
+
+    passed = cli("refresh", "history.csv", "--target=y", "--out=june", "--overwrite", *QUICK)
+    assert passed.code == 0 and names("june") == ["model.stayfit", *reports]
 
 
 def test_an_input_is_never_overwritten(cli, files):

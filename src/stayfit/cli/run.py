@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from stayfit.model.model import Model
 
 REPORTS = ("report.html", "report.json", "report.md")
-MODELS = ("candidate.stayfit", "model.stayfit")
+CANDIDATE, ACCEPTED = MODELS = ("candidate.stayfit", "model.stayfit")
 ABOUT_A_MODEL = ("rules.sql", "values.parquet")  # these are stale once another model takes over
 EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 
@@ -89,10 +89,16 @@ class Run:
             files = dict(extra or {}) | dict(zip(REPORTS, map(str.encode, reports), strict=True))
             lines.append(f"Report: {printable(str(self.folder / REPORTS[0]))}")
             if model is not None:
-                name = "candidate.stayfit" if code else "model.stayfit"
+                name = CANDIDATE if code else ACCEPTED
                 files[name] = model.to_bytes()
                 lines.append(f"Model:  {printable(str(self.folder / name))}")
-            replaced = [*files] if model is None else [*self.owned, *self._stale(self.folder)]
+            # A rejected candidate never takes the place of a model that was accepted.
+            keeps_model = ACCEPTED not in files and (self.folder / ACCEPTED).exists()
+            if keeps_model and ACCEPTED in self.owned:
+                lines.append(f"Kept:   {printable(str(self.folder / ACCEPTED))}, of an earlier run")
+            replaced = [*files]
+            if model is not None and not keeps_model:
+                replaced = [*self.owned, *self._stale(self.folder)]
             publish(self.folder, files, owned=replaced, overwrite=self.output.overwrite)
         say(as_json if self.output.json else "\n".join(lines))
         return 0 if self.output.exit_zero else code
