@@ -12,6 +12,7 @@ from stayfit.drift.finding import (
     other_range,
     other_units,
 )
+from stayfit.drift.impossible import find_impossible
 from stayfit.drift.scan import MIN_SIZES, Scan
 from stayfit.drift.small import NEARLY_ALL, find_in_few
 from stayfit.table.profile import LEVEL_BINS, ColumnProfile
@@ -32,11 +33,11 @@ def find_fault(old: ColumnProfile, scan: Scan) -> Finding | None:
     """The first hard fault that a column shows, if any. In a small batch, a certain one leads."""
     if old.flaw == "empty":
         return None
-    checks, in_few = [_changed_type, _missing], []
+    checks, by_values = [_changed_type, _missing], []
     if not (old.flaw or is_clock(old, scan)):
         checks += [_unseen, _constant, _units, _out_of_range]
-        in_few = find_in_few(old, scan.numbers)
-    found = [finding for check in checks if (finding := check(old, scan))] + in_few
+        by_values = find_in_few(old, scan.numbers) + find_impossible(old, scan)
+    found = [finding for check in checks if (finding := check(old, scan))] + by_values
     if sum(scan.seen.counts) < SMALL_BATCH:
         found.sort(key=lambda finding: not finding.certain)
     return next(iter(found), None)

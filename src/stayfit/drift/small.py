@@ -133,15 +133,19 @@ def _ranges_outside(old: ColumnProfile, numbers: np.ndarray) -> np.ndarray:
     return np.maximum(low - numbers, numbers - high) / (high - low)
 
 
+def has_short_tails(old: ColumnProfile) -> bool:
+    """Where the training values have a long tail, a few more may lie far out in it."""
+    return bool(np.ptp(old.quantiles) <= 10 * np.ptp(np.quantile(old.quantiles, [0.25, 0.75])))
+
+
 def _range(old: ColumnProfile, numbers: np.ndarray) -> Finding | None:
     distances = _ranges_outside(old, numbers)
     share = float(np.mean(distances > 1))
     if share < 0.5:
         return None
     low, high = old.quantiles[0], old.quantiles[-1]
-    # Where the training values have a long tail, a few more may lie far out in it.
-    short_tail = high - low <= 10 * np.ptp(np.quantile(old.quantiles, [0.25, 0.75]))
-    far = short_tail and len(numbers) >= SEVERAL_VALUES and np.median(distances) > FAR_RANGES
+    several = len(numbers) >= SEVERAL_VALUES
+    far = several and has_short_tails(old) and np.median(distances) > FAR_RANGES
     odds = chance(1 / (len(old.quantiles) + 1), share, _worth(old, numbers))
     return other_range(share, low, high, certain=bool(far or odds < IMPROBABLE))
 
