@@ -57,3 +57,29 @@ def test_the_command_replays_rows_in_their_order(cli, task):
 def test_a_history_without_enough_periods_is_refused():
     with pytest.raises(stayfit.InputError, match="too few periods with enough rows"):
         stayfit.backtest(HISTORY, time="day", every=100, **QUICK)
+
+
+@pytest.mark.parametrize("time", ["day", None])
+def test_a_baseline_that_saw_a_scored_period_is_refused(time):
+    history = HISTORY if time else HISTORY.drop("day")
+    old, young = (
+        stayfit.refresh(history[:end], time=time, rules=False, **QUICK).model for end in (900, 2200)
+    )
+    assert len(stayfit.backtest(history, baseline=old, periods=1, **QUICK).table) == 3
+    for given in ({"baseline": young}, {"baseline": old, "baseline_until": 110 if time else 2200}):
+        with pytest.raises(stayfit.InputError, match="would flatter it"):
+            stayfit.backtest(history, periods=1, **given, **QUICK)
+
+
+def test_a_new_class_waits_for_enough_rows():
+    new = (pl.int_range(2400) >= 1970) & (pl.int_range(2400) % 10 == 0)
+    history = HISTORY.with_columns(y=pl.when(new).then(pl.lit("maybe")).otherwise("y"))
+    replay = stayfit.backtest(history, time="day", every=20, periods=1, **QUICK)
+    assert replay.table["loss"].is_finite().all()
+
+
+def test_plain_retraining_too_reads_a_column_that_starts_late():
+    late = pl.when(pl.col("day") >= 80).then(pl.col("y") == "yes")
+    history = HISTORY.with_columns(tell=late.cast(pl.Float64))
+    table = stayfit.backtest(history, time="day", every=20, periods=1, **QUICK).table
+    assert table.filter(policy="retrain")["loss"][0] < table.filter(policy="keep")["loss"][0] / 2

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import lightgbm
 import numpy as np
@@ -6,6 +7,10 @@ import polars as pl
 import pytest
 from samples import FEATURES, blank, customers, shuffled
 from sklearn import metrics
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import stayfit
 
@@ -179,8 +184,71 @@ def test_a_model_of_format_1_is_compared_with_its_first_period(name, request):
     (lambda d: d, {"every": "weekly"}, 'such as "1d"'),
     (lambda d: d.with_columns(day=1), {"every": "1w"}, "holds numbers"),
     (lambda d: d, {"every": "1w", "time": None}, "needs a time column"),
+    (lambda d: d, {"every": "1M"}, '"1mo" for months'),
+    (lambda d: d, {"target": "yy"}, 'no column "yy", given as target'),
+    (lambda d: d, {"history": stream(12)}, "only 12 labelled rows"),
     (lambda d: "nowhere/*.csv", {}, "no file"),
 ])  # fmt: skip
 def test_bad_input_names_its_cause(models, change, options, words):
     with pytest.raises(stayfit.InputError, match=words):
         monitor(models["binary"], change(stream(300)), **options)
+
+
+def test_files_may_differ_in_the_case_of_their_names_and_in_their_weights(models, tmp_path):
+    data = stream(1000).with_columns(w=pl.int_range(1000) + 1.0)
+    for number, day in enumerate(data.partition_by("day")):
+        (day.rename(str.upper) if number % 2 else day).write_parquet(tmp_path / f"{number}.parquet")
+    parts, whole = (monitor(models["binary"], d, every="1w", weight="w") for d in (tmp_path, data))
+    assert parts.action == "ok" and parts.metrics == pytest.approx(whole.metrics)
+
+
+def test_files_are_in_the_order_of_their_times(models, tmp_path):
+    stream(1200)[:600].write_csv(tmp_path / "jan.csv")
+    blank(stream(1200)[600:], "a").write_csv(tmp_path / "feb.csv")
+    result = monitor(models["binary"], tmp_path, time="day")
+    assert result.table["period"].to_list() == ["jan.csv", "feb.csv"] and result.action == "repair"
+
+
+@pytest.mark.parametrize("fault", ["gone", "text", "blank", "new level"])
+def test_a_column_that_stops_another_librarys_model_calls_for_repair(fault):
+    train, data, last = stream(1000, 5), stream(2000), pl.int_range(2000) == 1999
+    encoder = make_column_transformer((OneHotEncoder(), ["region"]), remainder="passthrough")
+    model = make_pipeline(encoder, LogisticRegression())
+    model.fit(train[FEATURES].to_pandas(), train["y"].to_numpy())
+    broken = {
+        "gone": data.drop("a"),
+        "text": data.with_columns(a=pl.lit("high")),
+        "blank": data.with_columns(pl.when(~last).then("a")),
+        "new level": data.with_columns(
+            region=pl.when(last).then(pl.lit("east")).otherwise("region")
+        ),
+    }[fault]
+    result = monitor(model, broken, every="1w", target="y", history=stream(1000, 6))
+    assert result.action == "repair"
+    assert result.table["broken"].to_list()[-1] == ["region" if fault == "new level" else "a"]
+    if fault in ("blank", "new level"):  # the week before is scored as it was
+        loss = metrics.log_loss(data["y"][:1000], model.predict_proba(data[:1000].to_pandas()))
+        assert result.table.row(0, named=True)["loss"] == pytest.approx(loss)
+        assert result.table["action"][0] == "ok"
+
+
+def test_events_alone_are_no_random_few_even_if_the_scores_do_not_show_it(models):
+    data = shuffled(stream(3000), "y").with_columns(pl.when(y="yes").then("y"))
+    result = monitor(models["binary"], data)
+    assert (result.action, result.table["source"][0]) == ("ok", "estimate")
+
+
+def test_a_model_without_expectations_goes_by_its_first_labelled_period(models):
+    model = models["binary"]
+    model = replace(model, provenance=replace(model.provenance, expectations=None))
+    data = pl.concat([stream(3000)[:2000], shuffled(stream(3000)[2000:], "y")])
+    data = data.with_columns(pl.when(pl.int_range(3000) >= 1000).then("y"))
+    result = monitor(model, data, every="1w")
+    assert result.table["action"].to_list() == ["ok", "ok", "retrain"]
+    assert "No earlier labels" in result.table["reason"][1]
+
+
+def test_a_domains_usual_loss_goes_with_its_column_and_not_its_spelling(models):
+    data = stream(600).with_columns(pl.col("region").str.to_uppercase(), other="region")
+    assert monitor(models["binary"], data).domains["usual_loss"].null_count() == 0
+    assert monitor(models["binary"], data, domain="other").domains["usual_loss"].count() == 0

@@ -49,7 +49,7 @@ def find_overlap(
         return Overlap(row_hash, drawn, everything, everything, TrainingRows())
     trained_on = own.provenance.trained_on if own else TrainingRows()
     if until is not None:
-        trained_on = _stated_rows(rows, keys, until)
+        trained_on = stated_rows(rows, keys, until)
     old = seen.seen_rows(trained_on, rows)
     if stored and not finding and _was_edited(stored, trained_on, baseline, rows, folds_of(drawn)):
         message = "Rows that the baseline was trained on were edited since, so its folds are lost."
@@ -103,7 +103,7 @@ def saw_rows(model: Judged, rows: Labelled) -> list[Finding]:
     return findings
 
 
-def _stated_rows(rows: Labelled, keys: list[str], until: Any) -> TrainingRows:
+def stated_rows(rows: Labelled, keys: list[str], until: Any) -> TrainingRows:
     """The rows that ``baseline_until`` names: up to a time, or without one so many."""
     if rows.roles.time is not None:
         old = np.flatnonzero(np.asarray(rows.times) <= rows.moment(until, "baseline_until"))

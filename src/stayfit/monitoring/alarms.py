@@ -12,6 +12,7 @@ from stayfit.model.expectations import Expectations, Level
 from stayfit.model.outcome import Outcome
 from stayfit.monitoring.stream import Period
 from stayfit.report.blocks import show
+from stayfit.table.cells import fold
 
 RUNS = 52  # in a year, of which 4% may raise a false alarm between them
 OVERALL, BY_DOMAIN, SHIFTS = 0.04 / RUNS, 0.004 / RUNS, 0.002 / RUNS
@@ -53,9 +54,9 @@ def higher_loss(
     if known.loss is None:
         return ""
     tests = [(0, "", known.loss, OVERALL)] + [
-        (place, f' in the domain "{name}"', known.domains[name], BY_DOMAIN / len(known.domains))
+        (place, f' in the domain "{name}"', usual, BY_DOMAIN / len(known.domains))
         for place, name in enumerate(domains, 1)
-        if name in known.domains
+        if (usual := usual_in(name, known))
     ]
     for group, where, usual, level in tests:
         for count in (count for count in WINDOWS if count <= len(labelled)):
@@ -71,6 +72,13 @@ def higher_loss(
             if loss - usual.mean > max(-ndtri(level / 2) * error, MATERIAL * usual.mean):
                 return _rise(Level(loss, error), usual, outcome, count, where)
     return ""
+
+
+def usual_in(domain: str, known: Expectations) -> Level | None:
+    """A domain's expected loss, whatever the case of its letters."""
+    return next(
+        (usual for name, usual in known.domains.items() if fold(name) == fold(domain)), None
+    )
 
 
 def prediction_shift(period: Period, known: Expectations, outcome: Outcome) -> tuple[float, str]:

@@ -11,21 +11,24 @@ import polars as pl
 from stayfit.errors import InputError
 from stayfit.evaluation.baseline import judged
 from stayfit.evaluation.changes import baseline_errors, telling_threshold
+from stayfit.evaluation.columns import choose_columns
 from stayfit.evaluation.cutoffs import movement
 from stayfit.evaluation.inputs import open_model, read_rows
+from stayfit.evaluation.overlap import stated_rows
 from stayfit.learning.boosting import Booster, link_of
+from stayfit.learning.classes import HANDFUL
 from stayfit.learning.labelled import Labelled, label
 from stayfit.learning.metrics import headline_score, mean, row_losses
+from stayfit.learning.seen import seen_rows
 from stayfit.model.model import Model
 from stayfit.model.predictions import Predictions
 from stayfit.model.predictors.bag import Bag, Generation
 from stayfit.model.scorer import Scorer
 from stayfit.monitoring.periods import group_rows, period_starts
 from stayfit.monitoring.policies import POLICIES, Backtest
-from stayfit.options import Gate, Problem, Roles, Search, check_number, keywords
+from stayfit.options import Gate, Problem, Roles, Search, check_number, keywords, names_of, pick
 from stayfit.pipeline.refresh import refresh
 from stayfit.progress import progress_bar
-from stayfit.table.schema import fit_schema
 from stayfit.table.table import Table, open_table
 
 FIRST_ROWS, PERIOD_ROWS = 100, 20  # the fewest that train the first model, and make a period
@@ -86,8 +89,10 @@ def backtest(
     table = open_table(history, "the history", kinds=first.kinds if first else None)
     rows = read_rows(table, options, [first] if first else [], labels_until, training=True)[0]
     (_, known), (_, skipped), *scored = _periods(rows, periods, every)
+    if first:
+        _refuse_seen(first, baseline_until, rows, scored)
     shared: dict[str, Any] = {
-        "protect": protect,
+        "protect": names_of(protect),
         "on_fault": on_fault,
         "slim": slim,
         "rules": rules,
@@ -101,16 +106,14 @@ def backtest(
         rows = replace(label(rows.table, options, [first], training=True), unlabelled=0)
         live = {
             "refresh": first,
-            "retrain": _retrained(rows.table.take(known), first, options),
+            "retrain": _retrained(_learnable(rows.take(known), first), first, options),
             "keep": first,
         }
         advance()
         known, records = np.union1d(known, skipped), []
         for key, own in scored:
-            earlier, until = (
-                rows.table.take(known),
-                baseline_until if live["refresh"] is first else None,
-            )
+            earlier = _learnable(rows.take(known), live["refresh"])
+            until = baseline_until if live["refresh"] is first else None
             run = refresh(
                 earlier, baseline=live["refresh"], baseline_until=until, **shared, **options
             )
@@ -147,11 +150,36 @@ def period_figures(rows: Labelled, old: Predictions, new: Predictions) -> dict[s
     } | movement(old, new, outcome).metrics
 
 
+def _refuse_seen(
+    baseline: Scorer, until: Any, rows: Labelled, scored: list[tuple[Any, np.ndarray]]
+) -> None:
+    """Raise if the baseline is known to have been trained on a period that is scored."""
+    if until is not None:
+        trained_on = stated_rows(rows, [], until)
+    elif baseline.own:
+        trained_on = replace(baseline.own.provenance.trained_on, held_out_by=None)
+    else:
+        return
+    seen = seen_rows(trained_on, rows)
+    if seen is not None and (keys := [key for key, own in scored if seen[own].any()]):
+        raise InputError(
+            f"The baseline was trained on rows of the period {keys[-1]}, which would flatter it. "
+            "Give an older baseline or none, or replay only later periods with every and periods."
+        )
+
+
+def _learnable(rows: Labelled, model: Scorer) -> Table:
+    """The rows, less those of a class that is new to the model and still too rare to learn."""
+    if not rows.outcome.classes:
+        return rows.table
+    known = np.isin(rows.y, judged(model, rows).known_classes)
+    return rows.table.take(np.flatnonzero(known | (np.bincount(rows.y)[rows.y] >= HANDFUL)))
+
+
 def _retrained(table: Table, first: Scorer, options: Mapping[str, Any]) -> Scorer:
-    """LightGBM at its defaults, on the same loss, constraints and columns as the first model."""
+    """LightGBM at its defaults, on the same loss, constraints and columns as a refresh."""
     rows = label(table, options, [first])
-    read = {*first.columns(table, rows.roles.reserved)} - {*rows.roles.reserved}
-    schema = fit_schema(rows.table, [name for name in table.names if name not in read])[0]
+    schema = choose_columns(rows, first, pick(Search, options)).schema
     booster = Booster(
         rows.encode(schema), rows.outcome, schema.categorical, rows.directions(schema)
     )
@@ -183,8 +211,7 @@ def _periods(rows: Labelled, count: int, every: Any) -> list[tuple[Any, np.ndarr
         raise InputError(
             f"{rows.table.subject} has too few periods with enough rows: a backtest needs "
             f"{FIRST_ROWS} rows for a first model, and then two periods of {PERIOD_ROWS}. Give "
-            "more "
-            "rows, fewer periods, or another every."
+            "more rows, fewer periods, or another every."
         )
     first = usable[-count - 1 :][0]
     before = np.sort(np.concatenate([own for _, own in merged[:first]]))

@@ -18,10 +18,10 @@ from stayfit.evaluation.expectations import (
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import LOSS_NAMES, mean
 from stayfit.model.expectations import Expectations
-from stayfit.monitoring.alarms import MATERIAL, Losses, higher_loss, prediction_shift
+from stayfit.monitoring.alarms import MATERIAL, Losses, higher_loss, prediction_shift, usual_in
 from stayfit.monitoring.opinions import SecondOpinion
 from stayfit.monitoring.result import Action, Monitoring
-from stayfit.monitoring.scoring import COMPLETE, Scored, score_period
+from stayfit.monitoring.scoring import COMPLETE, Scored, score_period, usable_labels
 from stayfit.monitoring.stream import Period, files_of, read_periods
 from stayfit.monitoring.watched import Watched, watch
 from stayfit.options import Roles, keywords
@@ -67,23 +67,30 @@ def monitor(
     """
     watched = watch(model, history, options)
     with progress_bar("Scoring", None, progress):
-        periods, domains = read_periods(files_of(data), watched.model, watched.roles, every)
-    for role in ("time", "domain", "weight"):
-        if (name := options.get(role)) and periods:
-            Table(periods[0].cells, "the table").require([name], f"given as {role}")
+        periods, domains = read_periods(files_of(data), watched, every)
     if not (large := [period for period in periods if len(period) >= MIN_ROWS]):
         raise InputError(
             f"No period has {MIN_ROWS} rows: the largest has {max(map(len, periods), default=0)}. "
             "Give more rows, or a longer every."
         )
     notes = list(watched.notes)
-    if watched.known is None:
-        notes.append("The model stores nothing to expect, so it is compared with its first period.")
+    known = watched.known
+    if known is None:
+        known = _from_first(large, watched)
+        notes.append(
+            "The model stores nothing to expect, so its predictions are compared with its first "
+            "period, and its loss with the first that has labels."
+        )
+    elif watched.roles.weight and large[-1].weight is None:
+        notes.append(
+            f'The rows lack the weight "{watched.roles.weight}", so their loss is not weighted as '
+            "the expected one is."
+        )
     if len(large) < len(periods):
         notes.append(
             f"{len(periods) - len(large)} periods have under {MIN_ROWS} rows, and are left out."
         )
-    timeline = _Timeline(watched, watched.known or _from_first(large[0], watched), domains)
+    timeline = _Timeline(watched, known, domains)
     with progress_bar("Checking", len(large), progress) as advance:
         for period in large:
             timeline.add(period)
@@ -91,14 +98,22 @@ def monitor(
     return timeline.result(large[-1], notes)
 
 
-def _from_first(period: Period, watched: Watched) -> Expectations:
-    outcome, labelled = watched.model.outcome, ~np.isnan(period.y)
-    if labelled.mean() < COMPLETE:
-        return of_predictions(period.model, outcome, [])
+def _from_first(periods: list[Period], watched: Watched) -> Expectations:
+    """What the first period shows, and the first with labels: all of them, or else a random few."""
+    outcome = watched.model.outcome
+    first = of_predictions(periods[0].model, outcome, [])
+    usable = [
+        (each, usable_labels(each, outcome, first)) for each in periods if not each.unreadable
+    ]
+    usable = [(period, labelled) for period, labelled in usable if labelled.any()]
+    if not usable:
+        return first
+    period, labelled = max(usable, key=lambda pair: pair[1].mean() >= COMPLETE)
     y = period.y[labelled].astype(int) if outcome.classes else period.y[labelled]
     weight = None if period.weight is None else period.weight[labelled]
     rows = Labelled(Table(pl.DataFrame({"y": y}), "the table"), Roles(), outcome, y, weight, {})
-    return expectations_of(rows, period.model.take(labelled))
+    known = expectations_of(rows, period.model.take(labelled))
+    return replace(first, loss=known.loss, calibration=known.calibration, errors=known.errors)
 
 
 @dataclass(eq=False)
@@ -184,6 +199,8 @@ class _Timeline:
                 f"{shift} No column is plainly broken, so check the feed for a subtler fault; "
                 f"otherwise the rows are no longer those that the model learnt from. {_BLIND}"
             )
+        if measured and self.watched.known is None and len(self.labelled) == 1:
+            return "ok", "No earlier labels tell what loss to expect. Give history to check it."
         if measured and self.known.loss:
             return "ok", f"The labels show no clear rise in the loss. {shift}".strip()
         early = (
@@ -222,7 +239,7 @@ class _Timeline:
                     weight=weight,
                     sampled=own[:0],
                 )
-                usual = self.known.domains.get(name)
+                usual = usual_in(name, self.known)
                 row |= {"usual_loss": usual.mean if usual else None}
                 if outcome.task == "binary":
                     row["flagged"] = mean(answer_terms(part.model, outcome)[0])

@@ -11,7 +11,7 @@ from stayfit.table.cells import kind_of
 from stayfit.table.table import Table
 from stayfit.table.times import times_of
 
-_LENGTH = re.compile(r"(\d*)\s*(m|h|d|w|mo|q|y)")
+_LENGTH = re.compile(r"(\d*)\s*(m|min|h|d|w|mo|q|y)")
 
 
 def period_starts(table: Table, time: str | None, every: Any) -> pl.Series:
@@ -31,9 +31,15 @@ def period_starts(table: Table, time: str | None, every: Any) -> pl.Series:
         raise InputError(
             f'every must be a length of time, such as "1d", "1w" or "1mo", not "{every}".'
         )
+    count, unit = int(length[1] or 1), "m" if length[2] == "min" else length[2]
+    if length[2] == "m":
+        raise InputError(
+            f'every is "{every}", which is ambiguous. Give "{count}mo" for months, or '
+            f'"{count}min" for minutes.'
+        )
     moments = pl.Series((table.values(time, "date") * 1e3).astype(np.int64)).cast(pl.Datetime("ms"))
-    starts = moments.dt.truncate(f"{length[1] or 1}{length[2]}")
-    return starts if length[2] in ("m", "h") else starts.dt.date()
+    starts = moments.dt.truncate(f"{count}{unit}")
+    return starts if unit in ("m", "h") else starts.dt.date()
 
 
 def group_rows(keys: pl.Series) -> list[tuple[Any, np.ndarray]]:

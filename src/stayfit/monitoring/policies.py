@@ -106,12 +106,14 @@ def _compared(table: pl.DataFrame, totals: pl.DataFrame, outcome: Outcome) -> st
 
     def against(other: float) -> str:
         change = ours["loss"] / other - 1 if other else 0.0
-        return f"{abs(change):.1%} {'lower' if change <= 0 else 'higher'}"
+        if abs(change) < 0.0005:
+            return "the same as"
+        return f"{abs(change):.1%} {'lower' if change < 0 else 'higher'} than"
 
     shares = (show(policy["regressed"], percent=True) for policy in (ours, plain))
     return (
         f"Over {len(verdicts)} periods, in {(verdicts == 'pass').sum()} of which a refresh passed, "
-        f"its {LOSS_NAMES[outcome.metric]} was {against(plain['loss'])} than with plain retraining "
-        f"and {against(kept['loss'])} than with the first model, and {next(shares)} of rows "
+        f"its {LOSS_NAMES[outcome.metric]} was {against(plain['loss'])} with plain retraining "
+        f"and {against(kept['loss'])} with the first model, and {next(shares)} of rows "
         f"regressed in a period against {next(shares)}."
     )

@@ -18,6 +18,7 @@ Source = Literal["labels", "some labels", "estimate", "second opinion", "none"]
 
 COMPLETE = 0.99  # the share of rows with labels
 SELECTED = 3.5  # standard errors between the scores of labelled rows and of the others
+COMMON_CLASS = 0.6  # of the rows. 20 random labels are all but never all of a rarer class
 DOUBT = 0.2  # of what a second opinion changes, and so may have got wrong
 SAMPLE_CELLS = 40_000  # rows × classes from which an estimate comes
 Z = 1.959964
@@ -44,7 +45,7 @@ class Scored:
         return metrics
 
 
-def usable_labels(period: Period, outcome: Outcome) -> np.ndarray:
+def usable_labels(period: Period, outcome: Outcome, known: Expectations) -> np.ndarray:
     """The labelled rows, unless they are too few, or plainly no random few.
 
     Defaults come before repayments, so the rows that are labelled first have higher scores.
@@ -54,18 +55,37 @@ def usable_labels(period: Period, outcome: Outcome) -> np.ndarray:
         return labelled
     if labelled.sum() < estimates.FEWEST_LABELS:
         return labelled & False
+    selected = _by_score(period, labelled, outcome) or _by_class(period, labelled, outcome, known)
+    return labelled & (not selected)
+
+
+def _by_score(period: Period, labelled: np.ndarray, outcome: Outcome) -> bool:
+    """Whether the labelled rows have clearly higher or lower scores than the others."""
     ranks = np.argsort(
         np.argsort(summary_score(period.model.scores, outcome) + _jitter(len(period)))
     )
     error = ranks.std() * np.sqrt(1 / labelled.sum() + 1 / (~labelled).sum())
-    return labelled & (abs(ranks[labelled].mean() - ranks[~labelled].mean()) < SELECTED * error)
+    return bool(abs(ranks[labelled].mean() - ranks[~labelled].mean()) >= SELECTED * error)
+
+
+def _by_class(period: Period, labelled: np.ndarray, outcome: Outcome, known: Expectations) -> bool:
+    """Whether all the labels are of one class, as when only events are reported.
+
+    The scores of a weak model do not show that.
+    """
+    y = period.y[labelled]
+    if not outcome.classes or y.min() < y.max():
+        return False
+    belief = estimates.belief_in(period.model.scores, outcome, known)
+    assert belief is not None
+    return bool(outcome.probabilities(belief.scores)[:, int(y[0])].mean() < COMMON_CLASS)
 
 
 def score_period(
     period: Period, outcome: Outcome, known: Expectations, second: Belief | None, *, broken: bool
 ) -> Scored:
     """``second`` is a second opinion on the sampled rows, where a column is ``broken``."""
-    usable = usable_labels(period, outcome)
+    usable = usable_labels(period, outcome, known)
     y = period.y[usable].astype(int) if outcome.classes else period.y[usable]
     weight = None if period.weight is None else period.weight[usable]
     real = (

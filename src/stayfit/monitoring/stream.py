@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,16 @@ import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError, quoted
-from stayfit.evaluation.baseline import Judged
 from stayfit.learning.labelled import weights_of
 from stayfit.learning.splits import evenly
 from stayfit.model.predictions import Predictions
 from stayfit.monitoring.periods import group_rows, period_starts
-from stayfit.options import Roles
-from stayfit.table.cells import fold, partition, to_values
+from stayfit.monitoring.unreadable import score_anyway
+from stayfit.monitoring.watched import Watched
+from stayfit.table.cells import fold, partition
 from stayfit.table.reading import PARQUET, WORKBOOK
 from stayfit.table.table import File, Table, open_table
+from stayfit.table.times import times_of
 
 SAMPLE_ROWS = 4_000  # of a period, whose cells are kept to check its columns
 MAX_PERIODS = 2_000
@@ -92,39 +94,38 @@ def files_of(data: Any) -> list[Any]:
 
 
 def read_periods(
-    files: Sequence[Any], model: Judged, roles: Roles, every: Any
+    files: Sequence[Any], watched: Watched, every: Any
 ) -> tuple[list[Period], list[str]]:
     """The periods in order, and the domains' names. Without ``every``, each file is a period."""
     periods: dict[Any, Period] = {}
+    starts: dict[Any, Any] = {}
     domains: dict[str, tuple[int, str]] = {}
-    for table in _tables(files, model, roles):
+    spellings: dict[str, str] = {}
+    for table in _tables(files, watched):
         if every is None:
-            groups = [(table.file.path.name if table.file else "all", np.arange(len(table)))]
-            groups = [(table.name, groups[0][1])] if groups[0][0] in periods else groups
+            name = table.file.path.name if table.file else "all"
+            groups = [(table.name if name in periods else name, np.arange(len(table)))]
+            starts[groups[0][0]] = _middle_time(table, watched.roles.time)
         else:
-            groups = group_rows(period_starts(table, roles.time, every))
-        if len(groups) + len(periods) > MAX_PERIODS + len(periods.keys() & dict(groups)):
+            groups = group_rows(period_starts(table, watched.roles.time, every))
+            starts |= {key: key for key, _ in groups}
+        if len(starts) > MAX_PERIODS:
             raise InputError(f"That makes over {MAX_PERIODS:,} periods. Give a longer every.")
-        whole = _score(table, model, roles, domains)
-        for key, rows in groups:
-            sample = evenly(np.arange(len(rows)), SAMPLE_ROWS)
-            weight = None if whole.weight is None else whole.weight[rows]
-            own = whole.model.take(rows), whole.y[rows], weight, whole.domains[rows]
-            stopped = {
-                n: why for n, why in whole.unreadable.items() if _stops(model, table.take(rows), n)
-            }
-            part = Period(key, *own, whole.cells[rows[sample]], sample, stopped)
-            periods[key] = periods[key].followed_by(part) if key in periods else part
-    ordered = periods.values() if every is None else (periods[key] for key in sorted(periods))
-    return [*ordered], [name for _, name in domains.values()]
+        for part in _parts(table, groups, watched, domains):
+            part = replace(part, cells=_respelt(part.cells, spellings))
+            periods[part.key] = periods[part.key].followed_by(part) if part.key in periods else part
+    keys = periods if None in starts.values() else sorted(periods, key=lambda key: starts[key])
+    return [periods[key] for key in keys], [name for _, name in domains.values()]
 
 
-def _tables(files: Sequence[Any], model: Judged, roles: Roles) -> Iterator[Table]:
+def _tables(files: Sequence[Any], watched: Watched) -> Iterator[Table]:
     """Each file that has rows. Only the target may come and go, since labels arrive late."""
     first: tuple[str, dict[str, str]] | None = None
+    target = fold(watched.roles.target)
     for file in files:
-        table = open_table(file, kinds=model.scorer.kinds, allow_empty=len(files) > 1)
-        names = {fold(name): name for name in table.names if fold(name) != fold(roles.target)}
+        table = open_table(file, kinds=watched.kinds, allow_empty=len(files) > 1)
+        watched.require_roles(table)
+        names = {fold(name): name for name in table.names if fold(name) != target}
         first = first or (table.name, names)
         if odd := [(first[1] | names)[key] for key in sorted(first[1].keys() ^ names.keys())]:
             raise InputError(
@@ -135,47 +136,59 @@ def _tables(files: Sequence[Any], model: Judged, roles: Roles) -> Iterator[Table
             yield table
 
 
-def _score(
-    table: Table, model: Judged, roles: Roles, domains: dict[str, tuple[int, str]]
-) -> Period:
-    """A whole file as one period. A column that would stop the model is scored as blank."""
-    own, unreadable = model.scorer.own, {}
+def _parts(
+    table: Table,
+    groups: Sequence[tuple[Any, np.ndarray]],
+    watched: Watched,
+    domains: dict[str, tuple[int, str]],
+) -> Iterator[Period]:
+    """What one file holds of each period."""
+    model, roles = watched.model, watched.roles
     try:
-        found = model.predict(table)
-    except InputError:
-        names = own.schema.names if own else []
-        unreadable = {name: why for name in names if (why := _stops(model, table, name))}
-        if len(unreadable) in (0, len(names)):
-            raise
-        found = model.predict(table.with_columns([_readable(model, table, n) for n in unreadable]))
+        whole = model.predict(table)
+    except InputError:  # each period is then scored alone, so that one's fault spoils no other
+        whole = None
     target = table.find(str(roles.target))
     y = model.outcome.encode(table, target) if target else np.full(len(table), np.nan)
-    weight = weights_of(table, roles.weight) if roles.weight and table.find(roles.weight) else None
-    codes = np.zeros(len(table), np.int32)
-    if roles.domain and table.find(roles.domain):
-        names, codes = partition(table.column(roles.domain))
-        places = [domains.setdefault(fold(name), (len(domains), name))[0] for name in names]
-        codes = np.array(places, np.int32)[codes]
+    weight, codes = _weights(table, roles.weight), _domain_codes(table, roles.domain, domains)
     cells = table.frame.drop(target) if target else table.frame
-    return Period("", found, y, weight, codes, cells, np.arange(len(table)), unreadable)
+    for key, rows in groups:
+        found, stopped = (
+            score_anyway(watched, table.take(rows)) if whole is None else (whole.take(rows), {})
+        )
+        own = y[rows], None if weight is None else weight[rows], codes[rows]
+        sample = evenly(np.arange(len(rows)), SAMPLE_ROWS)
+        yield Period(key, found, *own, cells[rows[sample]], sample, stopped)
 
 
-def _stops(model: Judged, table: Table, name: str) -> str:
-    """Why a stayfit model cannot read a column, or nothing."""
-    assert model.scorer.own is not None
-    try:
-        model.scorer.own.schema.select([name]).encode(table)
-    except InputError as error:
-        return str(error)
-    return ""
+def _weights(table: Table, name: str | None) -> np.ndarray | None:
+    """The weights on their own scale, which the files of one period share."""
+    if name is None or not table.find(name):
+        return None
+    return weights_of(table, name) * table.values(name, "number").mean()
 
 
-def _readable(model: Judged, table: Table, name: str) -> pl.Series:
-    """A column without the cells that the model cannot read."""
-    kind, spelt = model.scorer.kinds[name], table.find(name)
-    if spelt is None or kind != "number":
-        return pl.Series(spelt or name, [None] * len(table))
-    return pl.Series(spelt, to_values(table.typed(name, kind), kind)[0], nan_to_null=True)
+def _domain_codes(table: Table, name: str | None, known: dict[str, tuple[int, str]]) -> np.ndarray:
+    """Each row's position among the ``known`` domains, to which new ones are added."""
+    if name is None or not table.find(name):
+        return np.zeros(len(table), np.int32)
+    names, codes = partition(table.column(name))
+    places = [known.setdefault(fold(each), (len(known), each))[0] for each in names]
+    return np.array(places, np.int32)[codes]
+
+
+def _respelt(cells: pl.DataFrame, spellings: dict[str, str]) -> pl.DataFrame:
+    """The cells under the names that the first file gave them, unless that confuses two."""
+    if len(set(map(fold, cells.columns))) < cells.width:
+        return cells
+    return cells.rename({name: spellings.setdefault(fold(name), name) for name in cells.columns})
+
+
+def _middle_time(table: Table, time: str | None) -> float | None:
+    """Where a file lies in time, if it tells. Names such as "feb" and "jan" do not."""
+    with suppress(InputError):
+        return float(np.median(times_of(table, time))) if time else None
+    return None
 
 
 def _naturally(path: Path) -> list[tuple[int, str]]:

@@ -20,10 +20,12 @@ from stayfit.model.expectations import Expectations
 from stayfit.model.scorer import as_scorer
 from stayfit.monitoring.opinions import refit
 from stayfit.options import Roles, pick
+from stayfit.table.cells import Kind, fold
 from stayfit.table.profile import Profile
 from stayfit.table.table import Table, open_table
 
 REFERENCE_ROWS = 100_000
+FEWEST_ROWS = 50  # of a history from which anything is expected
 MEMORISED = 0.9  # a model's loss on the history, over a quick fit's on rows that it left out
 
 
@@ -36,6 +38,21 @@ class Watched:
     profile: Profile | None
     history: Labelled | None
     notes: list[str]
+    required: dict[str, str]  # by role, the columns that the user named
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """The types with which a file is read, so that codes stay text as they were."""
+        scorer = self.model.scorer
+        return scorer.kinds if scorer.own or not self.history else self.history.table.text_kinds
+
+    def require_roles(self, table: Table) -> None:
+        """Raise if a column that the user named is absent. The target may be yet to come."""
+        for role, name in self.required.items():
+            table.require([name], f"given as {role}")
+        target, stored = self.roles.target, self.model.scorer.inherited.get("target")
+        if target and stored and table.find(stored):
+            table.require([target], "given as target")
 
     def check(self, cells: Table) -> Drift | None:
         if self.profile is None:
@@ -56,6 +73,8 @@ def watch(model: Any, history: Any, options: Mapping[str, Any]) -> Watched:
         roles = pick(Roles, scorer.inherited, options)
         watched = Judged(scorer, own.outcome, roles.reserved, None)
         columns, known, profile = own.schema.names, own.provenance.expectations, own.profile
+        if known and fold(roles.domain) != fold(scorer.inherited.get("domain")):
+            known = replace(known, domains={})  # those are another column's
     elif rows is None:
         raise InputError(
             "Another library's model does not know what to expect. Give history: labelled rows, "
@@ -64,6 +83,10 @@ def watch(model: Any, history: Any, options: Mapping[str, Any]) -> Watched:
     else:
         roles, watched, known, profile = rows.roles, judged(scorer, rows), None, None
         columns = scorer.columns(rows.table, roles.reserved)
+    if rows is not None and len(rows) < FEWEST_ROWS:
+        raise InputError(
+            f"{rows.table.subject} has only {len(rows)} labelled rows. Give at least {FEWEST_ROWS}."
+        )
     if rows is not None and known is None:
         known, notes = _measured(watched, rows, columns)
     if rows is not None and profile is None:
@@ -75,7 +98,8 @@ def watch(model: Any, history: Any, options: Mapping[str, Any]) -> Watched:
         ]
     if profile is None:
         notes.append("The model has no profile, so its columns are not checked. Give history.")
-    return Watched(watched, roles, columns, known, profile, rows, notes)
+    required = {role: options[role] for role in ("time", "domain", "weight") if options.get(role)}
+    return Watched(watched, roles, columns, known, profile, rows, notes, required)
 
 
 def _measured(
