@@ -1,4 +1,5 @@
 import json
+import weakref
 from dataclasses import replace
 
 import lightgbm
@@ -13,6 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import stayfit
+from stayfit.model.adapters.cells import KEPT_FILES, Files
+from stayfit.table.table import open_table
 
 TASKS = ["binary", "multiclass", "regression"]
 NUMBERS = FEATURES[:4]
@@ -252,3 +255,25 @@ def test_a_domains_usual_loss_goes_with_its_column_and_not_its_spelling(models):
     data = stream(600).with_columns(pl.col("region").str.to_uppercase(), other="region")
     assert monitor(models["binary"], data).domains["usual_loss"].null_count() == 0
     assert monitor(models["binary"], data, domain="other").domains["usual_loss"].count() == 0
+
+
+def test_another_librarys_model_reads_a_folder_with_codes_and_decimal_commas(tmp_path):
+    codes = pl.col("region").replace({"north": "01", "south": "02", "west": "007"})
+    train, data = stream(1000, 5).with_columns(codes), stream(1000).with_columns(codes)
+    encoder = make_column_transformer((OneHotEncoder(), ["region"]), remainder="passthrough")
+    model = make_pipeline(encoder, LogisticRegression())
+    model.fit(train[FEATURES].to_pandas(), train["y"].to_numpy())
+    for number, day in enumerate(data.partition_by("day")):
+        day.write_csv(tmp_path / f"{number}.csv", separator=";", decimal_comma=True)
+    history = stream(1000, 6).with_columns(codes)
+    result = monitor(model, tmp_path, every="1w", target="y", history=history)
+    loss = metrics.log_loss(data["y"], model.predict_proba(data.to_pandas()))
+    assert result.action == "ok" and result.metrics["loss"] == pytest.approx(loss)
+
+
+def test_the_files_of_a_folder_do_not_pile_up_for_another_librarys_model(tmp_path):
+    files, frames = Files(), []
+    for number in range(KEPT_FILES + 1):
+        stream(30).write_csv(tmp_path / f"{number}.csv")
+        frames.append(weakref.ref(files.sheet(open_table(tmp_path / f"{number}.csv"))))
+    assert frames[0]() is None and frames[-1]() is not None

@@ -17,6 +17,7 @@ POLICIES = {
     "retrain": "Retrain LightGBM",
     "keep": "Keep the first model",
 }
+SAME = 0.0005  # a difference in the loss that rounds to 0.0%
 _CHANGES = "regressed", "band_changed", "top_replaced"
 
 
@@ -49,7 +50,9 @@ class Backtest(Result):
 
     def summary(self) -> list[Block]:
         ours, plain = self.totals["loss"][:2]
-        headline = "Refreshing would have been " + ("ahead of" if ours <= plain else "behind")
+        place = "ahead of" if ours < plain else "behind"
+        place = "level with" if abs(ours - plain) <= SAME * plain else place
+        headline = f"Refreshing would have been {place}"
         rows = [
             {"Policy": POLICIES[row["policy"]]}
             | {title: row[key] for key, title in self._titles.items()}
@@ -106,7 +109,7 @@ def _compared(table: pl.DataFrame, totals: pl.DataFrame, outcome: Outcome) -> st
 
     def against(other: float) -> str:
         change = ours["loss"] / other - 1 if other else 0.0
-        if abs(change) < 0.0005:
+        if abs(change) <= SAME:
             return "the same as"
         return f"{abs(change):.1%} {'lower' if change < 0 else 'higher'} than"
 

@@ -1,6 +1,6 @@
 """The user's own cells. stayfit's reader tidies a file's, and a foreign model must not see that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
@@ -14,6 +14,7 @@ from stayfit.table.reading import PARQUET, read_with_cells
 from stayfit.table.table import File, Table
 
 TEXT = (pl.String, pl.Categorical, pl.Enum)
+KEPT_FILES = 4  # a refresh reads three, and a folder must not pile up in memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +88,7 @@ class Files:
             if table.lines is not None and len(table.lines) != len(written):
                 raise InputError(f"{table.name} changed while it was in use. Run this again.")
             self._sheets[file] = Sheet(written, tidy)
+            _forget_old(self._sheets, lambda key: key)
         return self._sheets[file]
 
     def with_pandas_types(self, table: Table, columns: Sequence[str]) -> Table:
@@ -100,6 +102,7 @@ class Files:
 
             frame = pd.read_parquet(file.path.resolve(), columns=list(columns))
             self._frames[key] = frame if frame.shape[1] == len(columns) else frame.reset_index()
+            _forget_old(self._frames, lambda key: key[0])
         return replace(table, source=self._frames[key])
 
     def own_categories(self, table: Table, name: str) -> list[Any] | None:
@@ -127,6 +130,13 @@ class Files:
             with np.errstate(over="ignore"):
                 features[:, j] = values
         return features
+
+
+def _forget_old(cache: dict[Any, Any], file_of: Callable[[Any], File]) -> None:
+    """Keep only the entries of the files that were read last."""
+    kept = list(dict.fromkeys(map(file_of, reversed(cache))))[:KEPT_FILES]
+    for key in [key for key in cache if file_of(key) not in kept]:
+        del cache[key]
 
 
 def _codes(cells: pl.Series, levels: Sequence[Any]) -> np.ndarray:

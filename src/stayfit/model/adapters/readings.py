@@ -100,7 +100,7 @@ def _choose(
     trials = [
         _Trial(score, readings, tried, rows)
         for tried in libraries
-        for readings in islice(_combinations(options), MAX_TRIALS)
+        for readings in islice(_combinations(options, sheet.tidy), MAX_TRIALS)
     ]
     trial = next((trial for trial in trials if trial.output() is not None), None)
     if trial is None:  # The model's own error, on the default reading, will say why.
@@ -123,11 +123,16 @@ def _understood(trial: _Trial, readings: list[pl.Series], written: pl.Series) ->
     return written.zip_with(written.is_in(levels).fill_null(False), chosen) if levels else chosen
 
 
-def _combinations(options: dict[str, list[pl.Series]]) -> Iterator[dict[str, pl.Series]]:
-    """Ways to read all the columns, the default first. Columns of one sort are read alike."""
-    sort_of = {name: tuple(map(_sort, readings)) for name, readings in options.items()}
+def _combinations(
+    options: dict[str, list[pl.Series]], tidy: pl.DataFrame
+) -> Iterator[dict[str, pl.Series]]:
+    """Ways to read all the columns, the default first. Columns of one sort are read alike.
+
+    "1,5" and "01" can both be read as numbers or as text, but only the second may be a code.
+    """
+    sort_of = {name: (_sort(tidy[name]), (*map(_sort, own),)) for name, own in options.items()}
     sorts = list(dict.fromkeys(sort_of.values()))
-    firsts = [sorted({sort.index(each) for each in sort}) for sort in sorts]
+    firsts = [sorted({sort.index(each) for each in sort}) for _, sort in sorts]
     for choice in product(*firsts):
         chosen = dict(zip(sorts, choice, strict=True))
         yield {name: readings[chosen[sort_of[name]]] for name, readings in options.items()}
