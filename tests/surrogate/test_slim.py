@@ -279,3 +279,19 @@ def test_a_student_that_is_close_but_less_accurate_is_not_verified():
     assert surrogate.extra_loss_bound > 0.02
     assert not surrogate.verified
     assert f"{surrogate.score:.3f} against {surrogate.teacher_score:.3f}" in repr(surrogate)
+
+
+def test_an_unverified_student_is_not_shrunk_to_a_near_constant():
+    flights = stayfit.flights()
+    teacher = stayfit.tune(flights.head(4000), target="late", time="date", trials=2).model
+    surrogate = stayfit.slim(teacher, flights.slice(4000, 4000))
+    assert not surrogate.verified
+    assert surrogate.score >= surrogate.trials["score"][0] - 0.004
+
+
+def test_refresh_gives_no_advice_on_options_that_only_slim_has():
+    rows = accounts(0, 600).select(*FEATURES, "heavy")
+    run = stayfit.refresh(rows, target="heavy", trials=1, rules=False, slim=True)
+    assert not run.surrogate.verified and "not slimmed" in repr(run)
+    for advice in ("would pass", "give a tolerance", "has not seen"):
+        assert advice not in run.surrogate.reason

@@ -226,7 +226,7 @@ def _run(subject: Subject, method: Method, layer: Any, seed: int) -> Found:
     if len(probe.matrix) < 2:
         raise InputError(
             f'For this model, method="{method}" compares each row with the others in the table. '
-            "Give more rows, and pick yours with row=."
+            "Give it a table of typical rows that includes yours."
         )
     if method == "lime":
         from stayfit.explanation.lime import lime_weights

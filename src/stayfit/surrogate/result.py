@@ -130,7 +130,7 @@ class Surrogate(Result):
             return Verdict(
                 "pass", f"Verified: a model on {size} predicts like the teacher{cost}", self.reason
             )
-        advice = "Keep the teacher, or accept a wider tolerance."
+        advice = "Keep the teacher, unless this student is close enough for your purpose."
         return Verdict("fail", f"Not verified: the model on {size}{cost}", self.reason, advice)
 
     def _facts(self) -> Facts:

@@ -121,15 +121,13 @@ class Search:
         return best
 
     def _accepts(self, trial: Trial) -> bool:
+        return trial.verified and self._keeps_score(trial)
+
+    def _keeps_score(self, trial: Trial) -> bool:
         score, first = trial.score, self.trials[0].score
-        if (
-            self.guards_loss
-            and score is not None
-            and first is not None
-            and score < first - SCORE_SLACK
-        ):
-            return False
-        return trial.verified
+        if not self.guards_loss or score is None or first is None:
+            return True
+        return score >= first - SCORE_SLACK
 
     def _improve(self, best: Trial) -> Trial:
         """At the same size, a student of the labels alone may be better, and a small one faster."""
@@ -157,12 +155,16 @@ class Search:
         )
 
     def _smallest_close(self) -> Trial:
-        """If only the loss failed: the smallest close student with about the first's loss."""
+        """If only the loss failed: the smallest close student that does about as well as the first.
+
+        On a weak signal a near constant has as low a loss, so the score must hold too.
+        """
         best = first = self.trials[0]
         while best.size > self.path.low:
             size = max(min(round(best.size * _STEP), best.size - 1), self.path.low)
             trial = self.attempt(size, first.student)
-            if trial.gap >= self.tolerance or trial.loss > first.loss * (1 + _SMALL_SLACK):
+            as_good = trial.loss <= first.loss * (1 + _SMALL_SLACK) and self._keeps_score(trial)
+            if trial.gap >= self.tolerance or not as_good:
                 break
             best = trial
         return best

@@ -25,7 +25,7 @@ from stayfit.surrogate.result import Surrogate
 from stayfit.surrogate.rows import hold_out, read_rows
 from stayfit.surrogate.search import Search, Trial, student_shape
 from stayfit.surrogate.tolerance import retraining_gap
-from stayfit.surrogate.verification import MIN_ROWS, RISK, loss_in_words, rows_needed
+from stayfit.surrogate.verification import LOSS_MARGIN, MIN_ROWS, RISK, loss_in_words, rows_needed
 from stayfit.table.cells import fold
 from stayfit.table.schema import Schema, fit_schema
 from stayfit.table.table import open_table
@@ -119,7 +119,8 @@ def slim(
     if isinstance(teacher.foreign, Network) and has_labels and rows.outcome.task == "binary":
         teacher = replace(teacher, foreign=Network(teacher.foreign.model, logit=True))
     with progress_bar("Slimming", None, progress):
-        return slim_rows(teacher, *hold_out(rows, seed), choices, has_labels=has_labels, seed=seed)
+        parts = hold_out(rows, seed)
+        return slim_rows(teacher, *parts, choices, has_labels=has_labels, advises=True, seed=seed)
 
 
 def slim_rows(
@@ -129,12 +130,14 @@ def slim_rows(
     choices: Choices | None = None,
     *,
     has_labels: bool = True,
+    advises: bool = False,
     seed: int = 0,
 ) -> Surrogate:
     """Slim a model on rows that are already read and split.
 
     Students are fitted on `train` and verified on `held`, with the weights, the problem and the
-    monotone constraints of `train`.
+    monotone constraints of `train`. `advises` adds to a failure what the caller of `slim` could
+    do about it, which a user of `refresh` cannot.
     """
     teacher, choices = open_model(model, "teacher"), choices or Choices()
     parts = _at_unit_exposure(train), _at_unit_exposure(held)
@@ -150,7 +153,10 @@ def slim_rows(
     search = Search(distillation, path, tolerance, linear, guards_loss=choices.tolerance is None)
     best = search.run()
     best = replace(best, model=replace(best.model, outcome=train.outcome))
-    return _record(search, best, ranking)
+    surrogate = _record(search, best, ranking)
+    if advises and not best.verified and len(held) >= MIN_ROWS:
+        return replace(surrogate, reason=f"{surrogate.reason} {_remedy(search, best)}")
+    return surrogate
 
 
 def _at_unit_exposure(rows: Labelled) -> Labelled:
@@ -265,25 +271,29 @@ def _reason(search: Search, best: Trial, choices: Choices) -> str:
     loss = ""
     if best.extra_loss is not None and best.extra_loss_bound is not None:
         loss = f" {loss_in_words(best.extra_loss, best.extra_loss_bound)}"
-    within = f"{found}, and at most {show(best.bound)}. That is within {limit}.{loss}"
-    if best.verified:
-        return within
-    unseen = "If the teacher was trained on these rows, give rows that it has not seen."
-    remedy = f"A tolerance of {show(best.bound * 1.01)} would pass."
     if best.bound <= tolerance:
-        return f"{within} {unseen} To judge by the gap alone, give a tolerance."
-    if _has_memorised(search):
-        remedy += f" The teacher does far better on these rows than any student. {unseen}"
+        return f"{found}, and at most {show(best.bound)}. That is within {limit}.{loss}"
     if best.gap >= tolerance:
-        return f"{found}, above {limit}. {remedy}"
+        return f"{found}, above {limit}."
     # The bound nears the gap with the square root of the rows.
     needed = rows * ((best.bound - best.gap) / (tolerance - best.gap)) ** 2
     if search.distillation.outcome.classes:
         needed = max(needed, rows_needed(tolerance, RISK))
     return (
         f"{found}, but those are too few rows to show that it is within {limit}. "
-        f"It would take roughly {needed / rows:,.1f} times as many. {remedy}"
+        f"It would take roughly {needed / rows:,.1f} times as many."
     )
+
+
+def _remedy(search: Search, best: Trial) -> str:
+    unseen = "If the teacher was trained on these rows, give rows that it has not seen."
+    if best.bound <= search.tolerance:  # so only the loss failed
+        first = unseen if (best.extra_loss or 0) > LOSS_MARGIN else "More rows may settle that."
+        return f"{first} To judge by the gap alone, give a tolerance."
+    remedy = f"A tolerance of {show(best.bound * 1.01)} would pass."
+    if _has_memorised(search):
+        return f"{remedy} The teacher does far better on these rows than any student. {unseen}"
+    return remedy
 
 
 def _has_memorised(search: Search) -> bool:
