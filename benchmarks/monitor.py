@@ -15,11 +15,12 @@ import numpy as np
 import polars as pl
 from faults import FAULTS, inject
 from harness import in_process, made_up, print_table, public_table, timed
-from scipy.special import expit
+from scipy.special import expit, ndtr, ndtri
 from sklearn.metrics import roc_auc_score
 from tables import shuffled_table
 
 import stayfit
+from stayfit.learning.metrics import row_losses
 
 TABLES = ("adult", "credit_default", "spambase", "modeldata/wa_churn", "DAAG/nassCDS")
 QUICK = {"trials": 2, "rules": False}
@@ -157,6 +158,13 @@ def stream(rows, seed, task, noise=1.0):
     return frame.with_columns(week=np.arange(rows) // 2_000)
 
 
+def best_power(model, rows):
+    """The power of a test of two weeks that knows the usual loss, at 5% for 52 runs."""
+    losses = row_losses(rows["y"].to_numpy(), model.scores(rows), model.outcome)
+    error = losses.std() / losses.mean() / np.sqrt(4_000)
+    return ndtr(np.log(1.1) / error + ndtri(0.05 / 52))
+
+
 def alarms(years=30):
     rows = []
     for task in ("binary", "regression"):
@@ -177,12 +185,14 @@ def alarms(years=30):
                     for n in noises
                 ]
                 noise = np.interp(1.1 * losses[0], losses, noises)
+                limit = best_power(model, stream(100_000, 1, task))
             for seed in range(5):
                 worse = watch(stream(4_000, [year, seed], task, noise))
                 called.append("retrain" in worse.table["action"])
         figures = {
             "Years with a false alarm": f"{sum(alarmed)} of {years}",
             "A 10% rise is called": np.mean(called),
+            "Knowing the usual loss": limit,
         }
         rows.append({"Target": task} | figures)
     print_table("Weekly runs on a made-up stream", rows)

@@ -10,6 +10,7 @@ from stayfit.errors import InputError as InputError
 from stayfit.errors import StayfitError as StayfitError
 
 if TYPE_CHECKING:
+    from stayfit import mlflow as mlflow
     from stayfit.drift.check import check_drift as check_drift
     from stayfit.drift.result import Drift as Drift
     from stayfit.drift.selector import DriftSelector as DriftSelector
@@ -76,12 +77,16 @@ __all__ = ["InputError", "StayfitError"]
 __all__.extend(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def _import_on_first_use(name: str) -> Any:
     if name == "mlflow":
         return import_module("stayfit.mlflow")
     if name not in _HOMES:
         raise AttributeError(f"module 'stayfit' has no attribute {name!r}")
     return getattr(import_module(f"stayfit.{_HOMES[name]}"), name)
+
+
+if not TYPE_CHECKING:  # or a checker would accept any name
+    __getattr__ = _import_on_first_use
 
 
 def __dir__() -> list[str]:

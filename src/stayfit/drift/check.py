@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from stayfit.drift.profiling import Scans, profile_table, scan_batch
 from stayfit.drift.result import Drift, Ruling, collect
 from stayfit.drift.statistics import q_values
 from stayfit.errors import InputError, quoted, suggestion
+from stayfit.keywords import RoleKeywords
 from stayfit.model.model import Model, is_uri, load
 from stayfit.options import Roles, check_choice, check_number, keywords, names_of, pick
 from stayfit.table.cells import Matcher
@@ -55,7 +56,7 @@ def check_drift(
     drop_irrelevant: bool = False,
     seed: int = 0,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[RoleKeywords],
 ) -> Drift:
     """Find the columns that broke in a batch, and keep those that merely moved.
 

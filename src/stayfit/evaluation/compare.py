@@ -1,6 +1,6 @@
 """``compare``: two models on the same labelled rows, and the gate's verdict."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from stayfit.evaluation.baseline import judged, refuse_inverted
 from stayfit.evaluation.inputs import new_class_findings, open_model, read_rows
@@ -9,6 +9,7 @@ from stayfit.evaluation.late import late_labels
 from stayfit.evaluation.overlap import saw_rows
 from stayfit.evaluation.pair import Pair
 from stayfit.evaluation.result import Comparison
+from stayfit.keywords import CompareKeywords
 from stayfit.options import Gate, Problem, Roles, keywords, pick
 from stayfit.table.table import open_table
 
@@ -22,7 +23,7 @@ def compare(
     labels_until: Any = None,
     seed: int = 0,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[CompareKeywords],
 ) -> Comparison:
     """Count the rows that a candidate improves and regresses, and test whether it is safe to ship.
 

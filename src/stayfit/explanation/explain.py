@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Unpack, get_args
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ from stayfit.explanation.reasons import strongest
 from stayfit.explanation.result import Explanation, Found, most_moved_row, rank
 from stayfit.explanation.sampled import sampled_shap
 from stayfit.explanation.subject import Network, Subject, open_model
+from stayfit.keywords import RoleKeywords
 from stayfit.model.adapters.libraries import is_from
 from stayfit.model.model import Model
 from stayfit.model.predictors.linked import Linked
@@ -39,7 +40,7 @@ def explain(
     links: Mapping[str, Any] | None = None,
     seed: int = 0,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[RoleKeywords],
 ) -> Explanation:
     """Say how strongly each column drives a model, overall and for each row.
 

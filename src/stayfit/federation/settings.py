@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
+from typing_extensions import TypedDict
+
 from stayfit.errors import InputError
 from stayfit.options import check_choice, check_number
 
@@ -14,6 +16,20 @@ MIN_MIXED = 4  # from fewer rows a digest, membership is easy to tell and rows c
 MAX_EPSILON = 100
 MAX_STEPS = 10_000
 MAX_ROUNDS = 100_000
+
+
+class TrainingKeywords(TypedDict, total=False, closed=True):
+    """The fields of ``Training``, for editors and type checkers."""
+
+    rounds: int
+    digests: DigestKind
+    epsilon: float
+    digest_rows: int | None
+    mix: Mix
+    guidance: GuidanceKind
+    steps: int | None
+    learning_rate: float
+    seed: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from stayfit.errors import InputError, suggestion
 from stayfit.federation.conformity import check_protected
@@ -14,7 +14,7 @@ from stayfit.federation.ledger import Ledger
 from stayfit.federation.messages import Message, fingerprint
 from stayfit.federation.moderator import Moderator
 from stayfit.federation.result import Federation, conclude, starting_weights
-from stayfit.federation.settings import Training
+from stayfit.federation.settings import Training, TrainingKeywords
 from stayfit.federation.site import Consent, Site
 from stayfit.federation.state import checkpoint_schema
 from stayfit.model.scorer import Scorer, as_scorer
@@ -70,7 +70,7 @@ def federate(
     positive: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[TrainingKeywords],
 ) -> Federation:
     """Simulate training across sites that keep their rows, some of which go absent.
 

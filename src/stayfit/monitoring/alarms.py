@@ -68,10 +68,17 @@ def higher_loss(
             loss = weighted / total
             variance = max(second - 2 * loss * first + loss**2 * squares, 0) / total**2
             swing = known.swing * usual.mean / (known.loss.mean or 1)
-            error = np.sqrt(variance + usual.error**2 + swing**2 / count)
-            if loss - usual.mean > max(-ndtri(level / 2) * error, MATERIAL * usual.mean):
-                return _rise(Level(loss, error), usual, outcome, count, where)
+            now = Level(loss, np.sqrt(variance))
+            expected = Level(usual.mean, np.sqrt(usual.error**2 + swing**2 / count))
+            if loss > (1 + MATERIAL) * usual.mean and _clearly_above(now, expected, level / 2):
+                return _rise(now, usual, outcome, count, where)
     return ""
+
+
+def _clearly_above(now: Level, usual: Level, level: float) -> bool:
+    """A mean of losses is skewed, and its cube root is nearly normal (Wilson and Hilferty)."""
+    errors = [each.error / (3 * np.cbrt(each.mean) ** 2) for each in (now, usual) if each.mean]
+    return np.cbrt(now.mean) - np.cbrt(usual.mean) > -ndtri(level) * np.linalg.norm(errors)
 
 
 def usual_in(domain: str, known: Expectations) -> Level | None:

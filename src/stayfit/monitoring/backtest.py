@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from stayfit.evaluation.columns import choose_columns
 from stayfit.evaluation.cutoffs import movement
 from stayfit.evaluation.inputs import open_model, read_rows
 from stayfit.evaluation.overlap import stated_rows
+from stayfit.keywords import RefreshKeywords
 from stayfit.learning.boosting import Booster, link_of
 from stayfit.learning.classes import HANDFUL
 from stayfit.learning.labelled import Labelled, label
@@ -51,7 +53,7 @@ def backtest(
     rules: bool = False,
     seed: int = 0,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[RefreshKeywords],
 ) -> Backtest:
     """Replay the last periods of a history under three policies. No step sees a later row.
 
@@ -91,18 +93,13 @@ def backtest(
     (_, known), (_, skipped), *scored = _periods(rows, periods, every)
     if first:
         _refuse_seen(first, baseline_until, rows, scored)
-    shared: dict[str, Any] = {
-        "protect": names_of(protect),
-        "on_fault": on_fault,
-        "slim": slim,
-        "rules": rules,
-        "seed": seed,
-    }
+    protect = names_of(protect)
+    refreshed = partial(
+        refresh, protect=protect, on_fault=on_fault, slim=slim, rules=rules, seed=seed, **options
+    )
     with progress_bar("Replaying", len(scored) + 1, progress) as advance:
         if first is None:
-            first = Scorer(
-                "baseline", own=refresh(rows.table.take(known), **shared, **options).model
-            )
+            first = Scorer("baseline", own=refreshed(rows.table.take(known)).model)
         rows = replace(label(rows.table, options, [first], training=True), unlabelled=0)
         live = {
             "refresh": first,
@@ -114,9 +111,7 @@ def backtest(
         for key, own in scored:
             earlier = _learnable(rows.take(known), live["refresh"])
             until = baseline_until if live["refresh"] is first else None
-            run = refresh(
-                earlier, baseline=live["refresh"], baseline_until=until, **shared, **options
-            )
+            run = refreshed(earlier, baseline=live["refresh"], baseline_until=until)
             deployed = live | {"retrain": _retrained(earlier, first, options)}
             if run.verdict == "pass":
                 deployed["refresh"] = Scorer("baseline", own=run.model)

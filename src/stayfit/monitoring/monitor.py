@@ -1,7 +1,7 @@
 """``monitor``: is the model still all right, and should it be retrained?"""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ from stayfit.evaluation.expectations import (
     expectations_of,
     of_predictions,
 )
+from stayfit.keywords import RoleKeywords
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import LOSS_NAMES, mean
 from stayfit.model.expectations import Expectations
@@ -41,7 +42,7 @@ def monitor(
     every: str | float | None = None,
     history: Any = None,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[RoleKeywords],
 ) -> Monitoring:
     """Check the rows that a model has scored, period by period, and say what to do.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from stayfit.evaluation.findings import notes_of
 from stayfit.evaluation.inputs import Inputs, read_inputs
 from stayfit.evaluation.leaks import likely_leaks
 from stayfit.explanation.explain import explain
+from stayfit.keywords import RefreshKeywords
 from stayfit.learning.labelled import Labelled
 from stayfit.options import (
     Gate,
@@ -57,7 +58,7 @@ def refresh(
     rules: bool = True,
     seed: int = 0,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[RefreshKeywords],
 ) -> Refresh:
     """Drop the columns that broke, tune a new model against the old, gate it and describe it.
 

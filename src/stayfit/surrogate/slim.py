@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
 from stayfit.errors import InputError
 from stayfit.explanation.explain import Method as Explainer
 from stayfit.explanation.subject import Network, open_model
+from stayfit.keywords import ProblemKeywords
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import headline_score, mean, row_losses
 from stayfit.learning.seen import provenance_of
@@ -52,7 +53,7 @@ def slim(
     third: Any = None,
     seed: int = 0,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[ProblemKeywords],
 ) -> Surrogate:
     """Train a student on fewer columns, and verify that it predicts like the teacher.
 

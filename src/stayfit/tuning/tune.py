@@ -1,9 +1,10 @@
 """``tune``: a model that keeps its gain and breaks few of the baseline's rows."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from stayfit.evaluation.columns import with_domain
 from stayfit.evaluation.inputs import read_inputs
+from stayfit.keywords import TuneKeywords
 from stayfit.options import Problem, Roles, Search, check_number, keywords, pick
 from stayfit.tuning.delivery import deliver
 from stayfit.tuning.method import train_candidate
@@ -20,7 +21,7 @@ def tune(
     validation: Any = None,
     seed: int = 0,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[TuneKeywords],
 ) -> Tuning:
     """Search for a model that improves on the baseline and regresses few rows.
 
