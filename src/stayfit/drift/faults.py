@@ -132,8 +132,8 @@ def _units(old: ColumnProfile, scan: Scan) -> Finding | None:
     near_zero = old.history.runs and ratios[1] < 1 and old.quantiles[0] < 0 < old.quantiles[-1]
     large = folds[1] >= UNITS_FOLD and folds.min() >= UNITS_FOLD / 4 and unprecedented >= 2
     steady = greatest <= STEADY_SIZES * least and not old.history.runs
-    same_shape = folds.max() <= SAME_SHAPE * folds.min() and _rescales(old, scan.seen, ratios[1])
-    if near_zero or not (large or (steady and same_shape and folds[1] >= STEADY_FOLD)):
+    alike = folds[1] >= STEADY_FOLD and folds.max() <= SAME_SHAPE * folds.min()
+    if near_zero or not (large or (steady and alike and _rescales(old, scan.seen, ratios[1]))):
         return None
     return other_units(ratios[1], certain=bool(large and _outside(old, scan.seen) >= 0.5))
 

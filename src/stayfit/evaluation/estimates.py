@@ -132,8 +132,10 @@ def _auc_if(said: np.ndarray, chances: np.ndarray) -> np.ndarray:
     parts = np.zeros_like(said)
     for k in ranked:
         scores, yes = said[:, k], np.clip(chances[sample, k], CLIP, 1 - CLIP)
-        above = share_below(scores, scores[sample], 1 - yes)
-        below = 1 - share_below(scores, scores[sample], yes)
+        order = np.argsort(scores)  # sorted values are found several times as fast
+        above, below = np.empty((2, len(scores)))
+        above[order] = share_below(scores[order], scores[sample], 1 - yes)
+        below[order] = 1 - share_below(scores[order], scores[sample], yes)
         area = mean(above[sample], yes)
         if_not = area + (below - area) / (1 - yes.mean())
         parts += if_not[:, None]
