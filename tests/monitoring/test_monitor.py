@@ -130,13 +130,22 @@ def test_a_large_rise_in_the_share_flagged_is_not_ok(models):
     assert result.action == "retrain" and 'given "yes" rose from' in result.reason
 
 
+def test_a_large_rise_in_a_band_is_not_ok_though_no_more_rows_are_flagged():
+    options = {"target": "y", "ignore": "day", "trials": 1, "rules": False}
+    model = stayfit.refresh(stream(4000, 0), threshold=0.999, bands=[0.5], **options).model
+    healthy = stream(3000).drop("y")
+    riskier = healthy.with_columns(pl.col("a") + 0.9, pl.col("d") + 0.5)
+    assert monitor(model, healthy).action == "ok"
+    result = monitor(model, riskier)
+    assert result.action == "retrain" and "in band 1 or above rose" in result.reason
+    assert f"{model.predict_band(riskier).mean():.1%}" in result.reason
+
+
 def test_a_folder_of_daily_files_is_one_table(models, cli, tmp_path):
     data = pl.concat([stream(3000)[:2000], blank(stream(3000)[2000:], "b")])
     (tmp_path / "days").mkdir()
     for number, day in enumerate(data.partition_by("day")):
-        day.drop("y", strict=True).write_csv(
-            f"days/{number}.csv"
-        ) if number >= 14 else day.write_csv(f"days/{number}.csv")
+        (day.drop("y") if number >= 14 else day).write_csv(f"days/{number}.csv")
     whole = monitor(
         models["binary"],
         data.with_columns(y=pl.when(pl.int_range(3000) < 2000).then("y")),

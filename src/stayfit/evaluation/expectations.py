@@ -34,9 +34,13 @@ def summary_score(scores: np.ndarray, outcome: Outcome) -> np.ndarray:
 
 
 def answer_terms(model: Predictions, outcome: Outcome) -> list[np.ndarray]:
-    """The values whose means are watched: being flagged, being given each class, or the value."""
+    """The values whose means are watched: being flagged, being given each class, or the value.
+
+    Being at or above each band's cut-off follows.
+    """
     watched = [outcome.positive] if outcome.task == "binary" else range(len(outcome.classes))
-    return [(model.decided == k).astype(float) for k in watched] or [model.scores]
+    answers = [(model.decided == k).astype(float) for k in watched] or [model.scores]
+    return answers + [(outcome.ranking(model.scores) >= cut).astype(float) for cut in outcome.bands]
 
 
 def of_predictions(model: Predictions, outcome: Outcome, periods: list[np.ndarray]) -> Expectations:

@@ -242,9 +242,11 @@ def load(path: str | os.PathLike[str]) -> Model:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except Exception as error:  # damaged bytes can surface as nearly any kind of error
         cause = str(error).partition("\n")[0][:200]
+        remedy = "Copy it again from its source."
+        if path.suffix.lower() != ".stayfit":
+            remedy = "Give a .stayfit file: an export or another library's model will not do here."
         raise InputError(
-            f"{path} is cut off, altered or not a stayfit model ({cause}). "
-            "Copy it again from its source."
+            f"{path} is cut off, altered or not a stayfit model ({cause}). {remedy}"
         ) from error
     vars(model)["id"] = model_id  # it stays, however a later release would compute it
     return model

@@ -96,11 +96,11 @@ def prediction_shift(period: Period, known: Expectations, outcome: Outcome) -> t
     index = float(((now - before) * np.log(now / before)).sum())
     luck, terms = 1 / len(period) + 1 / known.rows, answer_terms(period.model, outcome)
     for place, (values, (usual, low, high)) in enumerate(zip(terms, known.answers, strict=False)):
-        level = values.mean()
-        spread = max(values.std(), np.sqrt(usual * (1 - usual)) if outcome.classes else 0)
-        large = LARGE_SHIFT * (
-            max(min(usual, 1 - usual), 0.02) if outcome.classes else max(abs(usual), spread)
-        )
+        level, spread = values.mean(), values.std()
+        large = LARGE_SHIFT * max(abs(usual), spread)
+        if outcome.classes or place:  # a share of the rows
+            spread = max(spread, np.sqrt(usual * (1 - usual)))
+            large = LARGE_SHIFT * max(min(usual, 1 - usual), 0.02)
         chance = -ndtri(SHIFTS / 2 / len(terms)) * spread * np.sqrt(luck)
         if abs(level - usual) > large and max(level - high, low - level) > chance:
             return index, _shift(outcome, place, usual, level)
@@ -124,8 +124,10 @@ def _rise(now: Level, usual: Level, outcome: Outcome, periods: int, where: str) 
 
 def _shift(outcome: Outcome, place: int, usual: float, level: float) -> str:
     what = "The mean prediction"
-    if outcome.classes:
+    if outcome.bands and place:
+        what = f"The share of rows in band {place} or above"
+    elif outcome.classes:
         label = outcome.classes[outcome.positive if outcome.task == "binary" else place]
         what = f'The share of rows that are given "{label}"'
-    before, now = (show(value, percent=bool(outcome.classes)) for value in (usual, level))
+    before, now = (show(value, percent=bool(outcome.classes or place)) for value in (usual, level))
     return f"{what} {'rose' if level > usual else 'fell'} from {before} to {now}."
