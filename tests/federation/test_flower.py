@@ -18,7 +18,7 @@ pytest.importorskip("stayfit.federation.flower", exc_type=stayfit.StayfitError)
 import httpx
 
 from stayfit.federation.flower.folder import Folder, create
-from stayfit.federation.flower.link import Link, _until
+from stayfit.federation.flower.link import FlowerTransport, _until
 from stayfit.federation.flower.node import Connection
 from stayfit.federation.messages import from_bytes
 from stayfit.federation.moderator import Moderator
@@ -54,7 +54,7 @@ def folder(tmp_path, declaration, sites):
 @pytest.fixture
 def link(folder):
     """A listening moderator's link, and its address."""
-    link = Link(folder, lambda line: None, deadline=PATIENCE, wait=PATIENCE, pause=0)
+    link = FlowerTransport(folder, lambda line: None, deadline=PATIENCE, wait=PATIENCE, pause=0)
     with link.listening("127.0.0.1", 0) as port:
         yield link, f"127.0.0.1:{port}"
 

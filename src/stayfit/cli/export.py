@@ -17,7 +17,7 @@ from stayfit.table.table import File
 
 
 @dataclass(frozen=True, kw_only=True)
-class Output:
+class ExportOutput:
     """What is written and printed."""
 
     overwrite: Annotated[bool, "Replace an earlier file of that name."] = False
@@ -25,7 +25,7 @@ class Output:
     config: Annotated[Path | None, "A TOML file that gives any of these options."] = None
 
 
-@flags(Reading, Output)
+@flags(Reading, ExportOutput)
 def command(
     model: Path,
     out: Path,
@@ -54,7 +54,7 @@ def command(
     no_check
         Write the file without running it.
     """
-    output = pick(Output, options)
+    output = pick(ExportOutput, options)
     if check is not None and no_check:
         raise InputError("Give --check or --no-check, not both.")
     if out.exists() and not output.overwrite:

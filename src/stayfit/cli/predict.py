@@ -26,7 +26,7 @@ from stayfit.table.writing import Scratch, as_text, check_suffix, spool, write_t
 
 
 @dataclass(frozen=True, kw_only=True)
-class Output:
+class ScoredOutput:
     """Where the scored rows go."""
 
     out: Annotated[Path | None, "A .csv, .tsv or .parquet file, in place of printing."] = None
@@ -36,7 +36,7 @@ class Output:
     config: Annotated[Path | None, "A TOML file that gives any of these options."] = None
 
 
-@flags(Reading, Output)
+@flags(Reading, ScoredOutput)
 def command(
     model: Path,
     data: Path,
@@ -62,7 +62,7 @@ def command(
     links
         For a relational model: NAME=FILE for each linked table.
     """
-    output, reading = pick(Output, options), pick(Reading, options)
+    output, reading = pick(ScoredOutput, options), pick(Reading, options)
     linked = {name: File(link[0], reading) for name, link in read_links(links).items()}
     if reasons is not None:
         check_number("reasons", reasons, 1, whole=True)
@@ -113,7 +113,9 @@ def _check(model: Model, table: Table) -> tuple[dict[str, str], dict[str, str]]:
     return {name: reasons[name] for name in drift.dropped}, drift.doubts
 
 
-def _refuse(table: Table, broken: dict[str, str], doubts: dict[str, str], output: Output) -> int:
+def _refuse(
+    table: Table, broken: dict[str, str], doubts: dict[str, str], output: ScoredOutput
+) -> int:
     for name, reason in broken.items():
         _tell(f'column "{name}" in {table.name} is broken: {_sentence(reason)}')
     _tell("nothing was written. Repair the table, or add --no-check to score it as it is.")
@@ -123,7 +125,11 @@ def _refuse(table: Table, broken: dict[str, str], doubts: dict[str, str], output
 
 
 def _deliver(
-    scored: list[pl.LazyFrame], rows: int, added: list[str], doubts: dict[str, str], output: Output
+    scored: list[pl.LazyFrame],
+    rows: int,
+    added: list[str],
+    doubts: dict[str, str],
+    output: ScoredOutput,
 ) -> None:
     if output.out is not None:
         write_table(scored, output.out, overwrite=output.overwrite)

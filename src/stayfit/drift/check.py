@@ -10,7 +10,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from stayfit.drift.faults import ABSENT, find_fault, is_clock
-from stayfit.drift.finding import SMALL_BATCH, Finding
+from stayfit.drift.finding import SMALL_BATCH, Fault
 from stayfit.drift.leads import (
     MIN_LEADS,
     Lead,
@@ -20,7 +20,7 @@ from stayfit.drift.leads import (
     trusted,
 )
 from stayfit.drift.profiling import Scans, profile_table, scan_batch
-from stayfit.drift.result import Drift, Ruling, collect
+from stayfit.drift.result import ColumnDecision, Drift, collect
 from stayfit.drift.statistics import q_values
 from stayfit.errors import InputError, quoted, suggestion
 from stayfit.keywords import RoleKeywords
@@ -148,7 +148,7 @@ def _decide(
 ) -> Drift:
     """The steps of the method, from the tested columns to the final set."""
     consistent, differential = _partition(scans, policy.preset)
-    found: dict[int, tuple[Finding, Sequence[Lead]]] = {}
+    found: dict[int, tuple[Fault, Sequence[Lead]]] = {}
     for position, old in enumerate(profile.columns):
         if finding := find_fault(old, scans[position]) if position in scans else ABSENT:
             found[position] = finding, ()
@@ -163,7 +163,7 @@ def _decide(
     protected, rulings = Matcher(policy.protect), []
     for position, old in enumerate(profile.columns):
         finding, evidence = found.get(position) or (None, trusted(leads[position], barred))
-        ruling = Ruling(old, scans.get(position), position in consistent, finding, evidence)
+        ruling = ColumnDecision(old, scans.get(position), position in consistent, finding, evidence)
         decision, reason = _rule(ruling, policy, len(batch), position in clocks)
         if decision == "drop" and protected.find(old.column.name) is not None:
             decision, reason = "keep", f"protected, but {reason}"
@@ -182,7 +182,7 @@ def _partition(scans: Scans, preset: Preset) -> tuple[set[int], set[int]]:
     return scans.keys() - differential, differential
 
 
-def _rule(ruling: Ruling, policy: Policy, rows: int, clock: bool) -> tuple[str, str]:
+def _rule(ruling: ColumnDecision, policy: Policy, rows: int, clock: bool) -> tuple[str, str]:
     """A column's decision, with its reason in plain words."""
     old, scan, finding = ruling.old, ruling.scan, ruling.finding
     if policy.read is not None and old.column.name not in policy.read:

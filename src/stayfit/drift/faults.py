@@ -6,7 +6,7 @@ from stayfit.drift.finding import (
     IMPROBABLE,
     SMALL_BATCH,
     UNLIKELY,
-    Finding,
+    Fault,
     chance,
     independent,
     other_range,
@@ -26,10 +26,10 @@ MANY_RUNS, USUAL = 30, 0.8  # runs that a batch should hold, and the share of a 
 RATE_FLOOR = 0.03  # any feed can lose a cell or bring a new level, even if the training rows didn't
 SAME_SHAPE = 1.15
 _KINDS = {"number": "numbers", "boolean": "yes or no", "text": "text", "date": "dates"}
-ABSENT = Finding("absent", "absent from the batch: a renamed or removed column?", certain=True)
+ABSENT = Fault("absent", "absent from the batch: a renamed or removed column?", certain=True)
 
 
-def find_fault(old: ColumnProfile, scan: Scan) -> Finding | None:
+def find_fault(old: ColumnProfile, scan: Scan) -> Fault | None:
     """The first hard fault that a column shows, if any. In a small batch, a certain one leads."""
     if old.flaw == "empty":
         return None
@@ -57,14 +57,14 @@ def _jump(old: float, new: float) -> float:
     return (new - old) / (1 - old) if old < 1 else 0.0
 
 
-def _changed_type(old: ColumnProfile, scan: Scan) -> Finding | None:
+def _changed_type(old: ColumnProfile, scan: Scan) -> Fault | None:
     if scan.unread < 0.5 and not (scan.unread >= LEAST_BLANK_JUMP and _missing(old, scan)):
         return None
     reason = f'holds "{scan.example}" where it held {_KINDS[old.column.kind]}: a new format?'
-    return Finding("type", reason, 1, certain=True)
+    return Fault("type", reason, 1, certain=True)
 
 
-def _missing(old: ColumnProfile, scan: Scan) -> Finding | None:
+def _missing(old: ColumnProfile, scan: Scan) -> Fault | None:
     before, now, rows = old.shares[-1], scan.seen.shares[-1], sum(scan.seen.counts)
     jump, usual = _jump(before, now), max(before, RATE_FLOOR)
     needed = np.clip(BLANK_FOLD * max(before, old.history.blankest), LEAST_BLANK_JUMP, BLANK_JUMP)
@@ -75,10 +75,10 @@ def _missing(old: ColumnProfile, scan: Scan) -> Finding | None:
     reason = f"{extent}, against {before:.0%} before: a feed that stopped?"
     # Where blanks came in runs, a small batch may lie within one.
     certain = chance(usual, now, independent(rows, old.history.blank_persistence)) < IMPROBABLE
-    return Finding("missing", reason, jump, certain)
+    return Fault("missing", reason, jump, certain)
 
 
-def _unseen(old: ColumnProfile, scan: Scan) -> Finding | None:
+def _unseen(old: ColumnProfile, scan: Scan) -> Fault | None:
     if old.column.kind != "text" or not any(scan.seen.counts[:-1]):
         return None
     before, now = (side.counts[-2] / sum(side.counts[:-1]) for side in (old, scan.seen))
@@ -92,10 +92,10 @@ def _unseen(old: ColumnProfile, scan: Scan) -> Finding | None:
     several = now >= NEARLY_ALL and scan.new_levels > 1
     draws = scan.new_levels if before > RATE_FLOOR else rows
     certain = several and chance(max(before, RATE_FLOOR), now, draws) < IMPROBABLE
-    return Finding("unseen", reason, jump, certain)
+    return Fault("unseen", reason, jump, certain)
 
 
-def _constant(old: ColumnProfile, scan: Scan) -> Finding | None:
+def _constant(old: ColumnProfile, scan: Scan) -> Fault | None:
     if scan.seen.mode is None or old.mode is None or old.column.kind == "date":
         return None
     (value, now), rows = scan.seen.mode, sum(scan.seen.counts[:-1])
@@ -117,10 +117,10 @@ def _constant(old: ColumnProfile, scan: Scan) -> Finding | None:
     if jump < CONSTANT_JUMP or chance(before, now, rows) >= IMPROBABLE:
         return None
     reason = f'{now:.0%} of the values are "{shown}", against {before:.0%} before: a default?'
-    return Finding("constant", reason, jump)
+    return Fault("constant", reason, jump)
 
 
-def _units(old: ColumnProfile, scan: Scan) -> Finding | None:
+def _units(old: ColumnProfile, scan: Scan) -> Fault | None:
     if old.column.kind != "number" or not (old.magnitudes and scan.seen.magnitudes):
         return None
     ratios = np.array(scan.seen.magnitudes) / old.magnitudes
@@ -145,7 +145,7 @@ def _rescales(old: ColumnProfile, new: ColumnProfile, ratio: float) -> bool:
     return np.abs(before - now).max() <= (SAME_SHAPE - 1) * (before[-1] - before[0])
 
 
-def _out_of_range(old: ColumnProfile, scan: Scan) -> Finding | None:
+def _out_of_range(old: ColumnProfile, scan: Scan) -> Fault | None:
     if old.history.runs or old.column.kind != "number":
         return None
     if (share := _outside(old, scan.seen)) < 0.5:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from scipy.special import bdtrc
 
-Fault = Literal[
+FaultKind = Literal[
     "absent", "type", "missing", "unseen", "constant", "units", "range", "relabelled", "relation"
 ]
 
@@ -15,10 +15,10 @@ IMPROBABLE, UNLIKELY = 1e-6, 1e-3  # the chances below which a small batch stops
 
 
 @dataclass(frozen=True)
-class Finding:
+class Fault:
     """A fault, in words, with the share of the batch's rows that it touches."""
 
-    fault: Fault
+    fault: FaultKind
     reason: str
     share: float = 1.0
     certain: bool = False  # whether it is a fault even in a small batch
@@ -35,15 +35,15 @@ def independent(rows: int, persistence: float) -> int:
     return max(math.ceil(rows * (1 - persistence) / (1 + persistence)), 1)
 
 
-def other_units(ratio: float, *, certain: bool = False) -> Finding:
+def other_units(ratio: float, *, certain: bool = False) -> Fault:
     """The finding that values are ``ratio`` times their old size."""
     fold = float(f"{max(ratio, 1 / ratio):.2g}")
     change = f"{fold:,g} times {'larger' if ratio > 1 else 'smaller'}"
-    return Finding("units", f"values are about {change}: a change of units?", 1, certain)
+    return Fault("units", f"values are about {change}: a change of units?", 1, certain)
 
 
-def other_range(share: float, low: float, high: float, *, certain: bool = False) -> Finding:
+def other_range(share: float, low: float, high: float, *, certain: bool = False) -> Fault:
     """The finding that a share of the values lies far outside the old range."""
     span = f"{low:.4g} to {high:.4g}"
     reason = f"{share:.0%} of the values lie far outside the old range, {span}: another scale?"
-    return Finding("range", reason, share, certain)
+    return Fault("range", reason, share, certain)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stayfit.drift.finding import IMPROBABLE, UNLIKELY, Finding, chance, independent
+from stayfit.drift.finding import IMPROBABLE, UNLIKELY, Fault, chance, independent
 from stayfit.drift.scan import Scan
 from stayfit.drift.small import FAR_RANGES, FEW_ROWS, MIN_QUANTILES, NEARLY_ALL, has_short_tails
 from stayfit.table.profile import ColumnProfile
@@ -13,7 +13,7 @@ TEN_YEARS = 10 * 365 * 86_400  # a date nearer than this to the training ones ma
 SLOW = 0.5  # the persistence from which a series may drift below zero, as a temperature does
 
 
-def find_impossible(old: ColumnProfile, scan: Scan) -> list[Finding]:
+def find_impossible(old: ColumnProfile, scan: Scan) -> list[Fault]:
     """What a column of numbers or dates shows. Quantiles stand for the values of a large batch."""
     values = scan.numbers if len(scan.numbers) else np.array(scan.seen.quantiles)
     known = len(old.quantiles) >= MIN_QUANTILES and old.quantiles[0] < old.quantiles[-1]
@@ -27,7 +27,7 @@ def _never_negative(old: ColumnProfile) -> bool:
     return old.column.kind == "number" and old.quantiles[0] >= 0 and steady
 
 
-def _placeholder(old: ColumnProfile, values: np.ndarray) -> Finding | None:
+def _placeholder(old: ColumnProfile, values: np.ndarray) -> Fault | None:
     """One value, alone out there, that takes a good share of the rows."""
     low, high, is_date = old.quantiles[0], old.quantiles[-1], old.column.kind == "date"
     if old.history.runs and not is_date:
@@ -44,10 +44,10 @@ def _placeholder(old: ColumnProfile, values: np.ndarray) -> Finding | None:
     shown = np.datetime64(int(value // 86_400), "D") if is_date else f"{value:g}"
     reason = f'{share:.0%} of the values are "{shown}", unlike any before: a placeholder?'
     certain = far[values == value].all() and (is_date or has_short_tails(old))
-    return Finding("constant", reason, share, bool(certain))
+    return Fault("constant", reason, share, bool(certain))
 
 
-def _negated(old: ColumnProfile, values: np.ndarray) -> Finding | None:
+def _negated(old: ColumnProfile, values: np.ndarray) -> Fault | None:
     """The old sizes with the other sign."""
     signed = values[values != 0]
     if not (_never_negative(old) and old.magnitudes and len(signed)):
@@ -58,4 +58,4 @@ def _negated(old: ColumnProfile, values: np.ndarray) -> Finding | None:
     draws = min(len(np.unique(signed)), independent(len(signed), old.history.persistence))
     odds = chance(1 / (len(old.quantiles) + 1), share, draws)
     reason = f"{share:.0%} of the values are negative, in a column that was not: a change of sign?"
-    return Finding("range", reason, share, odds < IMPROBABLE) if odds < UNLIKELY else None
+    return Fault("range", reason, share, odds < IMPROBABLE) if odds < UNLIKELY else None

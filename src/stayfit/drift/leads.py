@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stayfit.drift.finding import Finding
+from stayfit.drift.finding import Fault
 from stayfit.drift.relations import correlation, reweighted, tally
 from stayfit.drift.scan import Scan
 from stayfit.drift.statistics import total_variation
@@ -80,10 +80,10 @@ def trusted(leads: Sequence[Lead], barred: Mapping[int, object] | set[int]) -> l
 
 def broken_relations(
     profile: Profile, scans: Mapping[int, Scan], leads: Leads, barred: set[int]
-) -> dict[int, tuple[Finding, Sequence[Lead]]]:
+) -> dict[int, tuple[Fault, Sequence[Lead]]]:
     """The columns to blame for broken relations, each with the leads that show it."""
     names = [entry.column.name for entry in profile.columns]
-    found: dict[int, tuple[Finding, Sequence[Lead]]] = {}
+    found: dict[int, tuple[Fault, Sequence[Lead]]] = {}
     barred = set(barred)
     for column in leads.keys() - barred:
         own = trusted(leads[column], barred)
@@ -96,7 +96,7 @@ def broken_relations(
         partners = quoted(dict.fromkeys(names[lead.partner] for lead in evidence[:LEADS]))
         lost = float(np.clip(1 - np.mean([lead.kept for lead in evidence]), 0, 1))
         moves = "no longer moves" if lost > 2 / 3 else f"moves {lost:.0%} less"
-        finding = Finding("relation", f"{moves} with {partners}: a bad join?", lost)
+        finding = Fault("relation", f"{moves} with {partners}: a bad join?", lost)
         found |= dict.fromkeys(group, (finding, evidence[:LEADS]))
         barred |= group
     return found
@@ -144,7 +144,7 @@ def _groups(leads: Leads, barred: set[int]) -> list[set[int]]:
     return groups
 
 
-def _relabelled(old: ColumnProfile, scan: Scan, leads: Sequence[Lead]) -> Finding | None:
+def _relabelled(old: ColumnProfile, scan: Scan, leads: Sequence[Lead]) -> Fault | None:
     """Levels that swapped names keep their set of frequencies, each under another name."""
     if old.column.kind != "text" or old.history.runs or sum(scan.seen.counts) < RELABELLED_ROWS:
         return None
@@ -156,14 +156,14 @@ def _relabelled(old: ColumnProfile, scan: Scan, leads: Sequence[Lead]) -> Findin
         return None
     if not (any(lead.broken for lead in leads) if leads else len(before) >= RELABELLED_LEVELS):
         return None
-    return Finding("relabelled", "its levels have swapped frequencies: a new code table?")
+    return Fault("relabelled", "its levels have swapped frequencies: a new code table?")
 
 
 def outside_range(
     profile: Profile, leads: Leads, consistent: set[int], differential: set[int]
-) -> dict[int, tuple[Finding, Sequence[Lead]]]:
+) -> dict[int, tuple[Fault, Sequence[Lead]]]:
     """The strict rule: a differential column must keep its correlation with a consistent lead."""
-    found: dict[int, tuple[Finding, Sequence[Lead]]] = {}
+    found: dict[int, tuple[Fault, Sequence[Lead]]] = {}
     for column in differential & leads.keys():
         candidates = [lead for lead in leads[column] if lead.partner in consistent]
         lead = max(candidates, key=lambda lead: lead.low + lead.high, default=None)
@@ -174,5 +174,5 @@ def outside_range(
                 f"{lead.low:.2f} to {lead.high:.2f}"
             )
             lost = float(np.clip(1 - lead.observed / max(lead.low, 1e-9), 0, 1))
-            found[column] = Finding("relation", reason, lost), [lead]
+            found[column] = Fault("relation", reason, lost), [lead]
     return found

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from stayfit.drift.relations import fit_relations
-from stayfit.drift.scan import Sample, Scan, draw_sample, profile_column, scan_column
+from stayfit.drift.scan import RowPairs, Scan, draw_sample, profile_column, scan_column
 from stayfit.drift.statistics import chi_squared_p, q_values
 from stayfit.errors import InputError
 from stayfit.options import Roles
@@ -86,7 +86,7 @@ def _cells(batch: Table, profile: ColumnProfile, read: Collection[str] | None = 
     return batch.typed(name, profile.column.kind) if needed else batch.column(name)
 
 
-def _relevance(table: Table, target: str, codes: np.ndarray, sample: Sample) -> list[float]:
+def _relevance(table: Table, target: str, codes: np.ndarray, sample: RowPairs) -> list[float]:
     """Each column's q-value, from a chi-squared test against the binned target."""
     profile, classes, _ = profile_column(table.typed(target), sample)
     width = len(profile.counts)

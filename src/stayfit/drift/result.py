@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import polars as pl
 
-from stayfit.drift.finding import Finding
+from stayfit.drift.finding import Fault
 from stayfit.drift.leads import Lead
 from stayfit.drift.scan import Scan
 from stayfit.drift.statistics import psi
@@ -30,13 +30,13 @@ _TABLE = pl.Schema(
 
 
 @dataclass(frozen=True, eq=False)
-class Ruling:
+class ColumnDecision:
     """All that is known of one column."""
 
     old: ColumnProfile
     scan: Scan | None
     consistent: bool
-    finding: Finding | None
+    finding: Fault | None
     leads: Sequence[Lead]
     decision: str = ""
     reason: str = ""
@@ -45,7 +45,7 @@ class Ruling:
     def name(self) -> str:
         return self.old.column.name
 
-    def decided(self, decision: str, reason: str) -> "Ruling":
+    def decided(self, decision: str, reason: str) -> "ColumnDecision":
         return replace(self, decision=decision, reason=reason)
 
 
@@ -71,10 +71,10 @@ class Drift(Result):
     table: pl.DataFrame
     reference_rows: int
     batch_rows: int
-    _rulings: Sequence[Ruling]
+    _rulings: Sequence[ColumnDecision]
 
     @property
-    def findings(self) -> dict[str, Finding]:
+    def findings(self) -> dict[str, Fault]:
         """The faults of the dropped columns."""
         return {r.name: r.finding for r in self._rulings if r.finding and r.decision == "drop"}
 
@@ -139,7 +139,9 @@ class Drift(Result):
         return Verdict("fail", f"Dropped: {quoted(self.dropped)}", detail, advice)
 
 
-def collect(rulings: Sequence[Ruling], added: Sequence[str], rows: int, batch_rows: int) -> Drift:
+def collect(
+    rulings: Sequence[ColumnDecision], added: Sequence[str], rows: int, batch_rows: int
+) -> Drift:
     """The result, from each column's ruling and the names that only the batch has."""
     names = [ruling.name for ruling in rulings]
     table = [_row(ruling, names) for ruling in sorted(rulings, key=_concern)]
@@ -157,11 +159,11 @@ def collect(rulings: Sequence[Ruling], added: Sequence[str], rows: int, batch_ro
     )
 
 
-def _concern(ruling: Ruling) -> tuple[bool, bool, float]:
+def _concern(ruling: ColumnDecision) -> tuple[bool, bool, float]:
     return ruling.decision != "drop", not ruling.finding, -ruling.scan.effect if ruling.scan else -1
 
 
-def _row(ruling: Ruling, names: Sequence[str]) -> dict[str, Any]:
+def _row(ruling: ColumnDecision, names: Sequence[str]) -> dict[str, Any]:
     old, scan = ruling.old, ruling.scan
     row: dict[str, Any] = {"column": ruling.name, "decision": ruling.decision}
     row |= {"reason": ruling.reason, "fault": ruling.finding and ruling.finding.fault}
@@ -178,7 +180,7 @@ def _row(ruling: Ruling, names: Sequence[str]) -> dict[str, Any]:
     return row
 
 
-def _histogram(ruling: Ruling) -> Histogram:
+def _histogram(ruling: ColumnDecision) -> Histogram:
     old = ruling.old.shares
     new = ruling.scan.seen.shares if ruling.scan else old * 0
     used = old + new > 0
@@ -188,7 +190,7 @@ def _histogram(ruling: Ruling) -> Histogram:
     return Histogram(title, labels, {"before": old[used], "now": new[used]}, caption)
 
 
-def _figures(ruling: Ruling, names: Sequence[str]) -> list[Block]:
+def _figures(ruling: ColumnDecision, names: Sequence[str]) -> list[Block]:
     figures: list[Block] = [_histogram(ruling)]
     if ruling.finding and ruling.leads:
         leads = ruling.leads

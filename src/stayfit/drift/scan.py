@@ -26,7 +26,7 @@ RISE = 0.8  # the correlation with time from which a column may be a clock
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class RowPairs:
     """Positions of some rows in time order, and of the row that follows each."""
 
     rows: np.ndarray
@@ -39,13 +39,15 @@ class Sample:
         return [slice(start, end) for start, end in pairwise(ends) if end > start]
 
 
-def draw_sample(rows: int, order: np.ndarray | None, seed: int) -> Sample:
+def draw_sample(rows: int, order: np.ndarray | None, seed: int) -> RowPairs:
     """A random sample, since an even one could fall in step with a cycle."""
     chosen = np.arange(rows)
     if rows > SAMPLE_ROWS:
         chosen = np.sort(np.random.default_rng(seed).choice(rows, SAMPLE_ROWS, replace=False))
     following = np.minimum(chosen + 1, rows - 1)
-    return Sample(chosen, following) if order is None else Sample(order[chosen], order[following])
+    return (
+        RowPairs(chosen, following) if order is None else RowPairs(order[chosen], order[following])
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,7 @@ class Scan:
 
 
 def profile_column(
-    series: pl.Series, sample: Sample, zone: str | None = None
+    series: pl.Series, sample: RowPairs, zone: str | None = None
 ) -> tuple[ColumnProfile, np.ndarray, np.ndarray]:
     """A training column's profile, its sampled rows' bins, and its sorted numbers."""
     column, flaw = fit_column(series, zone)
@@ -86,7 +88,7 @@ def profile_column(
 
 
 def scan_column(
-    profile: ColumnProfile, series: pl.Series, sample: Sample, ordered: np.ndarray | None = None
+    profile: ColumnProfile, series: pl.Series, sample: RowPairs, ordered: np.ndarray | None = None
 ) -> Scan:
     """Test a batch column. With ``ordered``, the training numbers, the KS statistic is exact."""
     column = profile.column
@@ -120,7 +122,7 @@ def scan_column(
     return Scan(seen, codes, statistic, float(effect), p_value, share, example, numbers=few)
 
 
-def _scan_levels(profile: ColumnProfile, series: pl.Series, sample: Sample) -> Scan:
+def _scan_levels(profile: ColumnProfile, series: pl.Series, sample: RowPairs) -> Scan:
     values = profile.column.codes(series)
     seen = _describe_levels(profile.column, values)
     counts = _comparable(profile, seen)
@@ -223,7 +225,7 @@ def _size_quartiles(values: np.ndarray) -> tuple[float, ...]:
 
 
 def _history(
-    profile: ColumnProfile, values: np.ndarray, codes: np.ndarray, sample: Sample
+    profile: ColumnProfile, values: np.ndarray, codes: np.ndarray, sample: RowPairs
 ) -> History:
     now, following = values[sample.rows], values[sample.next_rows]
     tallies = np.array(

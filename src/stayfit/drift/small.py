@@ -11,7 +11,7 @@ import numpy as np
 from stayfit.drift.finding import (
     IMPROBABLE,
     UNLIKELY,
-    Finding,
+    Fault,
     chance,
     independent,
     other_range,
@@ -29,7 +29,7 @@ NEAR_ZERO = 0.03  # values of both signs have no least size, so this share of th
 FAR_RANGES, OFF_RANGE = 3, 0.1  # distances from the training range, in such ranges
 
 
-def find_in_few(old: ColumnProfile, numbers: np.ndarray) -> list[Finding]:
+def find_in_few(old: ColumnProfile, numbers: np.ndarray) -> list[Fault]:
     """What a small batch's sorted numbers show."""
     if old.column.kind != "number" or not (len(numbers) and old.quantiles):
         return []
@@ -74,7 +74,7 @@ class _Sizes:
         return len(np.unique(self.now))
 
 
-def _units(old: ColumnProfile, numbers: np.ndarray) -> Finding | None:
+def _units(old: ColumnProfile, numbers: np.ndarray) -> Fault | None:
     quantiles = np.array(old.quantiles)
     present, known = (np.abs(side[side != 0]) for side in (numbers, quantiles))
     if not (len(present) and len(known) and old.magnitudes):
@@ -138,7 +138,7 @@ def has_short_tails(old: ColumnProfile) -> bool:
     return bool(np.ptp(old.quantiles) <= 10 * np.ptp(np.quantile(old.quantiles, [0.25, 0.75])))
 
 
-def _range(old: ColumnProfile, numbers: np.ndarray) -> Finding | None:
+def _range(old: ColumnProfile, numbers: np.ndarray) -> Fault | None:
     distances = _ranges_outside(old, numbers)
     share = float(np.mean(distances > 1))
     if share < 0.5:
@@ -150,7 +150,7 @@ def _range(old: ColumnProfile, numbers: np.ndarray) -> Finding | None:
     return other_range(share, low, high, certain=bool(far or odds < IMPROBABLE))
 
 
-def _stuck(old: ColumnProfile, numbers: np.ndarray) -> Finding | None:
+def _stuck(old: ColumnProfile, numbers: np.ndarray) -> Fault | None:
     """One customer's rows may share a value, but not in a column that never repeated itself."""
     value = numbers[len(numbers) // 2]
     share = float(np.mean(numbers == value))
@@ -161,4 +161,4 @@ def _stuck(old: ColumnProfile, numbers: np.ndarray) -> Finding | None:
     if not (never_repeats or (varied and _ranges_outside(old, np.array([value]))[0] > OFF_RANGE)):
         return None
     reason = f'{share:.0%} of the values are "{value:g}", against 0% before: a default?'
-    return Finding("constant", reason, share, certain=True)
+    return Fault("constant", reason, share, certain=True)

@@ -24,7 +24,7 @@ STRAY_GAP, STRAY_SPAN = 10, 0.05  # their distance: over the other gaps, and of 
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class TrainingInputs:
     """The tables and the baseline of a training run, read and checked against each other."""
 
     rows: Labelled
@@ -82,7 +82,7 @@ def read_inputs(
     names: tuple[str, str] = ("the history", "the test table"),
     baseline_until: Any = None,
     labels_until: Any = None,
-) -> Inputs:
+) -> TrainingInputs:
     """Open and check everything. ``names`` are those of the history and the test in messages."""
     old = None if baseline is None else open_model(baseline, "baseline", options)
     codes: dict[str, Kind] = dict.fromkeys(names_of(options.get("categorical")), "text")
@@ -113,7 +113,7 @@ def read_inputs(
     before = judged(for_history, rows, options) if for_history else None
     tested = judged(for_test, test or rows, options) if for_test else None
     overlap = find_overlap(rows, columns.keys, before, baseline_until, seed)
-    inputs = Inputs(rows, columns, overlap, batch, test, before, tested, findings)
+    inputs = TrainingInputs(rows, columns, overlap, batch, test, before, tested, findings)
     return _with_checked_baseline(inputs) if tested else inputs
 
 
@@ -127,7 +127,7 @@ def new_class_findings(baseline: Judged) -> list[Finding]:
     return [Finding("new_class", message)] if new else []
 
 
-def _with_checked_baseline(inputs: Inputs) -> Inputs:
+def _with_checked_baseline(inputs: TrainingInputs) -> TrainingInputs:
     """Refuse a misread baseline, and put a class-weighted one on the scale of probabilities."""
     before, tested = inputs.baseline, inputs.test_baseline
     old, rows = (before, inputs.rows) if before else (tested, inputs.test)

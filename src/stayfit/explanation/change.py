@@ -10,7 +10,7 @@ import numpy as np
 from stayfit.errors import InputError, quoted
 from stayfit.explanation.exact import exact_shap
 from stayfit.explanation.probe import open_probe
-from stayfit.explanation.result import Found
+from stayfit.explanation.result import Attributions
 from stayfit.explanation.sampled import sampled_shap
 from stayfit.explanation.subject import Subject
 from stayfit.model.predictors.trees import to_raw
@@ -21,7 +21,7 @@ TRIED_ROWS = 200  # on which the two models' outputs are held against their exac
 AGREE = 1e-3  # some libraries compute in single precision
 
 
-def explain_change(new: Subject, old: Subject, both: Subject, seed: int) -> Found:
+def explain_change(new: Subject, old: Subject, both: Subject, seed: int) -> Attributions:
     """The values of the new model's output less the old one's, over the columns of ``both``."""
     tried = both.table.take(slice(0, TRIED_ROWS))
     widths = [subject.outputs(tried).shape[1] for subject in (new, old)]
@@ -39,12 +39,12 @@ def explain_change(new: Subject, old: Subject, both: Subject, seed: int) -> Foun
         values[:, [*map(both.names.index, old.names)]] -= _reordered(before.values, order)
         base = found.base - _reordered(before.base, order)
         if found.scale == before.scale == "log of the prediction":
-            return Found(values, base, found.scale)
+            return Attributions(values, base, found.scale)
         # Exact values may be in two units, such as a probability and log-odds.
         gap = _centred(values[:TRIED_ROWS].sum(axis=1) + base) - change(tried)
         if np.median(np.abs(gap)) <= AGREE * (np.abs(change(tried)).mean() + AGREE):
-            return Found(values, base, scale)
-    return Found(*_sampled(change, new, old, both, seed), scale, exact=False)
+            return Attributions(values, base, scale)
+    return Attributions(*_sampled(change, new, old, both, seed), scale, exact=False)
 
 
 def _sampled(

@@ -11,7 +11,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from stayfit.errors import InputError
 from stayfit.explanation.features import prepare, prepared_matrix
-from stayfit.explanation.result import Found
+from stayfit.explanation.result import Attributions
 from stayfit.explanation.subject import Subject
 from stayfit.model.adapters.stages import dense
 
@@ -26,7 +26,7 @@ _OVERSHOOT = 1e-5  # past the boundary, so that rounding cannot undo the flip
 _LEVELS = 10  # most common levels of a text column that are tried
 
 
-def counterfactuals(subject: Subject) -> Found:
+def counterfactuals(subject: Subject) -> Attributions:
     """Each row's move, for a support vector machine or any other linear classifier."""
     learner, probe = subject.stages.learner, subject.probe
     if not subject.scorer.classes or not (
@@ -67,7 +67,7 @@ def counterfactuals(subject: Subject) -> Found:
     found = ~np.isnan(moved).all(axis=1, keepdims=True)
     values = standardised_moves(probe.matrix, moved, scale, fixed) * found
     rows = pl.DataFrame(probe.cells(moved))
-    return Found(values[:, :, None], np.zeros(1), "standard deviations", moved=rows)
+    return Attributions(values[:, :, None], np.zeros(1), "standard deviations", moved=rows)
 
 
 def smallest_moves(

@@ -9,7 +9,7 @@ from stayfit.errors import InputError
 from stayfit.explanation.features import SCALES, prepared_matrix, raw_scale, sources
 from stayfit.explanation.opened import Opened, open_trees
 from stayfit.explanation.own_trees import own_shap
-from stayfit.explanation.result import Found
+from stayfit.explanation.result import Attributions
 from stayfit.explanation.subject import Subject
 from stayfit.explanation.treeshap import tree_shap_in_parts
 from stayfit.model.adapters.catboost import CatBoost
@@ -21,7 +21,7 @@ from stayfit.table.table import Table
 _LINEAR = ("sklearn.linear_model", "sklearn.svm", "sklearn.discriminant_analysis")
 
 
-def exact_shap(subject: Subject) -> Found | None:
+def exact_shap(subject: Subject) -> Attributions | None:
     """Exact Shapley values, or None for a model that has to be sampled."""
     learner = subject.stages.learner
     if subject.scorer.own:
@@ -43,7 +43,7 @@ def is_gam(subject: Subject) -> bool:
     return PyGam.takes(learner) or (splines and _is_linear(learner))
 
 
-def gam_terms(subject: Subject) -> Found:
+def gam_terms(subject: Subject) -> Attributions:
     """Each column's term, less its mean."""
     learner = subject.stages.learner
     if PyGam.takes(learner):
@@ -57,29 +57,29 @@ def gam_terms(subject: Subject) -> Found:
     return found
 
 
-def _opened_trees(subject: Subject, opened: Opened) -> Found:
+def _opened_trees(subject: Subject, opened: Opened) -> Attributions:
     parts, shape = map(opened.encode, subject.parts()), (len(subject.rows), len(subject.names))
     values, base = tree_shap_in_parts(opened.forest, parts, opened.owners, shape)
-    return _by_sorted_class(subject, Found(values, base + opened.intercept, opened.scale))
+    return _by_sorted_class(subject, Attributions(values, base + opened.intercept, opened.scale))
 
 
-def _by_sorted_class(subject: Subject, found: Found) -> Found:
+def _by_sorted_class(subject: Subject, found: Attributions) -> Attributions:
     """Values for several classes in sorted order, which need not be the model's own."""
     own = subject.scorer.foreign.own_classes if subject.scorer.foreign else []
     if len(own) != len(found.base) or own == sorted(own):
         return found
     order = [own.index(label) for label in sorted(own)]
-    return Found(found.values[:, :, order], found.base[order], found.scale)
+    return Attributions(found.values[:, :, order], found.base[order], found.scale)
 
 
-def _catboost(subject: Subject, adapter: CatBoost) -> Found:
+def _catboost(subject: Subject, adapter: CatBoost) -> Attributions:
     """CatBoost's trees may test statistics of its own making, so it computes the values itself."""
     with subject.scorer.blamed(subject.table.name):
         pool = adapter.pool(adapter.cells(subject.table, subject.names), subject.names)
         values = adapter.model.get_feature_importance(pool, "ShapValues")
     scale, factor = raw_scale(subject)
     values = factor * values.reshape(len(values), -1, values.shape[-1]).transpose(0, 2, 1)
-    return _by_sorted_class(subject, Found(values[:, :-1], values[0, -1], scale))
+    return _by_sorted_class(subject, Attributions(values[:, :-1], values[0, -1], scale))
 
 
 def _is_linear(learner: Any) -> bool:
@@ -91,7 +91,7 @@ def _is_linear(learner: Any) -> bool:
     )
 
 
-def _linear_terms(subject: Subject, *, share_mixed: bool) -> Found | None:
+def _linear_terms(subject: Subject, *, share_mixed: bool) -> Attributions | None:
     """To share a feature of several columns equally suits a GAM, but is no Shapley value."""
     learner = subject.stages.learner
 
@@ -114,10 +114,10 @@ def _linear_terms(subject: Subject, *, share_mixed: bool) -> Found | None:
     values = np.concatenate(terms)
     values -= values.mean(axis=0)
     scale = "decision value" if subject.gives_margins else raw_scale(subject)[0]
-    return Found(values, total / len(values) + learner.intercept_, scale)
+    return Attributions(values, total / len(values) + learner.intercept_, scale)
 
 
-def _pygam_terms(subject: Subject, gam: Any) -> Found:
+def _pygam_terms(subject: Subject, gam: Any) -> Attributions:
     encode = partial(prepared_matrix, subject)
     features, membership = encode(subject.table), sources(subject, encode)
     values, base = np.zeros((len(features), len(subject.names), 1)), 0.0
@@ -133,4 +133,4 @@ def _pygam_terms(subject: Subject, gam: Any) -> Found:
             ]
             columns = membership[read].any(axis=0)
             values[:, columns, 0] += (curve - curve.mean())[:, None] / max(columns.sum(), 1)
-    return Found(values, np.array([base]), SCALES.get(str(gam.link), "raw score"))
+    return Attributions(values, np.array([base]), SCALES.get(str(gam.link), "raw score"))

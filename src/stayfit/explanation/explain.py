@@ -12,9 +12,9 @@ from stayfit.explanation import gradcam
 from stayfit.explanation.change import explain_change
 from stayfit.explanation.exact import exact_shap, gam_terms, is_gam
 from stayfit.explanation.reasons import strongest
-from stayfit.explanation.result import Explanation, Found, most_moved_row, rank
+from stayfit.explanation.result import Attributions, Explanation, most_moved_row, rank
 from stayfit.explanation.sampled import sampled_shap
-from stayfit.explanation.subject import Network, Subject, open_model
+from stayfit.explanation.subject import Subject, TorchModule, open_model
 from stayfit.keywords import RoleKeywords
 from stayfit.model.adapters.libraries import is_from
 from stayfit.model.model import Model
@@ -155,7 +155,7 @@ def explain_subject(
     return _record(subject, method, found)
 
 
-def _record(subject: Subject, method: Method, found: Found) -> Explanation:
+def _record(subject: Subject, method: Method, found: Attributions) -> Explanation:
     single, own = found.values.shape[2] == 1, subject.scorer.own
     cells = subject.rows
     if isinstance(cells, Table):
@@ -179,10 +179,10 @@ def _record(subject: Subject, method: Method, found: Found) -> Explanation:
 
 
 def _open_subject(scorer: Scorer, data: Any, roles: Roles, links: Any) -> Subject:
-    if isinstance(scorer.foreign, Network) and hasattr(data, "detach"):
+    if isinstance(scorer.foreign, TorchModule) and hasattr(data, "detach"):
         data = data.detach().cpu().numpy()
     numbers = isinstance(data, np.ndarray) and data.dtype.kind in "fiu" and len(data)
-    if numbers and data.ndim > 2 and isinstance(scorer.foreign, Network):
+    if numbers and data.ndim > 2 and isinstance(scorer.foreign, TorchModule):
         axes = gradcam.last_convolution(scorer.foreign.model).weight.ndim - 2
         positions = np.ndindex(data.shape[-axes:])
         return Subject(scorer, data, [",".join(map(str, position)) for position in positions])
@@ -201,7 +201,7 @@ def _open_subject(scorer: Scorer, data: Any, roles: Roles, links: Any) -> Subjec
 def _by_structure(subject: Subject) -> Method:
     """The method that is made for this kind of model. "auto" leaves SHAP and LIME open."""
     learner = subject.stages.learner
-    if isinstance(subject.scorer.foreign, Network):
+    if isinstance(subject.scorer.foreign, TorchModule):
         return "gradcam" if gradcam.has_convolution(learner) else "auto"
     if is_from(learner, "sklearn.svm") and subject.scorer.classes:
         return "counterfactual"
@@ -212,7 +212,7 @@ def _is_foreign_classifier(subject: Subject) -> bool:
     return bool(subject.scorer.foreign and subject.scorer.classes)
 
 
-def _run(subject: Subject, method: Method, layer: Any, seed: int) -> Found:
+def _run(subject: Subject, method: Method, layer: Any, seed: int) -> Attributions:
     if method == "gam":
         return gam_terms(subject)
     if method == "gradcam":
@@ -234,17 +234,19 @@ def _run(subject: Subject, method: Method, layer: Any, seed: int) -> Found:
 
         kinds = {"discrete": probe.discrete, "whole": probe.whole}
         values, base = lime_weights(subject.predict, probe.matrix, **kinds, seed=seed)
-        return Found(values, base, subject.scale, exact=False)
+        return Attributions(values, base, subject.scale, exact=False)
     if not subject.has_log_odds:
-        return Found(*sampled_shap(subject.predict, probe.matrix, seed=seed), subject.scale, False)
+        return Attributions(
+            *sampled_shap(subject.predict, probe.matrix, seed=seed), subject.scale, False
+        )
     values, base = sampled_shap(subject.log_odds, probe.matrix, seed=seed)
     scale = "log-odds" if len(subject.scorer.classes) == 2 else "raw score"
-    return Found(values, base, scale, exact=False)
+    return Attributions(values, base, scale, exact=False)
 
 
-def _grad_cam(subject: Subject, layer: Any) -> Found:
+def _grad_cam(subject: Subject, layer: Any) -> Attributions:
     network, rows = subject.stages.learner, subject.rows
-    if not isinstance(subject.scorer.foreign, Network):
+    if not isinstance(subject.scorer.foreign, TorchModule):
         raise InputError(
             f"Grad-CAM needs a convolutional network of torch, not a {type(network).__name__}. "
             'Use method="shap" or method="lime".'
@@ -259,4 +261,4 @@ def _grad_cam(subject: Subject, layer: Any) -> Found:
             "The network reshapes its rows before it convolves them. "
             'Pass an array in the shape that the convolution reads, or use method="shap".'
         )
-    return Found(maps.reshape(len(rows), -1, 1), np.zeros(1), "activation")
+    return Attributions(maps.reshape(len(rows), -1, 1), np.zeros(1), "activation")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stayfit.explanation.features import SCALES
-from stayfit.explanation.result import Found
+from stayfit.explanation.result import Attributions
 from stayfit.explanation.subject import Subject
 from stayfit.explanation.treeshap import tree_shap
 from stayfit.model.model import Model
@@ -32,7 +32,7 @@ class _Echo(Predictor):
         return features
 
 
-def own_shap(subject: Subject, model: Model) -> Found | None:
+def own_shap(subject: Subject, model: Model) -> Attributions | None:
     """None if the model is not made of trees."""
     schema, predictor = model.schema, model.predictor
     if isinstance(predictor, Linked):  # Its features are already columns of the table.
@@ -46,7 +46,7 @@ def own_shap(subject: Subject, model: Model) -> Found | None:
         values[done : done + len(features)], done = found.values, done + len(features)
     if model.outcome.exposure:
         _add_exposure(values, found.base, model.outcome.exposures(subject.table), found.link)
-    return Found(values, found.base, SCALES.get(found.link, "raw score"))
+    return Attributions(values, found.base, SCALES.get(found.link, "raw score"))
 
 
 def _add_exposure(values: np.ndarray, base: np.ndarray, exposure: np.ndarray, link: Link) -> None:

@@ -39,7 +39,7 @@ STEP = np.dtype(
 )
 
 
-class Plan(NamedTuple):
+class KernelLayout(NamedTuple):
     """A forest laid out for the kernel."""
 
     steps: np.ndarray
@@ -70,7 +70,7 @@ class Stacks(NamedTuple):
 
 
 @kernel(**_OPTIONS)
-def add_trees(plan: Plan, blocks: np.ndarray, sums: np.ndarray, stacks: Stacks) -> None:
+def add_trees(plan: KernelLayout, blocks: np.ndarray, sums: np.ndarray, stacks: Stacks) -> None:
     """Add every tree's values to `sums`: blocks × columns × outputs × lanes."""
     store(stacks.taken, 0, full(1.0))
     for point in range(stacks.chance.shape[1]):
@@ -94,7 +94,7 @@ def add_trees(plan: Plan, blocks: np.ndarray, sums: np.ndarray, stacks: Stacks) 
 
 @_compiled
 def _enter(
-    plan: Plan, tree: int, index: int, blocks: np.ndarray, block: int, stacks: Stacks
+    plan: KernelLayout, tree: int, index: int, blocks: np.ndarray, block: int, stacks: Stacks
 ) -> None:
     """Route the rows at a node, and bring C down to it."""
     step, taken, chance = plan.steps[index], stacks.taken, stacks.chance
@@ -119,7 +119,9 @@ def _enter(
 
 
 @_compiled
-def _leave(plan: Plan, tree: int, index: int, sums: np.ndarray, block: int, stacks: Stacks) -> None:
+def _leave(
+    plan: KernelLayout, tree: int, index: int, sums: np.ndarray, block: int, stacks: Stacks
+) -> None:
     """Bring H up to a node, and add the node's term to its column."""
     step, mean, factors = plan.steps[index], stacks.mean, stacks.factors
     depth, r, own = step.depth, step.r, step.linked - plan.starts[tree]
@@ -145,7 +147,9 @@ def _leave(plan: Plan, tree: int, index: int, sums: np.ndarray, block: int, stac
 
 
 @_compiled
-def _route_singly(plan: Plan, node: int, blocks: np.ndarray, block: int, out: np.ndarray) -> None:
+def _route_singly(
+    plan: KernelLayout, node: int, blocks: np.ndarray, block: int, out: np.ndarray
+) -> None:
     """Route a block lane by lane, at a categorical node or one where zero means missing."""
     start = plan.level_starts[node]
     other = plan.level_starts[node + 1] - start - 1

@@ -255,7 +255,7 @@ class Explanation(Result):
 
 
 @dataclass(frozen=True)
-class Found:
+class Attributions:
     """What a method found, before it is ranked."""
 
     values: np.ndarray  # Rows × columns × outputs.

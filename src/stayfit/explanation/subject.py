@@ -24,7 +24,7 @@ _PART_ROWS = 8192  # rows that are encoded at a time
 
 
 @dataclass(frozen=True, eq=False)
-class Network(Foreign):
+class TorchModule(Foreign):
     """A torch module on ordered columns. Several outputs are classes, and one is a number."""
 
     logit: bool = False  # Whether a single output is the log-odds of a class.
@@ -41,7 +41,7 @@ class Network(Foreign):
 
 def open_model(model: Any, role: str = "model") -> Scorer:
     """Take whatever `as_scorer` does, except bare predictions, and torch's models too."""
-    scorer = as_scorer(Network(model) if is_a(model, "torch.nn", "Module") else model, role)
+    scorer = as_scorer(TorchModule(model) if is_a(model, "torch.nn", "Module") else model, role)
     if scorer.given is not None:
         raise InputError(f"The {role} must be a fitted model or its file, not its predictions.")
     return scorer

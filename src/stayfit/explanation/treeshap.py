@@ -7,7 +7,7 @@ import numpy as np
 
 from stayfit.compiled import kernel
 from stayfit.explanation.lanes import LANES
-from stayfit.explanation.quadrature import STEP, Plan, Stacks, add_trees
+from stayfit.explanation.quadrature import STEP, KernelLayout, Stacks, add_trees
 from stayfit.model.forest import Forest
 from stayfit.threads import row_blocks, thread_map
 
@@ -41,7 +41,7 @@ def tree_shap_in_parts(
     return values, base
 
 
-def _explain_rows(plan: Plan, rows: np.ndarray, out: np.ndarray) -> None:
+def _explain_rows(plan: KernelLayout, rows: np.ndarray, out: np.ndarray) -> None:
     depth, points = int(plan.steps["depth"].max()) + 2, plan.rules.shape[1]
     stacks = Stacks(
         taken=_aligned(3 * depth + 1),
@@ -82,7 +82,7 @@ def _rules(most: int) -> np.ndarray:
     return rules
 
 
-def _plan(forest: Forest, columns: np.ndarray) -> tuple[Plan, np.ndarray]:
+def _plan(forest: Forest, columns: np.ndarray) -> tuple[KernelLayout, np.ndarray]:
     roots, outputs, left, right, feature = (
         np.ascontiguousarray(array, dtype=np.int64)
         for array in (forest.roots, forest.outputs, forest.left, forest.right, forest.feature)
@@ -99,7 +99,7 @@ def _plan(forest: Forest, columns: np.ndarray) -> tuple[Plan, np.ndarray]:
     means = np.add.reduceat(reach[:, None] * value, roots)
     np.add.at(base, outputs[:, None] + np.arange(value.shape[1]), means)
     zero_missing = np.zeros(len(left), bool) if forest.zero_missing is None else forest.zero_missing
-    plan = Plan(
+    plan = KernelLayout(
         *(steps, starts, points, outputs, left, right, feature, columns[feature]),
         *(forest.threshold.astype(float), forest.missing_left.astype(float), zero_missing, value),
         *_level_table(forest),

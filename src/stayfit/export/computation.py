@@ -13,7 +13,7 @@ from stayfit.table.schema import Column
 
 
 @dataclass(frozen=True)
-class Output:
+class ExportedValue:
     """One thing that an export gives for each row."""
 
     name: str  # as one array
@@ -27,7 +27,7 @@ class Computation:
     """What every format is written from."""
 
     columns: tuple[Column, ...]  # the inputs
-    outputs: tuple[Output, ...]
+    outputs: tuple[ExportedValue, ...]
 
     @property
     def steps(self) -> list[Value]:
@@ -44,13 +44,13 @@ def describe(model: Model) -> Computation:
     return Computation(tuple(columns.values()), outputs)
 
 
-def _outputs(outcome: Outcome, scores: Value) -> tuple[Output, ...]:
+def _outputs(outcome: Outcome, scores: Value) -> tuple[ExportedValue, ...]:
     """The last stage. It mirrors ``stayfit.model.outputs``, against which exports are checked."""
     if outcome.task == "regression":
         value = scores if outcome.floor is None else apply("maximum", scores, outcome.floor)
         if outcome.exposure:
             value = value * features_of(Column(outcome.exposure, "number"))[0]
-        return (Output(PREDICTION, (PREDICTION,), value), *_band(outcome, value))
+        return (ExportedValue(PREDICTION, (PREDICTION,), value), *_band(outcome, value))
     if outcome.task == "binary":
         chance = scores if outcome.positive else 1 - scores
         decided = where(chance >= outcome.threshold, outcome.positive, 1 - outcome.positive)
@@ -58,14 +58,14 @@ def _outputs(outcome: Outcome, scores: Value) -> tuple[Output, ...]:
     else:
         decided, probabilities, band = scores.argmax(), scores, ()
     return (
-        Output(PREDICTION, (PREDICTION,), decided, outcome.classes),
-        Output("probabilities", probability_names(outcome), probabilities),
+        ExportedValue(PREDICTION, (PREDICTION,), decided, outcome.classes),
+        ExportedValue("probabilities", probability_names(outcome), probabilities),
         *band,
     )
 
 
-def _band(outcome: Outcome, ranking: Value) -> tuple[Output, ...]:
+def _band(outcome: Outcome, ranking: Value) -> tuple[ExportedValue, ...]:
     if not outcome.bands:
         return ()
     first, *others = (where(ranking >= cut, 1, 0) for cut in outcome.bands)
-    return (Output(BAND, (BAND,), sum(others, first), tuple(range(len(outcome.bands) + 1))),)
+    return (ExportedValue(BAND, (BAND,), sum(others, first), tuple(range(len(outcome.bands) + 1))),)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stayfit.errors import InputError, import_extra
-from stayfit.export.computation import Computation, Output
+from stayfit.export.computation import Computation, ExportedValue
 from stayfit.export.encoding import spellings
 from stayfit.export.onnx_trees import ML, add_trees
 from stayfit.export.values import Value
@@ -44,7 +44,11 @@ def write_onnx(computation: Computation, model_id: str) -> bytes:
     if not computation.columns:
         raise InputError("This model reads no column, and ONNX needs an input. Export it as SQL.")
     onnx, columns = import_extra("onnx", "onnx"), computation.columns
-    graph, helper, types = Graph([column.name for column in columns]), onnx.helper, onnx.TensorProto
+    graph, helper, types = (
+        GraphBuilder([column.name for column in columns]),
+        onnx.helper,
+        onnx.TensorProto,
+    )
     names = named_apart([output.name for output in computation.outputs], graph.inputs)
     inputs = [
         helper.make_tensor_value_info(
@@ -65,7 +69,7 @@ def write_onnx(computation: Computation, model_id: str) -> bytes:
     return model.SerializeToString()
 
 
-class Graph:
+class GraphBuilder:
     """The nodes and constants so far. Arrays go by name."""
 
     def __init__(self, inputs: Sequence[str]) -> None:
@@ -123,7 +127,7 @@ class Graph:
     def for_each_row(self, array: Any) -> str:
         return self.node("Expand", array, self.node("Shape", self.inputs[0]))
 
-    def output(self, name: str, output: Output) -> Any:
+    def output(self, name: str, output: ExportedValue) -> Any:
         """Name an output, and describe it. One of a single column has one axis."""
         array, helper = self.full(output.value), self.onnx.helper
         shape, kind = ["rows", output.value.width], np.dtype(float)

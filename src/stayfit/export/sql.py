@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stayfit.errors import InputError
-from stayfit.export.computation import Computation, Output
+from stayfit.export.computation import Computation, ExportedValue
 from stayfit.export.dialects import Dialect
 from stayfit.export.sql_expressions import Expressions
 from stayfit.export.sql_trees import sum_sql
@@ -73,7 +73,7 @@ class _Query(Expressions):
             steps.append(f"{source} AS (\n{body}\n)")
         return ",\n".join(steps)
 
-    def output(self, output: Output) -> list[str]:
+    def output(self, output: ExportedValue) -> list[str]:
         """The columns that hold an output."""
         if output.labels:
             return self._store(output, lambda: [self.labelled(output.value, output.labels)])

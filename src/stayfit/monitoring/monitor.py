@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from stayfit.drift.finding import Finding
+from stayfit.drift.finding import Fault
 from stayfit.drift.result import Drift
 from stayfit.errors import InputError, quoted
 from stayfit.evaluation.expectations import (
@@ -137,7 +137,7 @@ class _Timeline:
     def add(self, period: Period) -> None:
         outcome, cells = self.watched.model.outcome, Table(period.cells, f"the period {period.key}")
         drift = self.watched.check(cells)
-        faults = {name: Finding("type", why) for name, why in period.unreadable.items()}
+        faults = {name: Fault("type", why) for name, why in period.unreadable.items()}
         faults |= drift.findings if drift else {}
         second = (
             self.second.on(cells, faults, period.model.scores[period.sampled]) if faults else None
@@ -184,7 +184,7 @@ class _Timeline:
         return replace(self.known, misses=misses)
 
     def _action(
-        self, period: Period, faults: dict[str, Finding], scored: Scored, shift: str
+        self, period: Period, faults: dict[str, Fault], scored: Scored, shift: str
     ) -> tuple[Action, str]:
         outcome, measured = self.watched.model.outcome, scored.usable.any()
         if faults:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from stayfit.drift.finding import Finding
+from stayfit.drift.finding import Fault
 from stayfit.drift.scan import bins_of
 from stayfit.evaluation.baseline import Judged
 from stayfit.evaluation.estimates import Belief, belief_in
@@ -70,7 +70,7 @@ class SecondOpinion:
     history: Labelled | None
     _refits: dict[frozenset[str], tuple[Refit, Expectations]] = field(default_factory=dict)
 
-    def on(self, cells: Table, faults: Mapping[str, Finding], scores: np.ndarray) -> Belief | None:
+    def on(self, cells: Table, faults: Mapping[str, Fault], scores: np.ndarray) -> Belief | None:
         """``scores`` are the model's own for these rows, as it runs."""
         outcome, own = self.model.outcome, self.model.scorer.own
         entries = (

@@ -9,7 +9,7 @@ import numpy as np
 from stayfit.errors import quoted
 from stayfit.evaluation.columns import columns_read, with_domain
 from stayfit.evaluation.findings import notes_of
-from stayfit.evaluation.inputs import Inputs, read_inputs
+from stayfit.evaluation.inputs import TrainingInputs, read_inputs
 from stayfit.evaluation.leaks import likely_leaks
 from stayfit.explanation.explain import explain
 from stayfit.keywords import RefreshKeywords
@@ -169,7 +169,7 @@ def _stopped(checked: Screening) -> Refresh:
 
 
 def _task(
-    inputs: Inputs, plan: Plan, checked: Screening, search: Search, seed: int
+    inputs: TrainingInputs, plan: Plan, checked: Screening, search: Search, seed: int
 ) -> tuple[Task, Replay]:
     """The task without the broken columns, and the replay of their faults for the baseline."""
     rows, schema, read = inputs.rows, inputs.columns.schema, inputs.baseline_columns

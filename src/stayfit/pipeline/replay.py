@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from stayfit.drift.finding import Finding
+from stayfit.drift.finding import Fault
 from stayfit.errors import InputError, quoted
 from stayfit.evaluation import findings
 from stayfit.evaluation.baseline import Judged
@@ -25,7 +25,7 @@ TRIAL_ROWS = 20_000  # on which the baseline is tried, to see whether it runs on
 class Replay:
     """The faults in the columns that the baseline reads."""
 
-    faults: Mapping[str, Finding]
+    faults: Mapping[str, Fault]
     history: Table
     batch: Table | None
     baseline: Judged | None
@@ -88,7 +88,7 @@ def _typical(history: pl.Series, like: pl.Series) -> pl.Series:
 
 def _replay(
     series: pl.Series,
-    finding: Finding,
+    finding: Fault,
     history: pl.Series,
     batch: pl.Series,
     rng: np.random.Generator,

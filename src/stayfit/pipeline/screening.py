@@ -10,7 +10,7 @@ from stayfit.drift.profiling import profile_table
 from stayfit.drift.result import Drift
 from stayfit.errors import quoted
 from stayfit.evaluation.findings import Finding
-from stayfit.evaluation.inputs import Inputs
+from stayfit.evaluation.inputs import TrainingInputs
 from stayfit.table.profile import Profile
 
 
@@ -43,7 +43,7 @@ class Screening:
         return [*findings, Finding("history_broke", message)]
 
 
-def screen(inputs: Inputs, protect: Sequence[str], seed: int, progress: bool) -> Screening:
+def screen(inputs: TrainingInputs, protect: Sequence[str], seed: int, progress: bool) -> Screening:
     """Check the columns that either model reads."""
     rows, batch, fresh = inputs.rows, inputs.batch, inputs.overlap.newer
     read = [*inputs.columns.schema.names, *inputs.baseline_columns]

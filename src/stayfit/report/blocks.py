@@ -143,16 +143,16 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Tree:
+class Outline:
     """A node with its label, a note beside it, and any number of branches."""
 
     label: str
     note: str = ""
-    branches: Sequence["Tree"] = field(default_factory=tuple)
+    branches: Sequence["Outline"] = field(default_factory=tuple)
 
 
 Figure = Bars | Histogram | Plot
-Block = Verdict | Heading | Text | Code | Facts | Grid | Figure | Heat | Tree
+Block = Verdict | Heading | Text | Code | Facts | Grid | Figure | Heat | Outline
 
 
 def show(value: Any, *, percent: bool = False, aligned: bool = False) -> str:

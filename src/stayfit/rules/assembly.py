@@ -16,7 +16,7 @@ from stayfit.rules.layers import Layer
 from stayfit.rules.margins import purity_margin
 from stayfit.rules.rule import Rule, Target, Term, draw, reading_order
 from stayfit.rules.sample import Sample
-from stayfit.rules.search import Found
+from stayfit.rules.search import SearchResult
 from stayfit.rules.space import Path
 from stayfit.rules.values import Values, fit_values
 
@@ -25,12 +25,12 @@ from stayfit.rules.values import Values, fit_values
 class Assembled:
     """A model and its rules, in the same order."""
 
-    found: Found
+    found: SearchResult
     model: Model
     predictor: WeightedRules
     rules: tuple[Rule, ...]
     target: Target
-    drawings: tuple[blocks.Tree, ...]
+    drawings: tuple[blocks.Outline, ...]
 
     def features(self, sample: Sample) -> np.ndarray:
         """Return the part of a sample that the model reads."""
@@ -46,7 +46,7 @@ class Assembled:
 
 
 def assemble(
-    sample: Sample, found: Found, settings: Settings, constraints: Constraints
+    sample: Sample, found: SearchResult, settings: Settings, constraints: Constraints
 ) -> Assembled:
     """Fit the values of found rules on all the rows, and word them."""
     outcome, space = sample.outcome, found.space
@@ -89,7 +89,7 @@ def assemble(
 
 def _rule(
     sample: Sample,
-    found: Found,
+    found: SearchResult,
     path: Path,
     number: int,
     values: Values,
@@ -129,7 +129,7 @@ def _rule(
 
 
 def _predictor(
-    found: Found,
+    found: SearchResult,
     paths: list[Path],
     values: Values,
     order: np.ndarray,

@@ -11,7 +11,7 @@ from stayfit.rules.costs import Impurity
 from stayfit.rules.formulation import SAFETY, SLACK_PENALTY, formulate
 from stayfit.rules.graph import ROOT, Graph
 from stayfit.rules.growth import Effort, enumerate_all, grow, nudges
-from stayfit.rules.programs import Rows, solve_flow, solve_master
+from stayfit.rules.programs import SharedConstraints, solve_flow, solve_master
 from stayfit.rules.sample import Sample
 from stayfit.rules.space import Space, Tree
 
@@ -82,7 +82,7 @@ class _Search:
 
     graph: Graph
     classes: int
-    rows: Rows
+    rows: SharedConstraints
     size: int
     effort: Effort
 
@@ -136,7 +136,7 @@ class _Search:
         """Return the best of some trees and of the integer program's answer on some arcs."""
         penalties = self.rows.penalties * FINAL_PENALTY / SLACK_PENALTY
         nodes, labels, label_costs, usage = self._choices(arcs)
-        rows = Rows(usage, self.rows.limits, penalties)
+        rows = SharedConstraints(usage, self.rows.limits, penalties)
         if answer := solve_flow(arcs, nodes, label_costs, self.size, rows, self._seconds):
             label_of = dict(zip(nodes[answer[0] > 0.5], labels[answer[0] > 0.5], strict=True))
             tree = self._assemble(ROOT, {arc[0]: arc for arc in arcs[answer[1] > 0.5].tolist()})
@@ -177,7 +177,7 @@ class _Search:
         if len(arcs) > FINAL_ARCS:
             return False
         nodes, _, _, usage = self._choices(arcs)
-        rows = Rows(usage, self.rows.limits, np.ones(len(usage)))
+        rows = SharedConstraints(usage, self.rows.limits, np.ones(len(usage)))
         free = np.zeros(len(nodes))
         answer = solve_flow(arcs, nodes, free, self.size, rows, self._seconds, integer=False)
         margin = 2 * SAFETY * self.graph.totals[0, 0] * len(usage)

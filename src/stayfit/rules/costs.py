@@ -27,7 +27,7 @@ class Impurity:
 
 
 @dataclass(frozen=True)
-class Objective:
+class RuleCosts:
     """A cost for every possible rule.
 
     Attributes
@@ -54,7 +54,7 @@ class Objective:
         kernels.price(totals.copy(), self.kind, self.knobs, self.prices, costs)
         return costs
 
-    def with_impurity(self, impurity: Impurity) -> "Objective":
+    def with_impurity(self, impurity: Impurity) -> "RuleCosts":
         """Return a class objective with other terms."""
         knobs = self.knobs.copy()
         knobs[kernels.ERRORS : kernels.COVERAGE + 1] = astuple(impurity)
@@ -70,7 +70,7 @@ def spread(codes: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
 
 def class_cost(
     classes: np.ndarray, impurity: Impurity, cells: np.ndarray | None = None
-) -> Objective:
+) -> RuleCosts:
     """Price impurity, from each row's weight in the place of its class.
 
     `cells` are further statistics, for `prices` to act on.
@@ -78,33 +78,33 @@ def class_cost(
     count = classes.shape[1]
     stats = _stack(classes) if cells is None else _stack(classes, cells)
     ratios = [(s, 0) for s in range(2 if count == 2 else 1, stats.shape[1])]
-    return Objective(stats, kernels.CLASSES, _knobs(count), np.array(ratios)).with_impurity(
+    return RuleCosts(stats, kernels.CLASSES, _knobs(count), np.array(ratios)).with_impurity(
         impurity
     )
 
 
-def newton_cost(gradient: np.ndarray, hessian: np.ndarray, ridge: float) -> Objective:
+def newton_cost(gradient: np.ndarray, hessian: np.ndarray, ridge: float) -> RuleCosts:
     """Price -G² / (H + ridge), summed over outputs. Squared error is the case of no ridge."""
     count = gradient.shape[1]
     knobs = _knobs(count)
     knobs[kernels.RIDGE] = ridge + kernels.TINY
     ratios = [(k, k + count) for k in range(1, count + 1)]
-    return Objective(_stack(gradient, hessian), kernels.NEWTON, knobs, np.array(ratios))
+    return RuleCosts(_stack(gradient, hessian), kernels.NEWTON, knobs, np.array(ratios))
 
 
-def mixture_cost(classes: np.ndarray, residual: np.ndarray, share: float) -> Objective:
+def mixture_cost(classes: np.ndarray, residual: np.ndarray, share: float) -> RuleCosts:
     """Price -2wK·Σresidual + w²K²n, for a tree of weight w whose rule gives a class the share K."""
     count = classes.shape[1]
     knobs = _knobs(count)
     knobs[kernels.SHARE] = share
     ratios = [(k, 0) for k in range(1, count + 1)]
     stats = _stack(classes, classes * residual[:, None])
-    return Objective(stats, kernels.MIXTURE, knobs, np.array(ratios))
+    return RuleCosts(stats, kernels.MIXTURE, knobs, np.array(ratios))
 
 
 def linear_cost(
     inputs: np.ndarray, target: np.ndarray, weights: np.ndarray, ridge: float
-) -> Objective:
+) -> RuleCosts:
     """Price the squared error of ridge regression, by the Gram matrix of (1, inputs, target)."""
     design = _stack(inputs, target[:, None])
     size = design.shape[1]
@@ -114,7 +114,7 @@ def linear_cost(
         stats[:, place] = design[:, a] * design[:, b] * weights
     knobs = _knobs(size)
     knobs[kernels.RIDGE] = ridge
-    return Objective(stats, kernels.LINEAR, knobs, np.array([(size, 1)]))
+    return RuleCosts(stats, kernels.LINEAR, knobs, np.array([(size, 1)]))
 
 
 def _stack(*blocks: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from stayfit.rules import costs
-from stayfit.rules.costs import Impurity, Objective
+from stayfit.rules.costs import Impurity, RuleCosts
 from stayfit.rules.mixture import Forest
 from stayfit.rules.programs import simplex_least_squares
 from stayfit.rules.space import Tree
@@ -67,7 +67,7 @@ class LogOdds:
                 break
         return Forest(trees, leaves, _by_tree(values, trees), loss, 1.0 if len(trees) == 1 else 2.0)
 
-    def objective(self, forest: Forest, index: int) -> Objective:
+    def objective(self, forest: Forest, index: int) -> RuleCosts:
         """Price rules by a quadratic around the present fit; by entropy, exactly, for one tree."""
         if len(forest.trees) == 1:
             return costs.class_cost(self.classes, Impurity())
@@ -111,7 +111,7 @@ class Probabilities:
         loss = float(self.weights @ (1 - votes @ shares) ** 2)
         return Forest(trees, leaves, values, 2 * loss, 0.5, shares)
 
-    def objective(self, forest: Forest, index: int) -> Objective:
+    def objective(self, forest: Forest, index: int) -> RuleCosts:
         """Price rules against what the other trees leave of each row's own class."""
         assert forest.shares is not None
         # A tree that has no weight yet is fitted as if it had an even part.
@@ -145,7 +145,7 @@ class Numbers:
             trees, leaves, _by_tree(values[:, None], trees), residual, self.weights
         )
 
-    def objective(self, forest: Forest, index: int) -> Objective:
+    def objective(self, forest: Forest, index: int) -> RuleCosts:
         """Price the squared error of what the other trees leave."""
         own = forest.values[index].take(forest.leaves[index], axis=0)
         residual = self.target[:, None] - _total(forest) + own

@@ -8,8 +8,8 @@ import numpy as np
 
 from stayfit.rules import costs
 from stayfit.rules.constraints import Constraints
-from stayfit.rules.costs import Impurity, Objective
-from stayfit.rules.programs import Rows
+from stayfit.rules.costs import Impurity, RuleCosts
+from stayfit.rules.programs import SharedConstraints
 from stayfit.rules.sample import Sample
 
 # What a constraint's shortfall costs, in errors per row. It is low enough for the prices of the
@@ -21,7 +21,7 @@ SAFETY = 1e-6
 
 def formulate(
     sample: Sample, constraints: Constraints, impurity: Impurity
-) -> tuple[Objective, Rows]:
+) -> tuple[RuleCosts, SharedConstraints]:
     """Return a cost whose statistics count each class in each group, and the constraints on those.
 
     The rows' `usage` is constraints by labels by statistics.
@@ -36,7 +36,7 @@ def formulate(
     return replace(objective, prices=np.zeros(rows.usage.shape[1:])), rows
 
 
-def _linear_rows(constraints: Constraints, mass: np.ndarray, positive: int) -> Rows:
+def _linear_rows(constraints: Constraints, mass: np.ndarray, positive: int) -> SharedConstraints:
     """Write the constraints over the statistics, in rows. `mass` is groups by classes."""
     groups, classes = mass.shape
     found, total = list(_rates(constraints, mass, positive)), mass.sum()
@@ -45,7 +45,9 @@ def _linear_rows(constraints: Constraints, mass: np.ndarray, positive: int) -> R
         cells = np.broadcast_to(rate, (classes, groups, classes))
         row[:, 1 + classes :] = total * cells.reshape(classes, -1)
     limits = np.array([total * (limit - SAFETY) for _, limit, _ in found])
-    return Rows(usage, limits, np.array([SLACK_PENALTY * firmness for *_, firmness in found]))
+    return SharedConstraints(
+        usage, limits, np.array([SLACK_PENALTY * firmness for *_, firmness in found])
+    )
 
 
 def _rates(

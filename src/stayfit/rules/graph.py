@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stayfit.rules import kernels
-from stayfit.rules.costs import Objective
+from stayfit.rules.costs import RuleCosts
 from stayfit.rules.kernels import MISSING, WIDTH
 from stayfit.rules.space import Path, Space, Tree, narrow
 
@@ -27,7 +27,7 @@ class Graph:
     parts, and `solve` combines them into trees that nobody proposed.
     """
 
-    def __init__(self, space: Space, objective: Objective) -> None:
+    def __init__(self, space: Space, objective: RuleCosts) -> None:
         self.space = space
         self.paths: list[Path] = [()]
         self.nodes: dict[Path, int] = {(): ROOT}
@@ -45,7 +45,7 @@ class Graph:
         )
         self.reprice(objective)
 
-    def reprice(self, objective: Objective) -> None:
+    def reprice(self, objective: RuleCosts) -> None:
         """Take new costs for the same statistics."""
         knobs = objective.knobs.copy()
         knobs[kernels.SUPPORT] = self.space.support

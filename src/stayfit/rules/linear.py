@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from stayfit.rules import costs
-from stayfit.rules.costs import Objective
+from stayfit.rules.costs import RuleCosts
 from stayfit.rules.families import NOISE_FLOOR, squared_forest
 from stayfit.rules.mixture import Forest
 from stayfit.rules.space import Path, Space, Tree
@@ -63,7 +63,7 @@ class Formulas:
                     parts[index, rows] = inputs @ formula[0] + formula[3, 0]
         return squared_forest(trees, leaves, values, self.target - parts.sum(axis=0), self.weights)
 
-    def objective(self, forest: Forest, index: int) -> Objective:
+    def objective(self, forest: Forest, index: int) -> RuleCosts:
         """Price the squared error of a regression on what the other trees leave."""
         residual = self.target.copy()
         for other, (values, leaf) in enumerate(zip(forest.values, forest.leaves, strict=True)):

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from stayfit.rules.costs import Objective
+from stayfit.rules.costs import RuleCosts
 from stayfit.rules.graph import Graph
 from stayfit.rules.growth import Effort, grow
 from stayfit.rules.space import Space, Tree
@@ -59,7 +59,7 @@ class Family(Protocol):
     def fit(self, trees: list[Tree], leaves: list[np.ndarray]) -> Forest:
         """Fit the values of all the trees together."""
 
-    def objective(self, forest: Forest, index: int) -> Objective:
+    def objective(self, forest: Forest, index: int) -> RuleCosts:
         """Price rules for the tree at `index`, with the other trees held fixed."""
 
 

@@ -17,7 +17,7 @@ SIMPLEX_ITERATIONS = 200_000
 
 
 @dataclass(frozen=True)
-class Rows:
+class SharedConstraints:
     """Constraints across rules: `usage` (constraints by choices) may sum to at most `limits`.
 
     Each may be exceeded at its price in `penalties`, so that a program always has an answer.
@@ -33,7 +33,7 @@ def solve_flow(
     nodes: np.ndarray,
     costs: np.ndarray,
     most: int,
-    rows: Rows | None = None,
+    rows: SharedConstraints | None = None,
     seconds: float = np.inf,
     *,
     integer: bool = True,
@@ -55,7 +55,7 @@ def solve_flow(
     The weights of the rules and the flows on the arcs. An integer program that meets a limit gives
     its best answer so far. None if there is no such answer, or if a linear one was not solved.
     """
-    rows = rows or Rows(np.zeros((0, len(nodes))), np.zeros(0), np.zeros(0))
+    rows = rows or SharedConstraints(np.zeros((0, len(nodes))), np.zeros(0), np.zeros(0))
     ends = np.concatenate([nodes, arcs[:, 0], arcs[:, 1], arcs[:, 2]])
     places, balance_of = np.unique(ends, return_inverse=True)
     variables = np.concatenate([np.arange(len(nodes)), *[len(nodes) + np.arange(len(arcs))] * 3])
@@ -85,7 +85,9 @@ def solve_flow(
     return solution[: len(nodes)], solution[len(nodes) : size]
 
 
-def solve_master(costs: np.ndarray, rows: Rows, seconds: float) -> tuple[float, np.ndarray] | None:
+def solve_master(
+    costs: np.ndarray, rows: SharedConstraints, seconds: float
+) -> tuple[float, np.ndarray] | None:
     """Mix whole trees at the least cost. Return it and each constraint's price, if it is solved."""
     count = len(rows.limits)
     matrix = np.block([[rows.usage, -np.eye(count)], [np.ones(len(costs)), np.zeros(count)]])

@@ -135,10 +135,10 @@ def reading_order(tree: Tree) -> list[Path]:
 
 def draw(
     tree: Tree, label: str, word: Callable[[int, int], str], notes: Mapping[Path, str]
-) -> blocks.Tree:
+) -> blocks.Outline:
     """Draw a tree, with `word(feature, bins)` on each branch and a note on each rule."""
     below = [
         draw(branch, word(tree.feature, dict(branch.path)[tree.feature]), word, notes)
         for branch in branches(tree)
     ]
-    return blocks.Tree(label, notes.get(tree.path, ""), below)
+    return blocks.Outline(label, notes.get(tree.path, ""), below)

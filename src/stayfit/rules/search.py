@@ -10,7 +10,7 @@ from stayfit.rules import costs
 from stayfit.rules.column_generation import constrained_tree
 from stayfit.rules.columns import affordable, choose_columns
 from stayfit.rules.constraints import Constraints, Settings
-from stayfit.rules.costs import Impurity, Objective
+from stayfit.rules.costs import Impurity, RuleCosts
 from stayfit.rules.families import LogOdds, Numbers, Probabilities
 from stayfit.rules.graph import Graph
 from stayfit.rules.growth import ROUNDS, Effort, enumerate_all, grow
@@ -37,7 +37,7 @@ MULTICLASS_BREADTH = Breadth(starts=2, finalists=1, replant=False)
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     """Trees over `layers`, and what is known about them.
 
     Attributes
@@ -67,7 +67,7 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Search:
+class TreeSearch:
     """The binned features of a sample. `complete` says that none was left out."""
 
     sample: Sample
@@ -85,7 +85,7 @@ class Search:
         settings: Settings,
         constraints: Constraints,
         effort: Effort,
-    ) -> "Search":
+    ) -> "TreeSearch":
         """Bin the most important features that the limits on columns allow."""
         layers, space = _lay_out(sample, order, settings, constraints)
         if not affordable(frozenset(space.columns), constraints):
@@ -97,16 +97,18 @@ class Search:
             layers, space = _lay_out(sample, np.array(chosen, int), settings, constraints)
         return cls(sample, layers, space, len(layers) == len(order), settings, effort)
 
-    def unconstrained(self) -> list[Found]:
+    def unconstrained(self) -> list[SearchResult]:
         """Return the best rule sets under the limits within a rule alone."""
         free = _unconstrained(self.sample, self.layers, self.space, self.settings, self.effort)
         return [replace(found, optimal=found.optimal and self.complete) for found in free]
 
-    def constrained(self, limits: Constraints, size: int) -> Found:
+    def constrained(self, limits: Constraints, size: int) -> SearchResult:
         """Return a tree that keeps the limits on the training rows, or comes nearest to them."""
         best = constrained_tree(self.space, self.sample, limits, size, self.effort)
         impossible = best.impossible and self.complete
-        return Found(self.layers, self.space, [best.tree], best.labels, impossible=impossible)
+        return SearchResult(
+            self.layers, self.space, [best.tree], best.labels, impossible=impossible
+        )
 
 
 def family_of(sample: Sample, layers: list[Layer], space: Space, settings: Settings) -> Family:
@@ -140,7 +142,7 @@ def standardise(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ..
 
 def _unconstrained(
     sample: Sample, layers: list[Layer], space: Space, settings: Settings, effort: Effort
-) -> list[Found]:
+) -> list[SearchResult]:
     """Search with the limits within a rule alone."""
     searched, linear = space, settings.leaves == "linear"
     most = LINEAR_ROWS if linear else SEARCH_ROWS
@@ -156,14 +158,14 @@ def _unconstrained(
         breadth = LINEAR_BREADTH if linear else many
         with effort.part(1 / 2 if single else 1):
             forest = mix(searched, family, settings.max_rules, effort, breadth)
-        found.append(Found(layers, space, forest.trees))
+        found.append(SearchResult(layers, space, forest.trees))
     if single:
         graph = Graph(searched, _tree_cost(sample, layers, searched, settings))
         whole = enumerate_all(graph, effort)
         rounds = LINEAR_ROUNDS if linear else ROUNDS
         tree = _best_tree(graph, sample, settings, rounds * (not whole), effort)
         found.append(
-            Found(layers, space, [tree], optimal=whole and searched is space and not linear)
+            SearchResult(layers, space, [tree], optimal=whole and searched is space and not linear)
         )
     return found
 
@@ -181,7 +183,7 @@ def _best_tree(
     return graph.solve(size).best(size)
 
 
-def _tree_cost(sample: Sample, layers: list[Layer], space: Space, settings: Settings) -> Objective:
+def _tree_cost(sample: Sample, layers: list[Layer], space: Space, settings: Settings) -> RuleCosts:
     """The cost of a single tree's rules."""
     if not sample.classes:
         family = family_of(sample, layers, space, settings)

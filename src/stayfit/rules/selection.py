@@ -12,7 +12,7 @@ from stayfit.rules.constraints import GAPS, Constraints, Settings
 from stayfit.rules.growth import Effort
 from stayfit.rules.margins import margins, purity_margin, tightened
 from stayfit.rules.sample import Sample
-from stayfit.rules.search import Found, Search
+from stayfit.rules.search import SearchResult, TreeSearch
 
 # Searches under tightened limits. Each learns its margins from the model of the last.
 ATTEMPTS = 4
@@ -29,7 +29,7 @@ def select(
 
     `order` lists the features by their importance.
     """
-    search = Search.over(sample, order, settings, constraints, effort)
+    search = TreeSearch.over(sample, order, settings, constraints, effort)
     selection = _Selection(sample, search, settings, constraints, effort)
     bends = bool(sample.classes) and constraints.on_predictions
     models = []
@@ -49,12 +49,12 @@ def select(
 @dataclass(frozen=True)
 class _Selection:
     sample: Sample
-    search: Search
+    search: TreeSearch
     settings: Settings
     constraints: Constraints
     effort: Effort
 
-    def assemble(self, found: Found) -> Assembled:
+    def assemble(self, found: SearchResult) -> Assembled:
         return assemble(self.sample, found, self.settings, self.constraints)
 
     def error(self, model: Assembled) -> float:

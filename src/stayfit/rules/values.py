@@ -9,7 +9,7 @@ from stayfit.rules.families import LogOdds
 from stayfit.rules.linear import Formulas
 from stayfit.rules.mixture import Forest
 from stayfit.rules.sample import Sample
-from stayfit.rules.search import Found, family_of, numeric_positions, standardise
+from stayfit.rules.search import SearchResult, family_of, numeric_positions, standardise
 
 # A rule's class shares are smoothed by this many rows of the table's own mix, so none is 0 or 1.
 PRIOR_ROWS = 0.5
@@ -41,7 +41,7 @@ class Values:
 
 
 def fit_values(
-    sample: Sample, found: Found, leaves: list[np.ndarray], settings: Settings
+    sample: Sample, found: SearchResult, leaves: list[np.ndarray], settings: Settings
 ) -> Values:
     """Fit the rules' values, and rescale them so that the trees' weights sum to 1."""
     sizes = [tree.size for tree in found.trees]

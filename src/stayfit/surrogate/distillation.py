@@ -28,7 +28,7 @@ _SHAPE = (  # the parameters of a LightGBM teacher that its students share
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class TeacherRows:
     """Some rows, encoded, with the teacher's predictions."""
 
     rows: Labelled
@@ -42,8 +42,8 @@ class Distillation:
 
     teacher: Scorer
     schema: Schema
-    train: Part
-    held: Part
+    train: TeacherRows
+    held: TeacherRows
     has_labels: bool
     seed: int
 
@@ -140,6 +140,7 @@ def prepare(
 ) -> Distillation:
     """Encode both sets of rows, and have the teacher predict them."""
     parts = (
-        Part(rows, schema.encode(rows.table), rows.predictions(teacher)) for rows in (train, held)
+        TeacherRows(rows, schema.encode(rows.table), rows.predictions(teacher))
+        for rows in (train, held)
     )
     return Distillation(teacher, schema, *parts, has_labels=has_labels, seed=seed)

@@ -19,7 +19,7 @@ _SHARPNESS = 10.0  # turns a decision value into log-odds that are near the teac
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class DesignMatrix:
     """Features as terms: a standardised number, an indicator of each level, and one of blanks."""
 
     matrix: sparse.csc_array
@@ -43,7 +43,7 @@ class Design:
         return LinearMap(*arrays, tuple(coded.tolist()), tuple(tables), offset)
 
 
-def design_of(features: np.ndarray, schema: Schema) -> Design:
+def design_of(features: np.ndarray, schema: Schema) -> DesignMatrix:
     sizes = np.array([len(c.levels) + 1 if c.kind == "text" else 0 for c in schema.columns])
     sizes, masked = sizes[schema.owners], np.ma.masked_invalid(features)
     centre, scale = masked.mean(axis=0).filled(0), masked.std(axis=0).filled(0)
@@ -57,12 +57,12 @@ def design_of(features: np.ndarray, schema: Schema) -> Design:
             terms += [(j, code) for code in range(sizes[j])]
         else:
             blocks.append(sparse.csc_array(np.nan_to_num((cells - centre[j]) / scale[j])[:, None]))
-            terms.append((j, Design.NUMBER))
+            terms.append((j, DesignMatrix.NUMBER))
         if len(known) < len(cells):
             blocks.append(sparse.csc_array(np.isnan(cells)[:, None] * 1.0))
-            terms.append((j, Design.BLANK))
+            terms.append((j, DesignMatrix.BLANK))
     feature, level = np.array(terms).T
-    return Design(sparse.hstack(blocks, format="csc"), feature, level, centre, scale, sizes)
+    return DesignMatrix(sparse.hstack(blocks, format="csc"), feature, level, centre, scale, sizes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +103,7 @@ class LeastSquares:
 class LinearStudents:
     """Students of a linear teacher, which trees could only approximate."""
 
-    design: Design
+    design: DesignMatrix
     squares: LeastSquares
     distillation: Distillation
 

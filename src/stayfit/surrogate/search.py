@@ -77,7 +77,7 @@ class Trial:
 
 
 @dataclass(eq=False)
-class Search:
+class StudentSearch:
     """Tries students on a path, and keeps every trial."""
 
     distillation: Distillation

@@ -8,7 +8,7 @@ import polars as pl
 
 from stayfit.errors import InputError
 from stayfit.explanation.explain import Method as Explainer
-from stayfit.explanation.subject import Network, open_model
+from stayfit.explanation.subject import TorchModule, open_model
 from stayfit.keywords import ProblemKeywords
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import headline_score, mean, row_losses
@@ -24,7 +24,7 @@ from stayfit.surrogate.linear import linear_students
 from stayfit.surrogate.ranking import Choices, Method, Ranking, rank_columns
 from stayfit.surrogate.result import Surrogate
 from stayfit.surrogate.rows import hold_out, read_rows
-from stayfit.surrogate.search import Search, Trial, student_shape
+from stayfit.surrogate.search import StudentSearch, Trial, student_shape
 from stayfit.surrogate.tolerance import retraining_gap
 from stayfit.surrogate.verification import LOSS_MARGIN, MIN_ROWS, RISK, loss_in_words, rows_needed
 from stayfit.table.cells import fold
@@ -117,8 +117,8 @@ def slim(
     )
     teacher = open_model(model, "teacher")
     rows, has_labels = read_rows(teacher, open_table(data, kinds=teacher.kinds), options)
-    if isinstance(teacher.foreign, Network) and has_labels and rows.outcome.task == "binary":
-        teacher = replace(teacher, foreign=Network(teacher.foreign.model, logit=True))
+    if isinstance(teacher.foreign, TorchModule) and has_labels and rows.outcome.task == "binary":
+        teacher = replace(teacher, foreign=TorchModule(teacher.foreign.model, logit=True))
     with progress_bar("Slimming", None, progress):
         parts = hold_out(rows, seed)
         return slim_rows(teacher, *parts, choices, has_labels=has_labels, advises=True, seed=seed)
@@ -151,7 +151,9 @@ def slim_rows(
         retraining_gap(distillation) if choices.tolerance is None else float(choices.tolerance)
     )
     linear = None if path.at(path.low).derived else linear_students(distillation)
-    search = Search(distillation, path, tolerance, linear, guards_loss=choices.tolerance is None)
+    search = StudentSearch(
+        distillation, path, tolerance, linear, guards_loss=choices.tolerance is None
+    )
     best = search.run()
     best = replace(best, model=replace(best.model, outcome=train.outcome))
     surrogate = _record(search, best, ranking)
@@ -186,7 +188,7 @@ def _schema(teacher: Scorer, train: Labelled) -> Schema:
     return fit_schema(table, exclude=set(table.names) - names)[0]
 
 
-def _record(search: Search, best: Trial, ranking: Ranking) -> Surrogate:
+def _record(search: StudentSearch, best: Trial, ranking: Ranking) -> Surrogate:
     distillation, held, own = (
         search.distillation,
         search.distillation.held,
@@ -262,7 +264,7 @@ def _student_params(distillation: Distillation, best: Trial) -> dict[str, Any]:
     return {"student": best.student, "rounds": params.pop("rounds"), "params": params}
 
 
-def _reason(search: Search, best: Trial, choices: Choices) -> str:
+def _reason(search: StudentSearch, best: Trial, choices: Choices) -> str:
     rows, tolerance = len(search.distillation.held.rows), search.tolerance
     origin = ", which is how far retraining would move the teacher" * (choices.tolerance is None)
     found = f"On {rows:,} held-out rows the mean gap is {show(best.gap)}"
@@ -286,7 +288,7 @@ def _reason(search: Search, best: Trial, choices: Choices) -> str:
     )
 
 
-def _remedy(search: Search, best: Trial) -> str:
+def _remedy(search: StudentSearch, best: Trial) -> str:
     unseen = "If the teacher was trained on these rows, give rows that it has not seen."
     if best.bound <= search.tolerance:  # so only the loss failed
         first = unseen if (best.extra_loss or 0) > LOSS_MARGIN else "More rows may settle that."
@@ -297,7 +299,7 @@ def _remedy(search: Search, best: Trial) -> str:
     return remedy
 
 
-def _has_memorised(search: Search) -> bool:
+def _has_memorised(search: StudentSearch) -> bool:
     """Whether the teacher's loss on the held-out rows is too low to be believed."""
     distillation, rows = search.distillation, search.distillation.held.rows
     if not distillation.has_labels or distillation.held.predicted.labels_only:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from stayfit.errors import InputError
-from stayfit.evaluation.inputs import Inputs
+from stayfit.evaluation.inputs import TrainingInputs
 from stayfit.evaluation.pair import class_counts, testable
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.splits import Split, Timeline, evenly
@@ -31,7 +31,7 @@ class Plan:
     searches_folds: bool = False  # whether the search's splits are the bag's folds
 
 
-def plan_rows(inputs: Inputs, *, gates: bool) -> Plan:
+def plan_rows(inputs: TrainingInputs, *, gates: bool) -> Plan:
     """``gates`` says that the gate needs rows of the history, which then choose no settings."""
     rows, overlap = inputs.rows, inputs.overlap
     folds = [

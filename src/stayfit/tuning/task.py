@@ -8,7 +8,7 @@ import numpy as np
 
 from stayfit.errors import InputError
 from stayfit.evaluation.baseline import Judged
-from stayfit.evaluation.inputs import Inputs
+from stayfit.evaluation.inputs import TrainingInputs
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.trainer import Trainer
 from stayfit.model.predictions import Predictions
@@ -26,7 +26,7 @@ FEWEST_LEAVES = 200  # for each output, below which ten members cannot learn any
 class Task:
     """Positions past the history's end are those of the ``validation`` rows."""
 
-    inputs: Inputs
+    inputs: TrainingInputs
     plan: Plan
     schema: Schema
     search: Search

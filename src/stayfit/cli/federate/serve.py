@@ -48,7 +48,7 @@ def command(
     """
     from stayfit.federation.declaration import read_declaration
     from stayfit.federation.flower.folder import Folder
-    from stayfit.federation.flower.link import Link
+    from stayfit.federation.flower.link import FlowerTransport
     from stayfit.federation.moderator import Moderator
     from stayfit.federation.result import conclude, starting_weights
     from stayfit.model.model import load
@@ -65,7 +65,7 @@ def command(
             f"{baseline} was not federated with {files.schema}, so training cannot start from it. "
             "To compare with it, give it to each site with join --baseline."
         )
-    link = Link(files, tell, deadline, wait, pause)
+    link = FlowerTransport(files, tell, deadline, wait, pause)
     moderator = Moderator(link, declaration, training, start)
     moderator.resume(files.checkpoint)
     with link.listening(host, port) as bound:

@@ -44,7 +44,7 @@ CLOCK_SKEW = 600.0  # added to a message's life, which a site measures on its ow
 FAREWELL = 10.0  # seconds for the sites to hear that the run is over
 
 
-class Link:
+class FlowerTransport:
     """The transport to real sites.
 
     A round starts ``pause`` seconds after the last, and each of its requests waits ``deadline``

@@ -13,7 +13,7 @@ from stayfit.model.adapters.base import Foreign
 from stayfit.model.adapters.cells import numbers, refuse_cells
 from stayfit.model.adapters.libraries import is_a
 from stayfit.model.adapters.monotone import signs_in_trees, signs_of_columns
-from stayfit.model.adapters.onnx_graph import Graph, Input
+from stayfit.model.adapters.onnx_graph import Input, OnnxGraph
 from stayfit.table.table import Table
 
 ROUNDING = 1e-3  # how far single precision can take a probability, or a sum of them
@@ -30,11 +30,11 @@ class Onnx(Foreign):
         return is_a(model, "onnxruntime", "InferenceSession")
 
     @cached_property
-    def graph(self) -> Graph:
+    def graph(self) -> OnnxGraph:
         onnx, session = import_extra("onnx", "onnx"), self.model
         if session._model_path:
-            return Graph(onnx.load(session._model_path, load_external_data=False))
-        return Graph(onnx.load_from_string(session._model_bytes))
+            return OnnxGraph(onnx.load(session._model_path, load_external_data=False))
+        return OnnxGraph(onnx.load_from_string(session._model_bytes))
 
     @property
     def stored_names(self) -> list[str]:

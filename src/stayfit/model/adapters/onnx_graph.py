@@ -28,7 +28,7 @@ class Input:
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class OnnxGraph:
     """An ``onnx.ModelProto``."""
 
     proto: Any
