@@ -31,7 +31,6 @@ def strike(event, arguments):
             os.kill(os.getpid(), getattr(signal, "SIG" + fault.upper()))
         elif left == 0:
             raise OSError({errno.ENOSPC}, "No space left on device")
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 sys.addaudithook(strike)
 try:
     if writer == "file":
