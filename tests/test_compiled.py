@@ -1,10 +1,12 @@
 """A kernel runs whatever becomes of its cache."""
 
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import pytest
 
 import stayfit
@@ -45,6 +47,14 @@ def test_a_full_disk_or_a_damaged_cache_only_costs_a_compilation(tmp_path):
     assert call(tmp_path, full) == ["42", "0"]
     assert call(tmp_path) == ["42", "0"]
     next(tmp_path.rglob("*.nbi")).write_bytes(b"")
+    assert call(tmp_path) == ["42", "0"]
+    assert call(tmp_path) == ["42", "1"]
+
+
+def test_a_cache_that_names_a_class_that_is_gone_only_costs_a_compilation(tmp_path):
+    assert call(tmp_path) == ["42", "0"]
+    index = next(tmp_path.rglob("*.nbi"))
+    index.write_bytes(pickle.dumps(numba.__version__) + b"cdoubling\nRenamed\n.")
     assert call(tmp_path) == ["42", "0"]
     assert call(tmp_path) == ["42", "1"]
 

@@ -1,6 +1,5 @@
 """numba kernels that are cached on disk where that is possible, and run where it is not."""
 
-import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -27,19 +26,22 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 class _OptionalCache(FunctionCache):
-    """A cache whose faults only cost the time to compile."""
+    """A cache whose faults only cost the time to compile.
+
+    It is a pickle, so one that is damaged or names an earlier release's class can raise anything.
+    """
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
             return super().load_overload(sig, target_context)
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except Exception:
             self._forget()
             return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:
             super().save_overload(sig, data)
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except Exception:
             self._forget()
 
     def _forget(self) -> None:
