@@ -138,3 +138,19 @@ def test_refresh_and_compare_both_warn_of_a_baseline_that_saw_the_test_rows(old,
     for result in (run, compared):
         assert result.verdict == "inconclusive" and "baseline_saw_rows" in codes(result)
     assert not codes(stayfit.compare(PLAIN[2000:], baseline=old, candidate=run.model))
+
+
+@pytest.mark.parametrize("time", [None, "t"])
+def test_a_student_does_not_show_the_gate_a_column_that_the_candidate_lacks(time):
+    rng = np.random.default_rng(0)
+    data = pl.DataFrame(rng.normal(size=(12_000, 5)), [*"abcde"])
+    data = data.with_columns(y=pl.sum_horizontal(*"abcde") + rng.normal(size=12_000))
+    history, fresh = data[:2000].with_columns(t=np.arange(2000)), data[2000:]
+    old = lightgbm.LGBMRegressor(num_leaves=8, verbose=-1, n_jobs=1)
+    old.fit(history[:800, :5].to_pandas(), history[:800, "y"].to_numpy())
+    until = 799 if time else 800
+    options = {"target": "y", "time": time, "trials": 1, "rules": False, "baseline_until": until}
+    run = stayfit.refresh(history, baseline=old, ignore="e", **options)
+    true = np.mean((run.model.predict(fresh) - fresh["y"].to_numpy()) ** 2)
+    assert run.comparison.metrics["candidate_loss"] == pytest.approx(true, rel=0.12)
+    assert run.verdict == "fail"

@@ -17,7 +17,7 @@ from stayfit.table.table import Table
 from stayfit.table.unit_changes import STEADY_FOLD, UNITS_FOLD
 
 FEWEST = 20  # values, for their size to say anything
-MOSTLY_UNKNOWN = 0.9
+MOSTLY_UNKNOWN, FEW_KNOWN = 0.9, 0.5  # shares of a site's cells, and of the schema's levels
 SAME_SHAPE = 1.6  # wide enough for degrees Fahrenheit, whose zero lies elsewhere
 SCALES = 3  # a column without knots is taken to reach this far from its centre
 
@@ -67,6 +67,8 @@ def fault_of(column: Declared, cells: pl.Series) -> str | None:
     filled = codes[~np.isnan(codes)]
     if len(filled) < FEWEST or (unknown := np.mean(filled == 0)) < MOSTLY_UNKNOWN:
         return None
+    if unknown < 1 and np.unique(filled).size > FEW_KNOWN * len(column.levels) + 1:
+        return None  # it has the schema's levels, among many that were too rare to be listed
     example = cells[int(np.argmax(codes == 0))]
     return (
         f'has {unknown:.0%} unknown levels, such as "{example}", where the schema has levels '

@@ -15,7 +15,7 @@ from stayfit.model.predictions import Predictions
 from stayfit.model.predictors.bag import FOLDS, Bag, Generation, Member
 from stayfit.model.provenance import Alignment, Recipe
 from stayfit.progress import progress_bar
-from stayfit.tuning.parent import parent_bag
+from stayfit.tuning.parent import parent_bag, shares_columns
 from stayfit.tuning.runner import ClusterLostError, Runner, start_runner
 from stayfit.tuning.search import Searcher
 from stayfit.tuning.selection import Selection, select, start_search
@@ -129,13 +129,15 @@ def _by_period(
         replayed = _members(task, runner, selection, [period.train for period in periods], folds)
         bags = [Bag((Generation(members),), new.link) for members in replayed]
     parts, outcome = [], task.rows.outcome
+    if old is not None and not shares_columns(task):
+        old = parent_bag(task, bags[0], earlier=periods[0].train)
     for period, bag in zip(periods, bags, strict=True):
         rows = features[period.held]
         if old is None or task.baseline is None:
             parts.append(HeldOut(bag.raw(rows), {}))
             continue
         if len(task.baseline.known_classes) < len(outcome.classes):
-            old = parent_bag(task, bag, by_fold=False)  # it borrows the new class from the bag
+            old = parent_bag(task, bag, earlier=period.train)  # it borrows the bag's new class
         lines = _alignments(task, bag, old, period.train)
         parts.append(_held_out(bag.raw(rows), old.raw(rows), lines))
     aligned = {name: np.concatenate([part.old[name] for part in parts]) for name in parts[0].old}

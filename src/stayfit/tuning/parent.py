@@ -32,16 +32,27 @@ STUDENT_CELLS, FEWEST_ROWS = 3_000_000, 2_000  # bound its cost
 INVENTED, SWAPPED = 4, 0.2  # invented rows for each real one, and the share of their cells swapped
 
 
-def parent_bag(task: Task, new: Bag, *, by_fold: bool = True) -> Bag:
+def parent_bag(task: Task, new: Bag, *, earlier: np.ndarray | None = None) -> Bag:
     """The baseline's own trees where they can be carried over, and a student's where not.
 
-    It gets the leaves that ``new`` has left. ``by_fold=False`` will do for rows that are newer.
+    It gets the leaves that ``new`` has left. With ``earlier``, a student learns on those rows
+    alone, so that it can be judged on later ones.
     """
     baseline, leaves = task.baseline, task.max_leaves - new.leaves
     assert baseline is not None
     whole = len(baseline.known_classes) == len(task.rows.outcome.classes)
     carried = _carried(task, baseline, leaves) if whole else None
-    return carried or Bag((_distilled(task, baseline, new, leaves, by_fold),), new.link)
+    return carried or Bag((_distilled(task, baseline, new, leaves, earlier),), new.link)
+
+
+def shares_columns(task: Task) -> bool:
+    """Whether the candidate is known to read all that the baseline reads.
+
+    If not, a student memorises on its own rows what the other columns told the baseline, and
+    must never be judged on those rows.
+    """
+    read = task.inputs.baseline_columns
+    return bool(read) and {*read} <= {*task.schema.names}
 
 
 def _carried(task: Task, baseline: Judged, leaves: int) -> Bag | None:
@@ -106,7 +117,9 @@ def _recoding(old: Model, task: Task) -> Callable[[Any], Forest] | None:
     return lambda forest: recoded(forest, np.array(positions), codes)
 
 
-def _distilled(task: Task, baseline: Judged, new: Bag, leaves: int, by_fold: bool) -> Generation:
+def _distilled(
+    task: Task, baseline: Judged, new: Bag, leaves: int, earlier: np.ndarray | None
+) -> Generation:
     """Trees fitted to the baseline's scores on intact rows.
 
     Fold k is distilled from the old fold k alone, on rows outside it: a student of the whole model
@@ -118,8 +131,10 @@ def _distilled(task: Task, baseline: Judged, new: Bag, leaves: int, by_fold: boo
     saw = (overlap.trained_on,)
     if baseline.bag and overlap.has_folds:
         saw = tuple(dict.fromkeys(r for each in baseline.bag.generations for r in each.saw))
-    if not (by_fold and (overlap.has_folds or has_new_class)):
-        student = _student(task, baseline, new, np.flatnonzero(intact), leaves)
+    judged_out_of_fold = not (task.plan.periods or shares_columns(task))
+    if earlier is not None or not (overlap.has_folds or has_new_class or judged_out_of_fold):
+        rows = earlier[intact[earlier]] if earlier is not None else np.flatnonzero(intact)
+        student = _student(task, baseline, new, rows, leaves)
         return Generation((student,), saw=(overlap.trained_on,))
 
     def of_fold(fold: int) -> Forest:
@@ -138,7 +153,7 @@ def _student(
     budget = int(np.clip(budget, FEWEST_ROWS, SAMPLE_ROWS))
     tables, read = [task.rows.table.take(evenly(rows, budget))], task.inputs.baseline_columns
     # Invented rows would cut the ties between the columns that it keeps and those that it lost.
-    if sharing == 1 and read and {*read} <= {*schema.names} and len(tables[0]) < budget:
+    if sharing == 1 and shares_columns(task) and len(tables[0]) < budget:
         count = min(INVENTED * len(tables[0]), budget - len(tables[0]))
         tables.append(_invented(tables[0], read, count, task.seed))
     features = np.concatenate([schema.encode(table) for table in tables])
