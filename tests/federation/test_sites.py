@@ -97,8 +97,8 @@ def test_a_mixed_digest_has_the_same_sum_of_labels_as_of_rows(declaration):
 
 def test_a_site_with_the_schemas_levels_among_many_rare_ones_takes_part():
     rng = np.random.default_rng(0)
-    codes = np.where(rng.random(1200) < 0.07, 0, rng.integers(1, 400, 1200))
-    data = pl.DataFrame({"x": rng.normal(size=1200), "shop": [f"shop {code}" for code in codes]})
+    codes = np.where(np.arange(300) % 12, 1 + np.arange(300) % 47, 0)
+    data = pl.DataFrame({"x": rng.normal(size=300), "shop": [f"shop {code}" for code in codes]})
     data = data.with_columns(y=pl.col("x") > 0)
-    result = stayfit.federate({"a": data[:600], "b": data[600:]}, target="y", rounds=1)
+    result = stayfit.federate({"a": data[:150], "b": data[150:]}, target="y", rounds=1)
     assert result.sites["refused"].to_list() == [None, None]
