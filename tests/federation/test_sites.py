@@ -97,7 +97,7 @@ def test_a_mixed_digest_has_the_same_sum_of_labels_as_of_rows(declaration):
 
 def test_a_site_with_the_schemas_levels_among_many_rare_ones_takes_part():
     rng = np.random.default_rng(0)
-    codes = np.where(np.arange(300) % 12, 1 + np.arange(300) % 47, 0)
+    codes = np.where(np.arange(300) % np.repeat([12, 2], 150), 1 + np.arange(300) % 47, 0)
     data = pl.DataFrame({"x": rng.normal(size=300), "shop": [f"shop {code}" for code in codes]})
     data = data.with_columns(y=pl.col("x") > 0)
     result = stayfit.federate({"a": data[:150], "b": data[150:]}, target="y", rounds=1)
