@@ -7,7 +7,7 @@ import pytest
 from samples import FEATURES, blank, customers, shuffled, untimed
 
 import stayfit
-from stayfit.drift.faults import Finding
+from stayfit.drift.finding import Fault
 from stayfit.pipeline.replay import _replay
 
 HISTORY, BATCH = customers(9000), customers(2000, 1, start=450)
@@ -88,7 +88,7 @@ def test_the_gate_sees_each_kind_of_fault(old, batch):
 def test_only_the_measured_share_is_blanked(already):
     cells = blank(HISTORY, "a", already)["a"]
     arguments = HISTORY["a"], blank(BATCH, "a", 0.55)["a"], np.random.default_rng(0)
-    replayed = _replay(cells, Finding("missing", "", 0.55), *arguments)
+    replayed = _replay(cells, Fault("missing", "", 0.55), *arguments)
     assert replayed.null_count() / len(replayed) == pytest.approx(0.55, abs=0.02)
 
 
