@@ -32,17 +32,17 @@ STUDENT_CELLS, FEWEST_ROWS = 3_000_000, 2_000  # bound its cost
 INVENTED, SWAPPED = 4, 0.2  # invented rows for each real one, and the share of their cells swapped
 
 
-def parent_bag(task: Task, new: Bag, *, earlier: np.ndarray | None = None) -> Bag:
+def parent_bag(task: Task, new: Bag, *, taught: np.ndarray | None = None) -> Bag:
     """The baseline's own trees where they can be carried over, and a student's where not.
 
-    It gets the leaves that ``new`` has left. With ``earlier``, a student learns on those rows
-    alone, so that it can be judged on later ones.
+    It gets the leaves that ``new`` has left. With ``taught``, one student learns on those
+    rows alone, as suits judging it on later ones.
     """
     baseline, leaves = task.baseline, task.max_leaves - new.leaves
     assert baseline is not None
     whole = len(baseline.known_classes) == len(task.rows.outcome.classes)
     carried = _carried(task, baseline, leaves) if whole else None
-    return carried or Bag((_distilled(task, baseline, new, leaves, earlier),), new.link)
+    return carried or Bag((_distilled(task, baseline, new, leaves, taught),), new.link)
 
 
 def shares_columns(task: Task) -> bool:
@@ -118,7 +118,7 @@ def _recoding(old: Model, task: Task) -> Callable[[Any], Forest] | None:
 
 
 def _distilled(
-    task: Task, baseline: Judged, new: Bag, leaves: int, earlier: np.ndarray | None
+    task: Task, baseline: Judged, new: Bag, leaves: int, taught: np.ndarray | None
 ) -> Generation:
     """Trees fitted to the baseline's scores on intact rows.
 
@@ -132,8 +132,8 @@ def _distilled(
     if baseline.bag and overlap.has_folds:
         saw = tuple(dict.fromkeys(r for each in baseline.bag.generations for r in each.saw))
     judged_out_of_fold = not (task.plan.periods or shares_columns(task))
-    if earlier is not None or not (overlap.has_folds or has_new_class or judged_out_of_fold):
-        rows = earlier[intact[earlier]] if earlier is not None else np.flatnonzero(intact)
+    if taught is not None or not (overlap.has_folds or has_new_class or judged_out_of_fold):
+        rows = taught[intact[taught]] if taught is not None else np.flatnonzero(intact)
         student = _student(task, baseline, new, rows, leaves)
         return Generation((student,), saw=(overlap.trained_on,))
 
