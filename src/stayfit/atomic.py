@@ -30,7 +30,7 @@ def write_whole(path: str | os.PathLike[str], content: bytes, *, mode: int = 0o6
 @contextmanager
 def whole_file(
     path: str | os.PathLike[str], *, mode: int = 0o666, overwrite: bool = True
-) -> Generator[Path, None, None]:
+) -> Generator[Path]:
     """Yield a scratch path beside ``path``, which takes its place if the block succeeds."""
     path = Path(path).resolve()
     stage = _stage_in(path.parent)
@@ -143,7 +143,7 @@ def _replace_in_turn(folder: Path, stage: Path, names: list[str], owned: Collect
 
 
 @contextmanager
-def _signals_deferred() -> Generator[None, None, None]:
+def _signals_deferred() -> Generator[None]:
     """Let the block finish before a request to stop takes effect."""
     numbers = [getattr(signal, name) for name in _STOPS if hasattr(signal, name)]
     if threading.current_thread() is not threading.main_thread():
@@ -177,7 +177,7 @@ def _flush(path: Path) -> None:
 
 
 @contextmanager
-def _writing(path: Path) -> Generator[None, None, None]:
+def _writing(path: Path) -> Generator[None]:
     try:
         yield
     except OSError as error:
@@ -185,7 +185,7 @@ def _writing(path: Path) -> Generator[None, None, None]:
 
 
 @contextmanager
-def _locked(folder: Path) -> Generator[None, None, None]:
+def _locked(folder: Path) -> Generator[None]:
     """Hold a lock on a folder, which the system releases if the process is killed."""
     if sys.platform == "win32":
         yield

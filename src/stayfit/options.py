@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import wraps
 from numbers import Integral, Real
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from stayfit.errors import InputError, suggestion
 
 Task = Literal["binary", "multiclass", "regression"]
 Metric = Literal["log_loss", "squared", "absolute", "poisson", "tweedie", "gamma", "quantile"]
-Group = TypeVar("Group")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,14 +150,14 @@ class Reading:
     encoding: Annotated[str | None, "The text encoding, such as cp1252."] = None
 
 
-def pick(group: type[Group], *sources: Mapping[str, Any]) -> Group:
+def pick[Group](group: type[Group], *sources: Mapping[str, Any]) -> Group:
     """Build a group from keywords. Later sources win, and None counts as not given."""
     names = {field.name for field in fields(group)}  # ty: ignore[invalid-argument-type]
     given = {k: v for source in sources for k, v in source.items() if v is not None}
     return group(**{name: value for name, value in given.items() if name in names})
 
 
-def keywords(*groups: type) -> Callable[[Function], Function]:
+def keywords[Function: Callable[..., Any]](*groups: type) -> Callable[[Function], Function]:
     """Declare the groups that a function's ``**options`` takes.
 
     Its signature and docstring then list them, and any other keyword is refused.

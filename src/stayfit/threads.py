@@ -3,20 +3,16 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 
 
 def cores() -> int:
     """How many threads may run: this process's cores, or fewer by ``OMP_NUM_THREADS``."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    usable = os.process_cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(usable or 1, int(asked))) if asked.isdigit() else usable or 1
+    return max(1, min(usable, int(asked))) if asked.isdigit() else usable
 
 
-def thread_map(
+def thread_map[Item, Answer](
     function: Callable[[Item], Answer], items: Iterable[Item], *, most: int | None = None
 ) -> list[Answer]:
     """``map`` on at most ``most`` threads, for functions that release the interpreter lock."""

@@ -3,21 +3,21 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 from cyclopts import Group, Parameter
 
 from stayfit.errors import InputError
 from stayfit.options import parameters_of
 
-Command = TypeVar("Command", bound=Callable[..., int])
-
 _PAIRS = " Give NAME=NUMBER, once for each."
 _LISTS = {tuple[str, ...]: list[str], tuple[float, ...]: list[float]}
 _LISTED = " Repeat the flag, or give several."
 
 
-def flags(*groups: type, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+def flags[Command: Callable[..., int]](
+    *groups: type, without: tuple[str, ...] = ()
+) -> Callable[[Command], Command]:
     """Give a command a flag for each keyword of these groups that a shell can express.
 
     The command's ``**options`` then holds the flags that were given, and only those.

@@ -78,7 +78,7 @@ class Run:
         self,
         result: Result,
         code: int = 0,
-        model: "Model | None" = None,
+        model: Model | None = None,
         extra: Mapping[str, bytes] | None = None,
     ) -> int:
         """Write the folder, print the summary or the JSON, and return the exit code."""

@@ -32,7 +32,7 @@ def fit_relations(
         axes = _first_axes(halves[0])
         seen = np.array([correlation(j, axes) for j in (*halves, *by_period.swapaxes(0, 1))])
         ranges = np.column_stack([seen.min(axis=0), seen.max(axis=0)])
-        return Relations(pairs[block], sum(halves).astype(np.float32), axes, ranges)
+        return Relations(pairs[block], np.add(*halves).astype(np.float32), axes, ranges)
 
     parts = thread_map(fit, row_blocks(len(pairs), PAIRS_AT_ONCE) or [slice(0)])
     return Relations(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))

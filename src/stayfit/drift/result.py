@@ -45,7 +45,7 @@ class ColumnDecision:
     def name(self) -> str:
         return self.old.column.name
 
-    def decided(self, decision: str, reason: str) -> "ColumnDecision":
+    def decided(self, decision: str, reason: str) -> ColumnDecision:
         return replace(self, decision=decision, reason=reason)
 
 

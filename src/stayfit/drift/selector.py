@@ -72,7 +72,7 @@ class DriftSelector(TransformerMixin, BaseEstimator):
         if isinstance(batch, np.ndarray):
             if batch.shape[1:] != X.shape[1:]:
                 raise InputError(f"The batch has shape {batch.shape}, but X has {X.shape}.")
-            batch = pl.DataFrame([*map(series_of, names, batch.T)])
+            batch = pl.DataFrame([*map(series_of, names, batch.T, strict=True)])
         if y is not None and np.size(y) != len(table):
             raise InputError(f"y has {np.size(y):,} values, but X has {len(table):,} rows.")
         if y is not None:

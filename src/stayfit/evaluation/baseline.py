@@ -51,7 +51,7 @@ class Judged:
         known = [i for i, label in enumerate(classes) if matcher.find(label) is not None]
         return known if len(known) == len(self.scorer.classes) > 1 else [*range(len(classes))]
 
-    def fold(self, fold: int) -> "Judged":
+    def fold(self, fold: int) -> Judged:
         """The members of a stayfit model that left this fold out."""
         assert self.scorer.own is not None and self.bag is not None
         own = replace(self.scorer.own, predictor=self.bag.fold(fold))

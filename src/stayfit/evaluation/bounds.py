@@ -20,7 +20,7 @@ class Design:
     times: np.ndarray | None = None
     out_of_fold: bool = False
 
-    def take(self, rows: np.ndarray | slice) -> "Design":
+    def take(self, rows: np.ndarray | slice) -> Design:
         parts = self.weight, self.groups, self.times
         weight, groups, times = (None if part is None else part[rows] for part in parts)
         return Design(weight, groups, times, self.out_of_fold)

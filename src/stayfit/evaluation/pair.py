@@ -82,7 +82,7 @@ class Pair:
         """The weighted mean of a value in each group."""
         return _means(codes, int(codes.max()) + 1, values, self.rows.weight)
 
-    def take(self, rows: np.ndarray) -> "Pair":
+    def take(self, rows: np.ndarray) -> Pair:
         parts = {
             "rows": self.rows.take(rows),
             "old": self.old.take(rows),
@@ -125,11 +125,12 @@ class Pair:
         old, new = self.losses
         if self.labels_only and self.design.is_plain:
             allowed = math.ceil((ratio - 1) * old.sum())
-            return mcnemar_p(int((new < old).sum()) + allowed, (new > old).sum()) < CLEARLY
+            improved, regressed = int((new < old).sum()), int((new > old).sum())
+            return mcnemar_p(improved + allowed, regressed) < CLEARLY
         ahead = self.mean_losses[1] <= ratio * self.mean_losses[0]
         return not ahead and all(each.below(CLEARLY) > 0 for each in self.excess(ratio))
 
-    def among(self, classes: list[int]) -> "Pair":
+    def among(self, classes: list[int]) -> Pair:
         """The rows of some classes, with both models made to choose among those."""
         outcome = of_classes(self.rows.outcome, classes)
         kept = np.flatnonzero(np.isin(self.rows.y, classes))

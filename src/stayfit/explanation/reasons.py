@@ -15,7 +15,8 @@ def strongest(values: np.ndarray, cells: pl.DataFrame, count: int) -> pl.DataFra
     names, rows = pl.Series(cells.columns), np.arange(len(values))
 
     def columns() -> Iterator[pl.Series]:
-        for rank, column in enumerate(order.T, 1):
+        for rank in range(1, order.shape[1] + 1):
+            column = order[:, rank - 1]
             size = values[rows, column]
             no_reason = pl.Series(size <= NEGLIGIBLE)
             fields = {

@@ -19,7 +19,7 @@ ENSEMBLE_SETS = 256  # sets in one ensemble, which bounds the width of its input
 _AT_MOST = 0  # the mode of a node
 
 
-def add_trees(graph: "GraphBuilder", forest: Forest, features: Sequence[str]) -> str:
+def add_trees(graph: GraphBuilder, forest: Forest, features: Sequence[str]) -> str:
     """The forest's raw output."""
     offset, lone = forest.offset.copy(), forest.left[forest.roots] < 0
     np.add.at(offset, forest.outputs[lone], forest.value[forest.roots[lone], 0])
@@ -37,7 +37,7 @@ def _groups(forest: Forest, trees: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _ensemble(
-    graph: "GraphBuilder", forest: Forest, trees: np.ndarray, features: Sequence[str]
+    graph: GraphBuilder, forest: Forest, trees: np.ndarray, features: Sequence[str]
 ) -> str:
     starts, ends = forest.roots[trees], forest.ends[trees]
     nodes = np.concatenate([np.arange(*span) for span in zip(starts, ends, strict=True)])
@@ -76,7 +76,7 @@ def _ensemble(
 
 
 def _flags(
-    graph: "GraphBuilder", forest: Forest, nodes: np.ndarray, code: str
+    graph: GraphBuilder, forest: Forest, nodes: np.ndarray, code: str
 ) -> tuple[str, int, np.ndarray]:
     """One feature's flags, how many there are, and which is each node's. Equal sets share one."""
     sets = [forest.levels[node] for node in nodes.tolist()]

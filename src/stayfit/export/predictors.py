@@ -144,8 +144,8 @@ def _expanded(inputs: Inputs, features: Sequence[Value]) -> Value:
     for j in inputs.numbers:
         scaled = (features[j] - inputs.centres[j]) / inputs.scales[j]
         parts.append(scaled.filled(0).clip(-FARTHEST, FARTHEST))
-    parts += [where(features[j].missing(), 1, 0) for j in np.flatnonzero(inputs.flagged)]
-    for j in np.flatnonzero(inputs.levels):
+    parts += [where(features[j].missing(), 1, 0) for j in np.flatnonzero(inputs.flagged).tolist()]
+    for j in np.flatnonzero(inputs.levels).tolist():
         parts.append(where(apply("equal", features[j], np.arange(inputs.levels[j])), 1, 0))
     return stack(parts)
 

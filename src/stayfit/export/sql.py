@@ -116,7 +116,7 @@ class _Query(Expressions):
             if step == len(self.steps):
                 self.steps.append([])
             names = [f"{self._prefix}{len(self.names) + n}" for n in range(len(expressions))]
-            self.steps[step] += map("{} AS {}".format, expressions, names)
+            self.steps[step] += map("{} AS {}".format, expressions, names, strict=True)
             self.names += names
             self._stored[key] = names, step + 1
         names, steps = self._stored[key]

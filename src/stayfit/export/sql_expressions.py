@@ -181,7 +181,7 @@ class Expressions:
 
     def _largest(self, whole: Value, names: list[str]) -> str:
         elements = self.again(whole)
-        branches = " ".join(map("WHEN {} THEN {}".format, elements, names[:-1]))
+        branches = " ".join(map("WHEN {} THEN {}".format, elements, names[:-1], strict=False))
         return f"CASE {self._greatest(elements)} {branches} ELSE {names[-1]} END"
 
     def _dot(self, value: Value, whole: Value) -> list[str]:
@@ -197,7 +197,7 @@ class Expressions:
 
 def _case(tests: Sequence[str], results: Sequence[str]) -> str:
     """The result beside the first test that holds, or else the last. Several get a line each."""
-    branches = [*map("WHEN {} THEN {}".format, tests, results), f"ELSE {results[-1]}"]
+    branches = [*map("WHEN {} THEN {}".format, tests, results, strict=False), f"ELSE {results[-1]}"]
     if len(tests) == 1:
         return f"CASE {' '.join(branches)} END"
     return "\n  ".join(["CASE", *branches]) + "\nEND"

@@ -67,7 +67,7 @@ class Value:
     """One step of a computation."""
 
     operation: Operation
-    arguments: tuple["Value", ...] = ()
+    arguments: tuple[Value, ...] = ()
     width: int = 1
     detail: Any = None  # what the operation needs besides its arguments
 
@@ -78,75 +78,75 @@ class Value:
         """Whether it depends on the row."""
         return self.operation in CELLS or any(argument.varies for argument in self.arguments)
 
-    def __add__(self, other: Any) -> "Value":
+    def __add__(self, other: Any) -> Value:
         return apply("add", self, other)
 
-    def __sub__(self, other: Any) -> "Value":
+    def __sub__(self, other: Any) -> Value:
         return apply("subtract", self, other)
 
-    def __rsub__(self, other: Any) -> "Value":
+    def __rsub__(self, other: Any) -> Value:
         return apply("subtract", other, self)
 
-    def __mul__(self, other: Any) -> "Value":
+    def __mul__(self, other: Any) -> Value:
         return apply("multiply", self, other)
 
-    def __rmul__(self, other: Any) -> "Value":
+    def __rmul__(self, other: Any) -> Value:
         return apply("multiply", other, self)
 
-    def __truediv__(self, other: Any) -> "Value":
+    def __truediv__(self, other: Any) -> Value:
         return apply("divide", self, other)
 
-    def __rtruediv__(self, other: Any) -> "Value":
+    def __rtruediv__(self, other: Any) -> Value:
         return apply("divide", other, self)
 
-    def __floordiv__(self, other: Any) -> "Value":
+    def __floordiv__(self, other: Any) -> Value:
         return apply("floor", self / other)
 
-    def __lt__(self, other: Any) -> "Value":
+    def __lt__(self, other: Any) -> Value:
         return apply("less", self, other)
 
-    def __gt__(self, other: Any) -> "Value":
+    def __gt__(self, other: Any) -> Value:
         return apply("less", other, self)
 
-    def __le__(self, other: Any) -> "Value":
+    def __le__(self, other: Any) -> Value:
         return apply("at_most", self, other)
 
-    def __ge__(self, other: Any) -> "Value":
+    def __ge__(self, other: Any) -> Value:
         return apply("at_most", other, self)
 
-    def __and__(self, other: "Value") -> "Value":
+    def __and__(self, other: Value) -> Value:
         return apply("both", self, other)
 
-    def __or__(self, other: "Value") -> "Value":
+    def __or__(self, other: Value) -> Value:
         return apply("either", self, other)
 
-    def __matmul__(self, matrix: np.ndarray) -> "Value":
+    def __matmul__(self, matrix: np.ndarray) -> Value:
         return Value("dot", (self,), matrix.shape[1], np.asarray(matrix, float))
 
-    def part(self, position: int) -> "Value":
+    def part(self, position: int) -> Value:
         """One of its elements."""
         return self if self.width == 1 else Value("part", (self,), 1, position)
 
-    def parts(self) -> list["Value"]:
+    def parts(self) -> list[Value]:
         return [self.part(position) for position in range(self.width)]
 
-    def sum(self) -> "Value":
+    def sum(self) -> Value:
         return self if self.width == 1 else Value("sum", (self,))
 
-    def max(self) -> "Value":
+    def max(self) -> Value:
         return self if self.width == 1 else Value("max", (self,))
 
-    def argmax(self) -> "Value":
+    def argmax(self) -> Value:
         """The position of the first of its largest elements."""
         return Value("argmax", (self,))
 
-    def clip(self, low: Any, high: Any) -> "Value":
+    def clip(self, low: Any, high: Any) -> Value:
         return apply("minimum", apply("maximum", self, low), high)
 
-    def missing(self) -> "Value":
+    def missing(self) -> Value:
         return apply("missing", self)
 
-    def filled(self, fill: Any) -> "Value":
+    def filled(self, fill: Any) -> Value:
         return where(self.missing(), fill, self)
 
 

@@ -68,7 +68,7 @@ class Guidance:
 
     def trained(
         self, architecture: Architecture, weights: np.ndarray, examples: Examples
-    ) -> "Guidance":
+    ) -> Guidance:
         """The guidance after a step on the examples, with the network held."""
         shape, bins, (rows, encoded, labels) = architecture.shape, architecture.bins, examples
         layers, binned = shape.layers(weights), bins.append_to(rows)

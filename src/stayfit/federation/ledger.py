@@ -29,7 +29,7 @@ class Ledger:
     withdrawn: bool = False
 
     @classmethod
-    def open(cls, path: Path) -> "Ledger":
+    def open(cls, path: Path) -> Ledger:
         """The ledger at a path, or an empty one if there is no file yet."""
         if not path.exists():
             return cls(path)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -23,7 +23,6 @@ from stayfit.federation.skew import class_counts, logit_offsets, novelty
 from stayfit.federation.state import Member, State
 from stayfit.options import check_number
 
-Answer = TypeVar("Answer")
 CHECKED_IN_ALL = 2_048  # rows, over all sites, that are enough to judge the moderator's step
 MODERATOR_SHARE = 0.5  # of a site's steps and rate, since digests say less than rows
 MOMENTUM = 0.6
@@ -153,7 +152,7 @@ class Moderator:
         elif complete:  # it has begun to fit noise
             state.decay = min(DECAY_GROWTH * state.decay, MAX_DECAY)
 
-    def _ask(
+    def _ask[Answer](
         self, task: str, sites: Collection[str], read: Callable[[Message], Answer], **fields: Any
     ) -> dict[str, Answer]:
         """What ``read`` makes of each reply. A site whose reply is unsound is left out."""
@@ -279,7 +278,8 @@ class Moderator:
         guidance = Guidance(self.declaration.inputs, state.guidance)
         rows = np.array([state.members[name].rows for name in held], float)
         count = math.ceil(MODERATOR_SHARE * self._steps) * BATCH
-        shares = zip(held.values(), random.multinomial(count, rows / rows.sum()), strict=True)
+        counts = random.multinomial(count, rows / rows.sum()).tolist()
+        shares = zip(held.values(), counts, strict=True)
         parts = [guidance.examples(digests, share, random) for digests, share in shares if share]
         order = random.permutation(count)
         examples = Examples(*(np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)))

@@ -116,7 +116,7 @@ class Site:
             return tasks[request["task"]](request, _checked_training(**request["training"]))
         except InputError as error:
             return {"refused": str(error)}
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             return {"refused": "The request is malformed. Run one version of stayfit everywhere."}
 
     def _train(self, request: Message, training: Training) -> Message:

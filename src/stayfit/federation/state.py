@@ -54,7 +54,7 @@ class State:
         members = [asdict(member) for member in self.members.values()]
         write_whole(path, to_bytes(vars(self) | {"members": members}), mode=0o600)
 
-    def resumed(self, path: Path, declaration: Declaration) -> "State":
+    def resumed(self, path: Path, declaration: Declaration) -> State:
         """The state in a checkpoint of this run, or this state if there is no file."""
         if not path.exists():
             return self

@@ -36,11 +36,11 @@ class Rows:
     y: np.ndarray
     weight: np.ndarray | None = None
 
-    def take(self, rows: np.ndarray | slice) -> "Rows":
+    def take(self, rows: np.ndarray | slice) -> Rows:
         weight = None if self.weight is None else self.weight[rows]
         return Rows(self.features[rows], self.y[rows], weight)
 
-    def followed_by(self, other: "Rows") -> "Rows":
+    def followed_by(self, other: Rows) -> Rows:
         features, y = np.vstack([self.features, other.features]), np.concatenate([self.y, other.y])
         if self.weight is None or other.weight is None:
             return Rows(features, y)

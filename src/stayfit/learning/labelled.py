@@ -45,7 +45,7 @@ class Labelled:
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, rows: np.ndarray | slice) -> "Labelled":
+    def take(self, rows: np.ndarray | slice) -> Labelled:
         weight = None if self.weight is None else self.weight[rows]
         return replace(self, table=self.table.take(rows), y=self.y[rows], weight=weight)
 
@@ -66,7 +66,7 @@ class Labelled:
             )
         return names, codes
 
-    def like(self, table: Table) -> "Labelled":
+    def like(self, table: Table) -> Labelled:
         """Another table's labelled rows, under these roles. It need not have the time."""
         timed = self.roles.time is not None and table.find(self.roles.time)
         ignore = tuple(filter(table.find, self.roles.ignore))
@@ -79,7 +79,7 @@ class Labelled:
     def exposure(self) -> np.ndarray:
         return self.outcome.exposures(self.table)
 
-    def as_rates(self) -> "Labelled":
+    def as_rates(self) -> Labelled:
         """The targets per unit of exposure, with the weights at which the loss stays the same."""
         if self.outcome.exposure is None:
             return self
@@ -90,7 +90,7 @@ class Labelled:
         outcome = replace(self.outcome, exposure=None)
         return replace(self, outcome=outcome, y=rates, weight=weight / (weight.mean() or 1))
 
-    def constant(self, rows: "Labelled") -> np.ndarray:
+    def constant(self, rows: Labelled) -> np.ndarray:
         """For ``rows``, the scores of the best model of these rows that ignores the features."""
         own = self.as_rates()
         flat = constant_scores(own.y, own.outcome, own.weight).repeat(len(rows), axis=0)

@@ -39,7 +39,7 @@ class Blocks(NamedTuple):
     outputs: np.ndarray  # per tree
 
 
-def lay_out_blocks(forest: "Forest") -> Blocks:
+def lay_out_blocks(forest: Forest) -> Blocks:
     """Prepare a checked forest. A tree of more than ``MAX_LEAVES`` gets no splits."""
     nodes, codes = forest.listed
     has_set = np.zeros(len(forest.left), bool)
@@ -79,7 +79,7 @@ def lay_out_blocks(forest: "Forest") -> Blocks:
     )
 
 
-def _rank_cuts(forest: "Forest", nodes: np.ndarray) -> tuple[np.ndarray, ...]:
+def _rank_cuts(forest: Forest, nodes: np.ndarray) -> tuple[np.ndarray, ...]:
     """``cuts``, ``first_cut`` and ``ranks``, and each numeric node's plane and cut."""
     feature = forest.feature[nodes].astype(np.int64)
     thresholds, position = np.unique(forest.finite_threshold[nodes], return_inverse=True)

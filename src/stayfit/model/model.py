@@ -150,7 +150,7 @@ class Model:
         dialect: str | None = None,
         table: str | Sequence[str] | None = None,
         check: Any = True,
-    ) -> "Export":
+    ) -> Export:
         """Write the model for another runtime. Nothing is written if that gives other results.
 
         Parameters
@@ -236,7 +236,7 @@ def load(path: str | os.PathLike[str]) -> Model:
         parts, model_id = unpack(path, types | {"profile": Profile | None})
         model = Model(**parts)
         _check(model)
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error

@@ -25,7 +25,7 @@ class Predictions:
     own_decisions: bool = False  # whether a foreign model decided by a rule of its own
     bands: tuple[float, ...] = ()  # the cut-offs on these scores, where the model has its own
 
-    def take(self, rows: np.ndarray | slice) -> "Predictions":
+    def take(self, rows: np.ndarray | slice) -> Predictions:
         return replace(self, scores=self.scores[rows], decided=self.decided[rows])
 
 

@@ -122,7 +122,7 @@ class Scorer:
             return replace(found, scores=scores)
         return Predictions(scores, outcome.decide(scores))
 
-    def divide(self, first: Table, second: Table | None) -> tuple["Scorer | None", "Scorer | None"]:
+    def divide(self, first: Table, second: Table | None) -> tuple[Scorer | None, Scorer | None]:
         """This scorer for each of two tables. Predictions may cover either, or both in turn."""
         if self.foreign:
             ordered = replace(self, foreign=replace(self.foreign, order=first.names))

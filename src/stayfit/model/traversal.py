@@ -27,7 +27,7 @@ MAX_FEATURE = 1 << 20
 class Traversal:
     """A checked forest, which is laid out for each way of scoring on first use."""
 
-    forest: "Forest"
+    forest: Forest
     width: int  # the features that it reads
 
     @cached_property
@@ -70,7 +70,7 @@ class Traversal:
         return raw
 
 
-def lay_out(forest: "Forest") -> Traversal:
+def lay_out(forest: Forest) -> Traversal:
     """Prepare a forest. Raises ValueError if a row could get lost in it."""
     own = replace(forest)  # a copy, so that a forest that keeps its traversal is freed at once
     _check_nodes(own)
@@ -78,7 +78,7 @@ def lay_out(forest: "Forest") -> Traversal:
     return Traversal(own, int(own.feature[own.left >= 0].max(initial=-1)) + 1)
 
 
-def _check_nodes(forest: "Forest") -> None:
+def _check_nodes(forest: Forest) -> None:
     count = len(forest.left)
     if not len(forest.roots) and not count:
         return
@@ -95,7 +95,7 @@ def _check_nodes(forest: "Forest") -> None:
         raise ValueError("a node has two parents")
 
 
-def _check_contents(forest: "Forest") -> None:
+def _check_contents(forest: Forest) -> None:
     if not ((forest.feature >= 0) & (forest.feature < MAX_FEATURE)).all():
         raise ValueError("a tree tests a feature that cannot exist")
     if not ((forest.outputs >= 0) & (forest.outputs < forest.width)).all():

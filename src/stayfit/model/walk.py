@@ -31,7 +31,7 @@ class Walk(NamedTuple):
     goes_right: np.ndarray  # for each categorical node in turn, a flag per code and one for others
 
 
-def lay_out_walk(forest: "Forest") -> Walk:
+def lay_out_walk(forest: Forest) -> Walk:
     """Prepare a checked forest."""
     inner, trees = forest.left >= 0, len(forest.roots)
     children = np.column_stack([forest.left[inner], forest.right[inner]]).ravel()

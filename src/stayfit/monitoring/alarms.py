@@ -31,7 +31,7 @@ class Losses:
     )  # by group: rows, weights, and weights² × 1, loss and loss², and weights × loss
 
     @classmethod
-    def of(cls, period: Period, usable: np.ndarray, outcome: Outcome, domains: int) -> "Losses":
+    def of(cls, period: Period, usable: np.ndarray, outcome: Outcome, domains: int) -> Losses:
         y = period.y[usable].astype(int) if outcome.classes else period.y[usable]
         losses = row_losses(y, period.model.scores[usable], outcome)
         weight = np.ones(len(y)) if period.weight is None else period.weight[usable]

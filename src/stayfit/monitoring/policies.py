@@ -42,7 +42,7 @@ class Backtest(Result):
     _outcome: Outcome
 
     @classmethod
-    def of(cls, table: pl.DataFrame, outcome: Outcome) -> "Backtest":
+    def of(cls, table: pl.DataFrame, outcome: Outcome) -> Backtest:
         names = [name for name in ("loss", "improved", *_CHANGES) if name in table.columns]
         means = [(pl.col(name) * pl.col("rows")).sum() / pl.sum("rows") for name in names]
         totals = table.group_by("policy", maintain_order=True).agg(means)

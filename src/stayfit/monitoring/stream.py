@@ -45,7 +45,7 @@ class Period:
     def __len__(self) -> int:
         return len(self.y)
 
-    def followed_by(self, other: "Period") -> "Period":
+    def followed_by(self, other: Period) -> Period:
         """Both parts, with a sample in which each has its share."""
         count = len(self) + len(other)
         sizes = [-(-SAMPLE_ROWS * len(part) // count) for part in (self, other)]

@@ -9,8 +9,8 @@ import polars as pl
 
 from stayfit.drift.finding import Fault
 from stayfit.errors import InputError, quoted
-from stayfit.evaluation import findings
 from stayfit.evaluation.baseline import Judged
+from stayfit.evaluation.findings import Finding
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.splits import evenly
 from stayfit.table.cells import as_codes, kind_of, to_values
@@ -44,12 +44,12 @@ class Replay:
         return replace(rows, table=rows.table.with_columns(broken))
 
     @property
-    def findings(self) -> list[findings.Finding]:
+    def findings(self) -> list[Finding]:
         message = (
             f"The baseline cannot score the batch at all, because of {quoted(self._fatal)}. It was "
             "compared with a typical value filled in."
         )
-        return [findings.Finding("baseline_cannot_score", message)] if self._fatal else []
+        return [Finding("baseline_cannot_score", message)] if self._fatal else []
 
     @cached_property
     def _fatal(self) -> list[str]:

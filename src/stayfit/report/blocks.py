@@ -148,7 +148,7 @@ class Outline:
 
     label: str
     note: str = ""
-    branches: Sequence["Outline"] = field(default_factory=tuple)
+    branches: Sequence[Outline] = field(default_factory=tuple)
 
 
 Figure = Bars | Histogram | Plot

@@ -62,7 +62,7 @@ def assemble(
 
     # Rules are numbered as the search left them, and then put in the order in which they are read.
     numbers, paths, rules, drawings = [], [], [], []
-    starts = np.cumsum([0, *(tree.size for tree in found.trees)])
+    starts = np.cumsum([0, *(tree.size for tree in found.trees)]).tolist()
     for place, index in enumerate(np.argsort(-values.weights[starts[:-1]], kind="stable"), start=1):
         tree, by_path = found.trees[index], {}
         for path in reading_order(tree):

@@ -54,7 +54,7 @@ class RuleCosts:
         kernels.price(totals.copy(), self.kind, self.knobs, self.prices, costs)
         return costs
 
-    def with_impurity(self, impurity: Impurity) -> "RuleCosts":
+    def with_impurity(self, impurity: Impurity) -> RuleCosts:
         """Return a class objective with other terms."""
         knobs = self.knobs.copy()
         knobs[kernels.ERRORS : kernels.COVERAGE + 1] = astuple(impurity)

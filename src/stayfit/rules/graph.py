@@ -100,7 +100,7 @@ class Graph:
             self._ranked[node] = self._scan(node) if enough else []
         return self._ranked[node]
 
-    def solve(self, most: int, arcs: np.ndarray | None = None) -> "Frontier":
+    def solve(self, most: int, arcs: np.ndarray | None = None) -> Frontier:
         """Find the cheapest tree of each size up to `most`, by dynamic programming."""
         arcs = self.arcs if arcs is None else arcs
         value = np.full((len(self.paths), most + 1), np.inf)

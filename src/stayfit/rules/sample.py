@@ -60,7 +60,7 @@ class Sample:
         """Return the user's column behind a feature."""
         return self.schema.names[self.schema.owners[position]]
 
-    def take(self, rows: np.ndarray) -> "Sample":
+    def take(self, rows: np.ndarray) -> Sample:
         """Return some of the rows."""
         weights = self.weights[rows]
         return replace(

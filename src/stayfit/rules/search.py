@@ -85,7 +85,7 @@ class TreeSearch:
         settings: Settings,
         constraints: Constraints,
         effort: Effort,
-    ) -> "TreeSearch":
+    ) -> TreeSearch:
         """Bin the most important features that the limits on columns allow."""
         layers, space = _lay_out(sample, order, settings, constraints)
         if not affordable(frozenset(space.columns), constraints):

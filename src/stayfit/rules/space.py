@@ -23,10 +23,10 @@ class Tree:
     path: Path = ()
     feature: int = -1
     mask: int = 0
-    sides: tuple["Tree", ...] = ()
+    sides: tuple[Tree, ...] = ()
     size: int = 1
 
-    def walk(self) -> Iterator["Tree"]:
+    def walk(self) -> Iterator[Tree]:
         """Yield this tree and every subtree, parents first."""
         pending: list[Tree] = [self]
         while pending:

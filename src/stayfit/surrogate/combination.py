@@ -35,11 +35,12 @@ def combined_vector(ranking: Ranking) -> np.ndarray:
     totals = [proxy.parameters(each, rows).sum() for each in (everything, columns)]
     vectors = zip((ranking.importance, third), totals, strict=True)
     stacked = np.concatenate([vector * total / (vector.sum() or 1.0) for vector, total in vectors])
-    combined = combine(stacked, [*everything, *columns], bootstrap_covariance(both, len(rows), rng))
+    owners = np.concatenate([everything, columns]).tolist()
+    combined = combine(stacked, owners, bootstrap_covariance(both, len(rows), rng))
     return combined * ranking.importance.sum() / (totals[0] or 1.0)
 
 
-def _third_model(ranking: Ranking, proxy: "_Proxy") -> tuple[np.ndarray, np.ndarray | None]:
+def _third_model(ranking: Ranking, proxy: _Proxy) -> tuple[np.ndarray, np.ndarray | None]:
     """The third model's columns, and its importances if it is given rather than trained here."""
     third, train = ranking.choices.third, ranking.distillation.train.rows
     if third is None:

@@ -97,7 +97,7 @@ def series_of(name: str, cells: Any) -> pl.Series:
     try:
         if _polars_keeps(cells) and (series := pl.Series(name, cells)).dtype != pl.Object:
             return series
-    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+    except TypeError, ValueError, OverflowError, pl.exceptions.PolarsError:
         pass
     cells = [cell.item() if isinstance(cell, np.generic) else cell for cell in cells]
     cells = [

@@ -34,7 +34,7 @@ class Page:
     texts_only: Collection[str] = ()  # columns of digits that the file itself stores as text
     numbers_only: Collection[str] = ()  # those that it stores as numbers, spelt here with a point
 
-    def keep(self, rows: np.ndarray | slice) -> "Page":
+    def keep(self, rows: np.ndarray | slice) -> Page:
         """Some rows, by position."""
         return replace(self, frame=self.frame[rows], lines=self.lines[rows])
 

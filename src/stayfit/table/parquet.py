@@ -49,6 +49,6 @@ def open_by_column(table: Any, name: str, kinds: Mapping[str, Kind] | None = Non
             empty, rows = pl.DataFrame(schema=scan.collect_schema()), scan.select(pl.len())
             if (count := rows.collect().item()) * empty.width > LARGE_CELLS:
                 table = ParquetColumns(empty, str(path), file=File(Path(path)), rows=count)
-        except (OSError, pl.exceptions.PolarsError):
+        except OSError, pl.exceptions.PolarsError:
             pass  # open_table names the cause
     return open_table(table, name, kinds=kinds)

@@ -62,7 +62,7 @@ class Relations:
     axes: np.ndarray  # for each of the two columns, a score per bin
     ranges: np.ndarray  # the least and greatest correlation of those scores over the periods
 
-    def take(self, chosen: np.ndarray) -> "Relations":
+    def take(self, chosen: np.ndarray) -> Relations:
         return Relations(*(array[chosen] for array in vars(self).values()))
 
 
@@ -74,7 +74,7 @@ class Profile:
     columns: tuple[ColumnProfile, ...]
     relations: Relations
 
-    def pooled(self) -> "Profile":
+    def pooled(self) -> Profile:
         """The profile as it may be stored: cells with few rows share their total evenly."""
         joints = self.relations.joints
         used = joints.any(axis=2, keepdims=True) & joints.any(axis=1, keepdims=True)

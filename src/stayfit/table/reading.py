@@ -144,7 +144,7 @@ def _read_parquet(path: Path, kind_for: Callable[[str], Kind | None]) -> pl.Data
 
 
 @contextmanager
-def opening(path: Path) -> Generator[None, None, None]:
+def opening(path: Path) -> Generator[None]:
     """Report a failure to read a file as bad input."""
     try:
         if not (path.is_file() or path.is_fifo()):

@@ -137,7 +137,7 @@ class Schema:
         """For each feature, whether it holds level codes."""
         return np.array([column.kind == "text" for column in self.columns], bool)[self.owners]
 
-    def select(self, names: Iterable[str]) -> "Schema":
+    def select(self, names: Iterable[str]) -> Schema:
         """The schema of some columns, which keep their order."""
         wanted = set(names)
         return Schema(tuple(column for column in self.columns if column.name in wanted))

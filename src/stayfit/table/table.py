@@ -54,7 +54,7 @@ class Table:
     zones: Mapping[str, str] = field(default_factory=dict)  # in which columns of dates are read
     # The table that these rows were taken from, and their positions there. It types them, so that
     # a few rows are read as all are.
-    whole: "tuple[Table, np.ndarray] | None" = None
+    whole: tuple[Table, np.ndarray] | None = None
 
     def __len__(self) -> int:
         return self.frame.height
@@ -103,7 +103,7 @@ class Table:
 
     def declare(
         self, categorical: Iterable[str] = (), zones: Mapping[str, str] | None = None
-    ) -> "Table":
+    ) -> Table:
         """The table with some columns taken as codes, and some dates moved to a model's zones."""
         codes = self.categorical | set(self.require(categorical, "given as categorical"))
         found = {spelt: zone for name, zone in (zones or {}).items() if (spelt := self.find(name))}
@@ -181,14 +181,14 @@ class Table:
         """Where rows of this table are in the user's."""
         return rows if self.positions is None else self.positions[rows]
 
-    def take(self, rows: np.ndarray | slice) -> "Table":
+    def take(self, rows: np.ndarray | slice) -> Table:
         """Some rows, by position."""
         positions = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
         whole = (self.whole[0], self.whole[1][positions]) if self.whole else (self, positions)
         frame = self.frame[rows]
         return replace(self, frame=frame, positions=self.position(positions), whole=whole)
 
-    def with_columns(self, columns: Sequence[pl.Series]) -> "Table":
+    def with_columns(self, columns: Sequence[pl.Series]) -> Table:
         """The table with some columns overwritten."""
         changed = (*self.changed, *(column.name for column in columns))
         return replace(self, frame=self.frame.with_columns(columns), changed=changed)

@@ -78,7 +78,7 @@ def _load_cells(book: fastexcel.ExcelReader, sheet: str) -> tuple[pl.DataFrame, 
         texts = texts.with_columns(_as_hours(texts[name], lengths[name]) for name in timed)
     # The reader gives a truth value for a stored number, and none for text.
     stored = load("boolean").select(pl.all().is_not_null())
-    return pl.DataFrame(list(map(_exact_text, texts, load("float")))), stored
+    return pl.DataFrame(list(map(_exact_text, texts, load("float"), strict=False))), stored
 
 
 def _with_decimal_mark(

@@ -82,7 +82,7 @@ def _in_our_terms(
         values, seen = values[~np.isnan(values)], seen[~np.isnan(values)]
         if not len(values):
             return None
-        missing_left[nodes] = [_goes_left(forest, node, blank)[0] for node in nodes]
+        missing_left[nodes] = [_goes_left(forest, node, blank)[0] for node in nodes.tolist()]
         if not text[position] and nodes[0] not in forest.levels and (np.diff(seen) >= 0).all():
             threshold[nodes] = _our_thresholds(threshold[nodes], seen.astype(float), values)
         elif np.isin(values, np.arange(MAX_LEVELS + 1)).all():

@@ -121,7 +121,7 @@ class Objective:
     def steers(self) -> bool:
         return self.search.steer == "objective" and self.baseline is not None
 
-    def only(self, rows: np.ndarray) -> "Objective":
+    def only(self, rows: np.ndarray) -> Objective:
         """The objective with no weight on the rows that are not marked."""
         return replace(self, weight=self.weight * rows)
 

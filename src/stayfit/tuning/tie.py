@@ -68,7 +68,7 @@ class HeldOut:
             return self.new
         return (1 - tie.share) * self.new + tie.share * self.old[tie.alignment]
 
-    def take(self, rows: np.ndarray) -> "HeldOut":
+    def take(self, rows: np.ndarray) -> HeldOut:
         return HeldOut(self.new[rows], {name: raw[rows] for name, raw in self.old.items()})
 
 

@@ -99,7 +99,7 @@ def command(
         )
     last: Message = {}
 
-    def answer(request: "Message") -> "Message":
+    def answer(request: Message) -> Message:
         nonlocal last
         last = member.answer(request)
         _describe(request, last)
@@ -116,7 +116,7 @@ def command(
     return 0
 
 
-def _describe(request: "Message", reply: "Message") -> None:
+def _describe(request: Message, reply: Message) -> None:
     """Show the site's operator what leaves, and why a request was refused."""
     if "refused" in reply:
         tell(f"This site cannot take part. {reply['refused']}")

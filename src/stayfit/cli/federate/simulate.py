@@ -103,7 +103,7 @@ def _by_file(files: list[Any]) -> dict[str, Any]:
     return {file.path.stem if distinct else str(file.path): file for file in files}
 
 
-def _by_column(sources: list[Any], site: str, declaration: "Declaration | None") -> dict[str, Any]:
+def _by_column(sources: list[Any], site: str, declaration: Declaration | None) -> dict[str, Any]:
     import numpy as np
 
     from stayfit.federation.simulation import MAX_SITES

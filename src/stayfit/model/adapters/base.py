@@ -191,7 +191,7 @@ class Foreign:
         return Stages((), self.model)
 
     @property
-    def learner(self) -> "Foreign":
+    def learner(self) -> Foreign:
         """The adapter of the model's last step."""
         return self
 

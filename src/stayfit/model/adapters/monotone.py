@@ -101,7 +101,7 @@ def _comparable(prepared: Any) -> np.ndarray:
     """Features as numbers, with text as its rank."""
     try:
         return dense(prepared)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         frame = as_table(prepared).frame
         ranked = (s if s.dtype.is_numeric() else s.cast(pl.String).rank("dense") for s in frame)
         return np.column_stack([cells.cast(pl.Float64).to_numpy() for cells in ranked])

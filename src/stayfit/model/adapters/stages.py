@@ -47,7 +47,7 @@ class Stages:
         try:
             for step in self.steps:
                 names = step.get_feature_names_out(names)
-        except (AttributeError, ValueError):
+        except AttributeError, ValueError:
             return []
         return [str(name) for name in names]
 

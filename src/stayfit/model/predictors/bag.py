@@ -67,7 +67,7 @@ class Bag(Predictor):
         total = add_forests(forests, factors)
         return replace(total, offset=total.offset + shift)
 
-    def fold(self, fold: int) -> "Bag":
+    def fold(self, fold: int) -> Bag:
         """The bag of those members that left this fold out, and of all that left none out."""
         kept = [replace(g, members=(g.members[fold % len(g.members)],)) for g in self.generations]
         return Bag(tuple(kept), self.link)
@@ -88,7 +88,7 @@ class Bag(Predictor):
     def predict(self, features: np.ndarray) -> np.ndarray:
         return raw_to_scores(self.raw(features), self.link)
 
-    def aligned(self, scale: float, shift: np.ndarray) -> "Bag":
+    def aligned(self, scale: float, shift: np.ndarray) -> Bag:
         """The bag whose raw output is ``scale`` times this one's, plus ``shift``."""
         generations = [
             replace(
@@ -100,7 +100,7 @@ class Bag(Predictor):
         ]
         return Bag(tuple(generations), self.link)
 
-    def of(self, generations: Sequence[Generation]) -> "Bag":
+    def of(self, generations: Sequence[Generation]) -> Bag:
         """A bag of these generations, whose shares keep their proportions."""
         total = sum(each.share for each in generations)
         return Bag(tuple(replace(g, share=g.share / total) for g in generations), self.link)

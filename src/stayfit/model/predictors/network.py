@@ -138,7 +138,7 @@ def _layout(shape: Shape) -> tuple[tuple[slice, tuple[int, ...]], ...]:
     extractors = [(width + bins, first), (width, second), (first + second,)]
     sizes = [*extractors, (first + second, hidden), (hidden,), (hidden, outputs), (outputs,)]
     ends = np.cumsum([0, *map(math.prod, sizes)]).tolist()
-    return tuple(zip(map(slice, ends, ends[1:]), sizes, strict=True))
+    return tuple(zip(map(slice, ends, ends[1:], strict=False), sizes, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
