@@ -10,12 +10,12 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import uvicorn
-from flwr.app import Metadata
+from flwr.app import Message as Envelope
+from flwr.app import Metadata, RecordDict
 from flwr.app.message import make_message
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, NOOP_FEDERATION_ID, TaskType
@@ -25,6 +25,7 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.superlink.main import create_app
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
+from starlette.types import Receive, Scope, Send
 
 from stayfit.errors import InputError, StayfitError, quoted
 from stayfit.federation.flower.envelope import FINISH, HEARTBEAT, enclose, put_together, take_apart
@@ -52,7 +53,12 @@ class FlowerTransport:
     """
 
     def __init__(
-        self, folder: Folder, say: Callable[[str], Any], deadline: float, wait: float, pause: float
+        self,
+        folder: Folder,
+        say: Callable[[str], object],
+        deadline: float,
+        wait: float,
+        pause: float,
     ) -> None:
         self.say, self.deadline, self.wait, self.pause = say, deadline, wait, pause
         keys = {name: public_key_to_bytes(key) for name, key in folder.public_keys().items()}
@@ -99,7 +105,7 @@ class FlowerTransport:
             server.should_exit = True
             thread.join()
 
-    async def _guard(self, scope: Any, receive: Any, send: Any) -> None:
+    async def _guard(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Pass a known site's request to Flower, which then checks its signature."""
         headers, handler = Request(scope).headers, self._app
         length = headers.get("content-length", "")
@@ -139,9 +145,17 @@ class FlowerTransport:
 
     def _start_run(self) -> None:
         """Start a Flower run without an app bundle: there is no code to ship."""
-        run = (None, None, None, {}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP)
-        self._run = self._state.create_run(*run)
-        self._task = self._state.get_run_info(run_ids=[self._run])[0].primary_task_id
+        self._run = self._state.create_run(
+            fab_id=None,
+            fab_version=None,
+            fab_hash=None,
+            override_config={},
+            federation_id=NOOP_FEDERATION_ID,
+            federation_config=None,
+            flwr_aid=NOOP_FLWR_AID,
+            primary_task_type=TaskType.SERVER_APP,
+        )
+        self._task = self._state.get_run(run_ids=[self._run])[0].primary_task_id
         self._state.claim_task(self._task)
         self._state.activate_task(self._task)
 
@@ -162,41 +176,46 @@ class FlowerTransport:
     ) -> dict[str, Message]:
         if not self._keep_run():
             self._start_run()
-        content, store = enclose(request), self._state.object_store
+        content = enclose(request)
         sent = {self._push(content, name): name for name in self._online() & set(sites)}
-        heads: dict[str, Any] = {}
         replies: dict[str, Message] = {}
 
         def settled() -> bool:
             if not self._keep_run():
                 return True
-            for head in self._state.get_message_res(set(sent) - set(heads), run_id=self._run):
-                heads[head.metadata.reply_to_message_id] = head
-            waiting = set(sent.values()) & self._online()
-            for asked, head in heads.items():
-                if head.has_error():
-                    waiting.discard(sent[asked])
-                elif sent[asked] not in replies and (reply := self._read(head)) is not None:
-                    replies[sent[asked]] = reply
-            return waiting <= set(replies)
+            waiting = {asked: name for asked, name in sent.items() if name not in replies}
+            replies.update(self._replies(waiting))
+            return set(sent.values()) & self._online() <= set(replies)
 
         _until(settled, seconds)
         self._silent |= set(sent.values()) - set(replies)
-        self._state.delete_messages(set(sent))
-        for message_id in [*sent, *(head.metadata.message_id for head in heads.values())]:
-            store.delete(message_id)
+        self._state.cancel_messages(run_id=self._run)  # frees requests and replies, late ones too
         return replies
 
-    def _push(self, content: Any, site: str) -> str:
+    def _replies(self, sent: Mapping[str, str]) -> dict[str, Message]:
+        """The replies that have arrived in full. ``sent`` gives the site of each request's id."""
+        heads = self._state.get_messages(
+            dst_node_id=SUPERLINK_NODE_ID, run_id=self._run, reply_to_message_ids=sent
+        )
+        replies = {}
+        for head in heads:
+            site = sent[head.metadata.reply_to_message_id]
+            # Flower does not check that a reply comes from the site that was asked.
+            is_own = head.metadata.src_node_id == self._nodes[site]
+            if is_own and (reply := self._read(head)) is not None:
+                replies[site] = reply
+        return replies
+
+    def _push(self, content: RecordDict, site: str) -> str:
         route = (self._run, "", SUPERLINK_NODE_ID, self._nodes[site], "", "")
         metadata = Metadata(*route, time.time(), self.deadline + CLOCK_SKEW, "query")
         head, tree, objects = take_apart(make_message(metadata, content))
         for name in self._state.object_store.preregister(self._run, tree):
             self._state.object_store.put(name, objects[name])
-        self._state.store_message_ins(head)
+        self._state.store_messages([head])
         return tree.object_id
 
-    def _read(self, head: Any) -> Message | None:
+    def _read(self, head: Envelope) -> Message | None:
         """A reply, once all of it has arrived."""
         store, message_id = self._state.object_store, head.metadata.message_id
         with suppress(NoObjectInStoreError):
@@ -219,7 +238,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _until(condition: Callable[[], Any], seconds: float) -> None:
+def _until(condition: Callable[[], object], seconds: float) -> None:
     end = time.monotonic() + seconds
     while not condition() and time.monotonic() < end:
         time.sleep(POLL)

@@ -10,14 +10,13 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import httpx
 from flwr.app import Message as Envelope
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2 as fleet
 from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
-from flwr.proto.message_pb2 import PullObjectRequest, PushObjectRequest
+from flwr.proto.message_pb2 import ObjectTree, PullObjectRequest, PushObjectRequest
 from flwr.proto.node_pb2 import Node
 from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
@@ -36,7 +35,9 @@ _ADDRESS = re.compile(r"([\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})")
 class Connection:
     """One site's connection to the moderator at ``address``."""
 
-    def __init__(self, folder: Folder, site: str, address: str, say: Callable[[str], Any]) -> None:
+    def __init__(
+        self, folder: Folder, site: str, address: str, say: Callable[[str], object]
+    ) -> None:
         if not (parsed := _ADDRESS.fullmatch(address)) or not 0 < int(parsed[2]) < 1 << 16:
             raise InputError(f'The moderator\'s address must be HOST:PORT, not "{address}".')
         key = folder.site_key(site)
@@ -77,7 +78,7 @@ class Connection:
 
     def _cause(self, error: httpx.HTTPError) -> str:
         """Why joining failed. Raises where trying again cannot help."""
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        if _is_untrusted(error):
             raise InputError(
                 f"The server at {self.address} has no valid certificate from this federation. "
                 "Check ca.crt, and that init was given this host with --host."
@@ -118,21 +119,25 @@ class Connection:
                 self._client.DeactivateNode(fleet.DeactivateNodeRequest(node_id=node.node_id))
 
     def _serve(self, node: Node, answer: Callable[[Message], Message]) -> None:
-        delay = QUICKEST
+        delay, last_id = QUICKEST, None
         while True:
             pulled = self._client.PullMessages(fleet.PullMessagesRequest(node=node))
-            if not pulled.messages_list:
-                time.sleep(delay := min(1.3 * delay, SLOWEST))
+            trees = pulled.message_object_trees
+            # A request stays on offer until the moderator has every site's reply.
+            if not trees or trees[0].object_id == last_id:
+                delay = min(1.3 * delay, SLOWEST)
+                time.sleep(delay)
                 continue
-            head, delay = message_from_proto(pulled.messages_list[0]), QUICKEST
-            request = self._read(node, head, pulled.message_object_trees[0])
+            delay, last_id = QUICKEST, trees[0].object_id
+            head = message_from_proto(pulled.messages_list[0])
+            request = self._read(node, head, trees[0])
             if request is None:
                 continue
             if request.get("task") == FINISH:
                 return
             self._reply(node, head, answer(request))
 
-    def _read(self, node: Node, head: Envelope, tree: Any) -> Message | None:
+    def _read(self, node: Node, head: Envelope, tree: ObjectTree) -> Message | None:
         """A request, unless its deadline has passed and the moderator has dropped it."""
         objects = {}
         for part in iterate_object_tree(tree):
@@ -154,3 +159,10 @@ class Connection:
             self._client.PushObject(
                 PushObjectRequest(**place, object_id=name, object_content=objects[name])
             )
+
+
+def _is_untrusted(error: BaseException | None) -> bool:
+    """Whether an error came from a certificate that failed its check."""
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error is not None
