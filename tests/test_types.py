@@ -22,17 +22,30 @@ def test_the_typed_keywords_are_those_that_the_function_takes(name):
 
 
 def test_a_type_checker_rejects_wrong_calls_and_accepts_right_ones(tmp_path):
-    lines = [
-        "import stayfit",
+    right = [
+        "import stayfit, pathlib, datetime, lightgbm, numpy, pandas, polars, pyarrow",
+        "from sklearn.pipeline import Pipeline",
         'stayfit.refresh("h.csv", target="y", margin=0.1, ignore=["id"], bands=[0.1]).verdict',
+        "stayfit.refresh(pandas.DataFrame(), batch=polars.DataFrame(), baseline=Pipeline([]))",
+        "stayfit.refresh(pyarrow.table({}), baseline_until=datetime.date.today())",
+        'stayfit.tune(pathlib.Path("h.csv"), baseline=lightgbm.Booster())',
+        'stayfit.compare("h.csv", baseline=numpy.zeros(3), candidate=[0, 1, 1])',
+        'stayfit.compare("h.csv", baseline=polars.Series([0]), candidate=stayfit.load("m"))',
+        'stayfit.load("m").predict({"age": 3})',
+    ]
+    wrong = [
         'stayfit.refresh("h.csv", targt="y")',
         'stayfit.refresh("h.csv", margin="high")',
         "stayfit.refersh",
+        'stayfit.refresh(3, target="y")',
+        'stayfit.tune("h.csv", baseline=0.5)',
+        'stayfit.load("m").predict(None)',
     ]
+    lines = right + wrong
     (tmp_path / "calls.py").write_text("\n".join(lines))
     source = Path(stayfit.__file__).parents[1]
     command = [sys.executable, "-m", "ty", "check", "calls.py", "--output-format=concise"]
     command += [f"--python={sys.prefix}", f"--extra-search-path={source}"]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     rejected = {line.split(":")[1] for line in printed.splitlines() if line.startswith("calls.py")}
-    assert rejected == {"3", "4", "5"}, printed
+    assert {lines[int(number) - 1] for number in rejected} == set(wrong), printed

@@ -13,7 +13,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import stayfit
 from stayfit.model.outcome import Outcome
-from stayfit.model.scorer import as_scorer
+from stayfit.model.scorers import as_scorer
 from stayfit.table.table import open_table
 
 OLD, DATA, TEST = (
@@ -147,9 +147,9 @@ def test_a_boosters_task_constraints_and_numbered_levels_are_found(form, tmp_pat
     forms = {"booster": booster, "string": lightgbm.Booster(model_str=path.read_text())}
     scorer = as_scorer(forms.get(form, path))
     table = open_table(features.astype({"shop": float}))
-    assert not scorer.foreign.is_regressor
+    assert not scorer.adapter.is_regressor
     assert scorer.monotone(table, [], None) == {"a": 1, "b": -1}
-    assert scorer.foreign.output(table, table.names) == pytest.approx(booster.predict(features))
+    assert scorer.adapter.output(table, table.names) == pytest.approx(booster.predict(features))
 
 
 def test_a_model_without_names_reads_the_test_table_in_the_order_of_the_history():

@@ -19,7 +19,7 @@ import stayfit
 from stayfit.learning.boosting import link_of
 from stayfit.learning.labelled import label
 from stayfit.model.predictors.bag import Bag, Generation
-from stayfit.model.scorer import as_scorer
+from stayfit.model.scorers import as_scorer
 from stayfit.table.schema import fit_schema
 from stayfit.table.table import open_table
 from stayfit.tuning.foreign_trees import rewrite_trees

@@ -120,7 +120,7 @@ def say(text: str, end: str = "\n") -> None:
 
 def model_or_column(path: Path | None, column: str | None, role: str) -> Any:
     """What ``--baseline`` or ``--baseline-column`` gave, and likewise for the candidate."""
-    from stayfit.model.scorer import InColumn
+    from stayfit.model.scorers import InColumn
 
     if path is not None and column is not None:
         raise InputError(f"Give --{role} or --{role}-column, not both.")

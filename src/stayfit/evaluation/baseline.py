@@ -12,11 +12,12 @@ from stayfit.learning.classes import of_classes
 from stayfit.learning.labelled import Labelled, are_carried, is_carried
 from stayfit.learning.metrics import auc, mean, row_losses
 from stayfit.learning.splits import evenly
+from stayfit.model.model import Model
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Predictions
 from stayfit.model.predictors.bag import FOLDS, Bag
 from stayfit.model.predictors.trees import to_raw, to_scores
-from stayfit.model.scorer import Scorer
+from stayfit.model.scorers import OwnScorer, Scorer
 from stayfit.options import Problem, cutoffs_of
 from stayfit.table.cells import Matcher
 from stayfit.table.table import Table
@@ -40,9 +41,14 @@ class Judged:
     line: tuple[float, float] | None = None  # the slope and offset that recalibrate its log-odds
 
     @property
+    def model(self) -> Model | None:
+        """The model itself, if it is stayfit's."""
+        return self.scorer.model if isinstance(self.scorer, OwnScorer) else None
+
+    @property
     def bag(self) -> Bag | None:
-        own = self.scorer.own
-        return own.predictor if own and isinstance(own.predictor, Bag) else None
+        predictor = self.model.predictor if self.model else None
+        return predictor if isinstance(predictor, Bag) else None
 
     @property
     def known_classes(self) -> list[int]:
@@ -53,9 +59,9 @@ class Judged:
 
     def fold(self, fold: int) -> Judged:
         """The members of a stayfit model that left this fold out."""
-        assert self.scorer.own is not None and self.bag is not None
-        own = replace(self.scorer.own, predictor=self.bag.fold(fold))
-        return replace(self, scorer=replace(self.scorer, own=own))
+        assert isinstance(self.scorer, OwnScorer) and self.bag is not None
+        members = replace(self.scorer.model, predictor=self.bag.fold(fold))
+        return replace(self, scorer=replace(self.scorer, model=members))
 
     def predict(self, table: Table, folds: np.ndarray | None = None) -> Predictions:
         """Its predictions. With ``folds``, each row's are by the members that left it out."""
@@ -114,7 +120,8 @@ class Judged:
 
 def judged(scorer: Scorer, rows: Labelled, options: Mapping[str, Any] | None = None) -> Judged:
     """A model on these rows, under the ``threshold`` and the ``bands`` that the user gave."""
-    outcome, own = rows.outcome, scorer.own
+    outcome = rows.outcome
+    own = scorer.model if isinstance(scorer, OwnScorer) else None
     threshold, bands = ((options or {}).get(name) for name in ("threshold", "bands"))
     if outcome.task != "binary" or is_carried(threshold, scorer):
         threshold = None
@@ -142,7 +149,7 @@ def _as_rate_or_count(model: Judged, rows: Labelled) -> Judged:
 
 def refuse_inverted(baseline: Judged, rows: Labelled) -> None:
     """Raise if another library's model ranks the rows upside down, as a misread one does."""
-    if baseline.scorer.own:
+    if baseline.model:
         return
     sample = rows.take(evenly(np.arange(len(rows)), SAMPLE_ROWS))
     y, scores = sample.y, baseline.predict(sample.table).scores
@@ -170,7 +177,7 @@ def recalibrated(baseline: Judged, rows: Labelled, newer: np.ndarray | None) -> 
 
     Its decisions stay what they were. ``newer`` marks the rows that it has not seen, if known.
     """
-    if rows.outcome.task != "binary" or baseline.scorer.own:
+    if rows.outcome.task != "binary" or baseline.model:
         return baseline
     order = np.arange(len(rows)) if rows.times is None else np.argsort(rows.times, kind="stable")
     order = evenly(order, SAMPLE_ROWS)
@@ -201,8 +208,7 @@ def recalibration_finding(
         f'{rate:.1%} of the rows are "{outcome.classes[outcome.positive]}", as after training with '
         f"class weights. It was recalibrated. Its threshold of {given:g} is {carried:.3g} on the "
         "new model's scale, where that flags the same share of rows. So are any bands. Move any "
-        "other "
-        "cut-off that you apply to the scores likewise.",
+        "other cut-off that you apply to the scores likewise.",
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from stayfit.errors import InputError, quoted
 from stayfit.evaluation.findings import Finding
 from stayfit.learning.labelled import Labelled
-from stayfit.model.scorer import Scorer
+from stayfit.model.scorers import Scorer
 from stayfit.options import Search
 from stayfit.table.schema import Schema, fit_column, fit_schema
 from stayfit.table.table import Table
@@ -65,16 +65,9 @@ def with_domain(schema: Schema, rows: Labelled, search: Search) -> Schema:
     return Schema((*(column for column in schema.columns if column.name != domain), levels))
 
 
-def columns_read(model: Scorer, table: Table, reserved: tuple[str, ...]) -> list[str]:
-    """The columns that a model takes, less those that its pipeline throws away."""
-    names = model.columns(table, reserved)
-    discarded = model.foreign.stages.discarded(len(names)) if model.foreign else set()
-    return [name for position, name in enumerate(names) if position not in discarded]
-
-
 def _given_to(baseline: Scorer | None, table: Table, reserved: tuple[str, ...]) -> list[str]:
     """The columns that the baseline was given. None are known of bare predictions."""
     if baseline is None:
         return []
-    earlier = baseline.own.provenance.given_columns if baseline.own else ()
-    return [*columns_read(baseline, table, reserved), *filter(None, map(table.find, earlier))]
+    earlier = filter(None, map(table.find, baseline.provenance.given_columns))
+    return [*baseline.columns_read(table, reserved), *earlier]

@@ -1,7 +1,8 @@
 """``compare``: two models on the same labelled rows, and the gate's verdict."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
+from stayfit.arguments import ModelLike, Moment, PredictionsLike, TableLike
 from stayfit.evaluation.baseline import judged, refuse_inverted
 from stayfit.evaluation.inputs import new_class_findings, open_model, read_rows
 from stayfit.evaluation.judge import judge
@@ -10,17 +11,18 @@ from stayfit.evaluation.overlap import saw_rows
 from stayfit.evaluation.pair import Pair
 from stayfit.evaluation.result import Comparison
 from stayfit.keywords import CompareKeywords
+from stayfit.model.scorers import ForeignScorer, OwnScorer
 from stayfit.options import Gate, Problem, Roles, keywords, pick
 from stayfit.table.table import open_table
 
 
 @keywords(Roles, Problem, Gate)
 def compare(
-    data: Any,
+    data: TableLike,
     *,
-    baseline: Any,
-    candidate: Any,
-    labels_until: Any = None,
+    baseline: ModelLike | PredictionsLike,
+    candidate: ModelLike | PredictionsLike,
+    labels_until: Moment | None = None,
     seed: int = 0,
     progress: bool = False,
     **options: Unpack[CompareKeywords],
@@ -49,14 +51,14 @@ def compare(
     models = open_model(baseline, "baseline", options), open_model(candidate, "candidate", options)
     table = open_table(data, kinds=models[1].kinds | models[0].kinds)
     for model in models:
-        model.check_length(table)
+        model.check_covers(table)
     rows, findings = read_rows(table, options, models, labels_until, training=False)
-    if options.get("bands") is None and models[1].own and not models[0].own:
+    if options.get("bands") is None and not isinstance(models[0], OwnScorer):
         # A candidate that carried the baseline's bands over still knows them.
-        options = options | {"bands": models[1].own.provenance.given_bands or None}
+        options = options | {"bands": models[1].provenance.given_bands or None}
     old, new = (judged(model, rows, options) for model in models)
     pair = Pair(rows, old.predict(rows.table), new.predict(rows.table))
-    if old.scorer.foreign:
+    if isinstance(old.scorer, ForeignScorer):
         refuse_inverted(old, rows)
     findings += late_labels(rows, old) if labels_until is None else []
     findings += [*new_class_findings(old), *saw_rows(old, rows), *saw_rows(new, rows)]

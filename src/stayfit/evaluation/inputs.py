@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from stayfit.arguments import ModelLike, Moment, PredictionsLike, TableLike
 from stayfit.errors import InputError, quoted
 from stayfit.evaluation.baseline import Judged, judged, recalibrated, refuse_inverted
 from stayfit.evaluation.columns import Columns, choose_columns
 from stayfit.evaluation.findings import Finding
 from stayfit.evaluation.overlap import Overlap, find_overlap
 from stayfit.learning.labelled import Labelled, label, labelled_until
-from stayfit.model.scorer import Scorer, as_scorer, with_implied_task
+from stayfit.model.scorers import OwnScorer, Scorer, as_scorer
 from stayfit.options import Search, names_of, pick
 from stayfit.table.cells import Kind, fold
 from stayfit.table.hashing import row_hashes
@@ -42,7 +43,7 @@ class TrainingInputs:
         return old.scorer.columns(self.rows.table, self.rows.roles.reserved) if old else []
 
 
-def open_model(model: Any, role: str, options: Mapping[str, Any]) -> Scorer:
+def open_model(model: ModelLike | PredictionsLike, role: str, options: Mapping[str, Any]) -> Scorer:
     return as_scorer(model, role, for_positive=options.get("positive") is not None)
 
 
@@ -50,12 +51,12 @@ def read_rows(
     table: Table,
     options: Mapping[str, Any],
     models: Sequence[Scorer],
-    labels_until: Any,
+    labels_until: Moment | None,
     *,
     training: bool,
 ) -> tuple[Labelled, list[Finding]]:
     """A table's labelled rows, under the roles that were given or that the models hand on."""
-    rows = label(table, with_implied_task(options, table, models), models, training=training)
+    rows = label(table, options, models, training=training)
     message = f"{rows.unlabelled:,} rows have no target and are left out."
     findings = [Finding("unlabelled_rows", message)] if rows.unlabelled else []
     rows = labelled_until(rows, labels_until)
@@ -72,16 +73,16 @@ def read_rows(
 
 
 def read_inputs(
-    history: Any,
-    baseline: Any,
+    history: TableLike,
+    baseline: ModelLike | PredictionsLike | None,
     options: Mapping[str, Any],
     seed: int,
     *,
-    batch: Any = None,
-    test: Any = None,
+    batch: TableLike | None = None,
+    test: TableLike | None = None,
     names: tuple[str, str] = ("the history", "the test table"),
-    baseline_until: Any = None,
-    labels_until: Any = None,
+    baseline_until: Moment | None = None,
+    labels_until: Moment | None = None,
 ) -> TrainingInputs:
     """Open and check everything. ``names`` are those of the history and the test in messages."""
     old = None if baseline is None else open_model(baseline, "baseline", options)
@@ -178,9 +179,9 @@ def _allow_for_gone_columns(
 
     The history alone may be a faulty export, on which the baseline would lose unfairly.
     """
-    if baseline is None or baseline.own is None:
+    if not isinstance(baseline, OwnScorer):
         return baseline, []
-    read, profile = baseline.own.feature_names_in_.tolist(), baseline.own.profile
+    read, profile = baseline.model.feature_names_in_.tolist(), baseline.profile
     gone = [name for name in read if not history.find(name)]
     if len(gone) in (0, len(read)):
         return baseline, []

@@ -20,6 +20,7 @@ from stayfit.evaluation.pair import Pair, testable
 from stayfit.evaluation.result import Comparison
 from stayfit.evaluation.scores import model_scores
 from stayfit.learning.metrics import mean, row_losses
+from stayfit.model.scorers import ForeignScorer
 from stayfit.options import Gate
 
 SUSPICIOUS = 0.7  # a baseline's loss, as a share of the candidate's, that suggests it saw the rows
@@ -98,8 +99,8 @@ def _on_old_classes(ruling: Ruling, pair: Pair, gate: Gate) -> Ruling:
 
 def _distance_findings(pair: Pair, baseline: Judged, ruling: Ruling) -> list[Finding]:
     """A foreign baseline far ahead may have seen the rows, and one far behind may be misread."""
-    (old, new), rows, foreign = pair.mean_losses, pair.rows, baseline.scorer.foreign
-    if baseline.scorer.own or pair.labels_only:
+    (old, new), rows, scorer = pair.mean_losses, pair.rows, baseline.scorer
+    if baseline.model or pair.labels_only:
         return []
     if ruling.verdict == "fail" and old < SUSPICIOUS * new:
         message = (
@@ -109,10 +110,11 @@ def _distance_findings(pair: Pair, baseline: Judged, ruling: Ruling) -> list[Fin
         return [Finding("baseline_may_have_seen_rows", message)]
     constant = mean(row_losses(rows.y, rows.constant(rows), rows.outcome), rows.weight)
     weak = constant - old < FAR_BEHIND * (constant - new) and old > 1.1 * new
-    if foreign is None or not (ruling.better and (weak or old > FAR_HIGHER * new)):
+    far_behind = ruling.better and (weak or old > FAR_HIGHER * new)
+    if not (isinstance(scorer, ForeignScorer) and far_behind):
         return []
     message = "The baseline is far behind. It may be stale."
-    if foreign.names is not None:
+    if scorer.adapter.names is not None:
         return [Finding("baseline_far_behind", message)]
     message += " But it has no column names, so its columns may also be out of order."
     advice = "Check the order of the baseline's columns. If it is right, pass its predictions."

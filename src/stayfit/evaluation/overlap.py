@@ -40,14 +40,13 @@ def find_overlap(
     rows: Labelled, keys: list[str], baseline: Judged | None, until: Any, seed: int
 ) -> Overlap:
     """Hash the rows as the baseline did where that is possible, or else by the columns ``keys``."""
-    own = baseline.scorer.own if baseline else None
-    stored = own.provenance.folds if own and baseline and baseline.bag else None
+    stored = baseline.scorer.provenance.folds if baseline and baseline.bag else None
     finding = _folds_lost(stored.row_hash, rows) if stored else None
     row_hash = stored.row_hash if stored and not finding else new_row_hash(rows, keys, seed)
     drawn, everything = draws(rows.table, row_hash), np.ones(len(rows), bool)
     if baseline is None:
         return Overlap(row_hash, drawn, everything, everything, TrainingRows())
-    trained_on = own.provenance.trained_on if own else TrainingRows()
+    trained_on = baseline.scorer.provenance.trained_on
     if until is not None:
         trained_on = stated_rows(rows, keys, until)
     old = seen.seen_rows(trained_on, rows)
@@ -76,7 +75,7 @@ def describe_folds(model: Judged, rows: Labelled, overlap: Overlap) -> Folds:
 
 def saw_rows(model: Judged, rows: Labelled) -> list[Finding]:
     """A finding if a stayfit model was trained on these test rows, or in their period."""
-    own, role = model.scorer.own, model.scorer.role
+    own, role = model.model, model.scorer.role
     if own is None:
         return []
     trained_on, stored = own.provenance.trained_on, own.provenance.folds

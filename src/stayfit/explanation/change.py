@@ -50,7 +50,7 @@ def explain_change(new: Subject, old: Subject, both: Subject, seed: int) -> Attr
 def _sampled(
     change: Callable[[Table], np.ndarray], new: Subject, old: Subject, both: Subject, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    if any(s.scorer.own and s.scorer.own.predictor.reads_links for s in (new, old)):
+    if any(subject.scorer.reads_links for subject in (new, old)):
         raise InputError("A relational model can only be set against another model of trees.")
     if len(both.rows) < 2:
         raise InputError(
@@ -83,7 +83,7 @@ def _class_order(new: Subject, old: Subject, widths: list[int]) -> list[int]:
         return order
     # Another library's model may name no classes, or only number them.
     is_unnamed = any(
-        subject.scorer.foreign and subject.scorer.classes in ([], [*range(count)])
+        subject.adapter and subject.scorer.classes in ([], [*range(count)])
         for subject in (new, old)
     )
     if widths[0] == widths[1] and (is_unnamed or not count) and _suit(new, old):
@@ -101,7 +101,7 @@ def _suit(new: Subject, old: Subject) -> bool:
         return True
     unnamed = old if new.scorer.classes else new
     outputs = unnamed.outputs(unnamed.table.take(slice(0, TRIED_ROWS)))
-    return unnamed.scorer.own is None and bool(((outputs >= 0) & (outputs <= 1)).all())
+    return unnamed.model is None and bool(((outputs >= 0) & (outputs <= 1)).all())
 
 
 def _reordered(raw: np.ndarray, order: list[int]) -> np.ndarray:

@@ -24,11 +24,11 @@ _LINEAR = ("sklearn.linear_model", "sklearn.svm", "sklearn.discriminant_analysis
 def exact_shap(subject: Subject) -> Attributions | None:
     """Exact Shapley values, or None for a model that has to be sampled."""
     learner = subject.stages.learner
-    if subject.scorer.own:
-        return own_shap(subject, subject.scorer.own)
+    if subject.model:
+        return own_shap(subject, subject.model)
     if _is_linear(learner):
         return _linear_terms(subject, share_mixed=False)
-    adapter = subject.scorer.foreign and subject.scorer.foreign.learner
+    adapter = subject.adapter and subject.adapter.learner
     if isinstance(adapter, CatBoost) and not subject.stages.steps:
         return _catboost(subject, adapter)
     opened = open_trees(subject)
@@ -65,7 +65,7 @@ def _opened_trees(subject: Subject, opened: Opened) -> Attributions:
 
 def _by_sorted_class(subject: Subject, found: Attributions) -> Attributions:
     """Values for several classes in sorted order, which need not be the model's own."""
-    own = subject.scorer.foreign.own_classes if subject.scorer.foreign else []
+    own = subject.adapter.own_classes if subject.adapter else []
     if len(own) != len(found.base) or own == sorted(own):
         return found
     order = [own.index(label) for label in sorted(own)]

@@ -19,7 +19,7 @@ from stayfit.keywords import RoleKeywords
 from stayfit.model.adapters.libraries import is_from
 from stayfit.model.model import Model
 from stayfit.model.predictors.linked import Linked
-from stayfit.model.scorer import Scorer
+from stayfit.model.scorers import ForeignScorer, OwnScorer, Scorer
 from stayfit.options import Roles, check_choice, check_number, keywords, pick
 from stayfit.progress import progress_bar
 from stayfit.table.table import Table, open_table
@@ -156,7 +156,7 @@ def explain_subject(
 
 
 def _record(subject: Subject, method: Method, found: Attributions) -> Explanation:
-    single, own = found.values.shape[2] == 1, subject.scorer.own
+    single, own = found.values.shape[2] == 1, subject.model
     cells = subject.rows
     if isinstance(cells, Table):
         cells = pl.DataFrame([cells.column(name) for name in subject.names])
@@ -179,21 +179,22 @@ def _record(subject: Subject, method: Method, found: Attributions) -> Explanatio
 
 
 def _open_subject(scorer: Scorer, data: Any, roles: Roles, links: Any) -> Subject:
-    if isinstance(scorer.foreign, TorchModule) and hasattr(data, "detach"):
+    adapter = scorer.adapter if isinstance(scorer, ForeignScorer) else None
+    if isinstance(adapter, TorchModule) and hasattr(data, "detach"):
         data = data.detach().cpu().numpy()
     numbers = isinstance(data, np.ndarray) and data.dtype.kind in "fiu" and len(data)
-    if numbers and data.ndim > 2 and isinstance(scorer.foreign, TorchModule):
-        axes = gradcam.last_convolution(scorer.foreign.model).weight.ndim - 2
+    if numbers and data.ndim > 2 and isinstance(adapter, TorchModule):
+        axes = gradcam.last_convolution(adapter.model).weight.ndim - 2
         positions = np.ndindex(data.shape[-axes:])
         return Subject(scorer, data, [",".join(map(str, position)) for position in positions])
-    unnamed = scorer.foreign and scorer.foreign.names is None
+    unnamed = adapter and adapter.names is None
     if numbers and data.ndim == 2 and unnamed and not roles.reserved:
         return Subject(scorer, data, scorer.columns(open_table(data[:1])))
     table = open_table(data, kinds=scorer.kinds)
     names = scorer.columns(table, table.resolve(roles).reserved)
-    if scorer.own and isinstance(scorer.own.predictor, Linked):
-        derived = scorer.own.predictor.derive(table, links)
-        names = table.require(scorer.own.schema.names) + [series.name for series in derived]
+    if isinstance(scorer, OwnScorer) and isinstance(scorer.model.predictor, Linked):
+        derived = scorer.model.predictor.derive(table, links)
+        names = table.require(scorer.model.schema.names) + [series.name for series in derived]
         table = table.with_columns(derived)
     return Subject(scorer, table, names)
 
@@ -201,7 +202,7 @@ def _open_subject(scorer: Scorer, data: Any, roles: Roles, links: Any) -> Subjec
 def _by_structure(subject: Subject) -> Method:
     """The method that is made for this kind of model. "auto" leaves SHAP and LIME open."""
     learner = subject.stages.learner
-    if isinstance(subject.scorer.foreign, TorchModule):
+    if isinstance(subject.adapter, TorchModule):
         return "gradcam" if gradcam.has_convolution(learner) else "auto"
     if is_from(learner, "sklearn.svm") and subject.scorer.classes:
         return "counterfactual"
@@ -209,7 +210,7 @@ def _by_structure(subject: Subject) -> Method:
 
 
 def _is_foreign_classifier(subject: Subject) -> bool:
-    return bool(subject.scorer.foreign and subject.scorer.classes)
+    return bool(subject.adapter and subject.scorer.classes)
 
 
 def _run(subject: Subject, method: Method, layer: Any, seed: int) -> Attributions:
@@ -221,7 +222,7 @@ def _run(subject: Subject, method: Method, layer: Any, seed: int) -> Attribution
         from stayfit.explanation.counterfactual import counterfactuals
 
         return counterfactuals(subject)
-    if subject.scorer.own and subject.scorer.own.predictor.reads_links:
+    if subject.scorer.reads_links:
         raise InputError('A relational model can only be explained with method="shap".')
     probe = subject.probe
     if len(probe.matrix) < 2:
@@ -246,7 +247,7 @@ def _run(subject: Subject, method: Method, layer: Any, seed: int) -> Attribution
 
 def _grad_cam(subject: Subject, layer: Any) -> Attributions:
     network, rows = subject.stages.learner, subject.rows
-    if not isinstance(subject.scorer.foreign, TorchModule):
+    if not isinstance(subject.adapter, TorchModule):
         raise InputError(
             f"Grad-CAM needs a convolutional network of torch, not a {type(network).__name__}. "
             'Use method="shap" or method="lime".'

@@ -45,8 +45,8 @@ def sources(subject: Subject, encode: Encode) -> np.ndarray:
 
 def raw_scale(subject: Subject) -> tuple[str, float]:
     """The unit in which a foreign model's raw output is explained, and the factor that gives it."""
-    assert subject.scorer.foreign is not None
-    learner = subject.scorer.foreign.learner
+    assert subject.adapter is not None
+    learner = subject.adapter.learner
     if learner.log_odds is not None:
         return "log-odds", learner.log_odds
     return "decision value" if len(learner.classes) == 2 else "raw score", learner.turn

@@ -23,7 +23,7 @@ class Opened:
 
 def open_trees(subject: Subject) -> Opened | None:
     """None if the model has no trees that can be read, or they test a mix of columns."""
-    foreign = subject.scorer.foreign
+    foreign = subject.adapter
     if foreign is None or (forest := foreign.learner.forest) is None:
         return None
     learner = foreign.learner

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
-from stayfit.errors import InputError
 from stayfit.explanation.gradcam import evaluating, run_network
 from stayfit.explanation.probe import Probe, open_probe
 from stayfit.model.adapters.base import Foreign
 from stayfit.model.adapters.libraries import is_a
 from stayfit.model.adapters.stages import Stages
+from stayfit.model.model import Model
 from stayfit.model.predictors.learned import Learned
 from stayfit.model.predictors.trees import to_raw
-from stayfit.model.scorer import Scorer, as_scorer
+from stayfit.model.scorers import ForeignScorer, OwnScorer, Scorer, as_model
 from stayfit.table.table import Table, open_table
 from stayfit.threads import row_blocks
 
@@ -40,11 +40,8 @@ class TorchModule(Foreign):
 
 
 def open_model(model: Any, role: str = "model") -> Scorer:
-    """Take whatever `as_scorer` does, except bare predictions, and torch's models too."""
-    scorer = as_scorer(TorchModule(model) if is_a(model, "torch.nn", "Module") else model, role)
-    if scorer.given is not None:
-        raise InputError(f"The {role} must be a fitted model or its file, not its predictions.")
-    return scorer
+    """Take whatever `as_model` does, and torch's models too."""
+    return as_model(TorchModule(model) if is_a(model, "torch.nn", "Module") else model, role)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +51,16 @@ class Subject:
     scorer: Scorer
     rows: Table | np.ndarray
     names: list[str]
+
+    @property
+    def model(self) -> Model | None:
+        """The model, if it is stayfit's."""
+        return self.scorer.model if isinstance(self.scorer, OwnScorer) else None
+
+    @property
+    def adapter(self) -> Foreign | None:
+        """The model, if it is another library's."""
+        return self.scorer.adapter if isinstance(self.scorer, ForeignScorer) else None
 
     @cached_property
     def table(self) -> Table:
@@ -71,7 +78,7 @@ class Subject:
 
     @cached_property
     def stages(self) -> Stages:
-        return self.scorer.foreign.stages if self.scorer.foreign else Stages((), self.scorer.own)
+        return self.adapter.stages if self.adapter else Stages((), self.model)
 
     @property
     def text_columns(self) -> list[str]:
@@ -85,13 +92,13 @@ class Subject:
     @property
     def gives_margins(self) -> bool:
         """Whether the model is a classifier with a decision function and no probabilities."""
-        model = self.scorer.foreign.model if self.scorer.foreign else None
+        model = self.adapter.model if self.adapter else None
         return hasattr(model, "decision_function") and not hasattr(model, "predict_proba")
 
     @property
     def has_log_odds(self) -> bool:
         """Whether the model is stayfit's, and its raw output is log-odds."""
-        own = self.scorer.own
+        own = self.model
         if own is None or not own.outcome.classes:
             return False
         main = getattr(own.predictor, "main", own.predictor)
@@ -107,12 +114,12 @@ class Subject:
 
     def native(self, table: Table) -> Any:
         """The model's columns as a foreign model takes them."""
-        assert self.scorer.foreign is not None
-        return self.scorer.foreign.given(table, self.names)
+        assert self.adapter is not None
+        return self.adapter.given(table, self.names)
 
     def outputs(self, table: Table) -> np.ndarray:
         """Rows × outputs. Two classes have one output, which is for the last."""
-        own, foreign, classes = self.scorer.own, self.scorer.foreign, self.scorer.classes
+        own, foreign, classes = self.model, self.adapter, self.scorer.classes
         if own or not foreign:
             assert own is not None
             return own.scores(table).reshape(len(table), -1)

@@ -17,7 +17,7 @@ from stayfit.federation.result import Federation, conclude, starting_weights
 from stayfit.federation.settings import Training, TrainingKeywords
 from stayfit.federation.site import Consent, Site
 from stayfit.federation.state import checkpoint_schema
-from stayfit.model.scorer import Scorer, as_scorer
+from stayfit.model.scorers import GivenScorer, OwnScorer, Scorer, as_scorer
 from stayfit.options import Problem, Task, check_number, keywords, names_of, pick
 from stayfit.progress import progress_bar
 from stayfit.table.cells import fold
@@ -114,9 +114,9 @@ def federate(
     """
     training = pick(Training, options)
     scorer = None if baseline is None else as_scorer(baseline, "baseline")
-    if scorer and scorer.given is not None:
+    if isinstance(scorer, GivenScorer):
         raise InputError("The baseline must be a model: predictions fit only one site's rows.")
-    own = scorer.own if scorer else None
+    own = scorer.model if isinstance(scorer, OwnScorer) else None
     declaration = declaration_of(own) if schema is None else read_declaration(schema)
     tables = _open_sites(sites, declaration)
     schedule, left_out = _schedule(absent, list(tables)), {}

@@ -27,7 +27,7 @@ from stayfit.federation.settings import MAX_STEPS, DigestKind, Training
 from stayfit.federation.skew import logit_offsets
 from stayfit.learning.labelled import relabel
 from stayfit.learning.metrics import headline_score, row_losses
-from stayfit.model.scorer import Scorer
+from stayfit.model.scorers import Scorer
 from stayfit.options import Roles, check_choice, check_number
 from stayfit.table import hashing
 from stayfit.table.table import Table

@@ -15,7 +15,7 @@ from stayfit.learning.classes import new_labels, refuse_typos
 from stayfit.learning.metrics import constant_scores, variance_power
 from stayfit.model.outcome import Outcome, fit_outcome
 from stayfit.model.predictions import Predictions
-from stayfit.model.scorer import Scorer
+from stayfit.model.scorers import ForeignScorer, GivenScorer, OwnScorer, Scorer
 from stayfit.options import Problem, Roles, cutoffs_of, pick
 from stayfit.report.result import jsonable
 from stayfit.table.cells import BOOLEAN_PAIRS, fold, holds_values, partition, spell
@@ -154,6 +154,8 @@ def label(
 
     What ``options`` leaves open is inherited from the first of ``models``.
     """
+    if not options.get("task") and _predicts_fractions(table, options.get("target"), models):
+        options = dict(options, task="regression")
     inherited = _inheritance(table, options, models)
     if models and is_carried(options.get("threshold"), models[0]):
         options = {**options, "threshold": None}
@@ -176,7 +178,8 @@ def label(
     predicted = tuple(name for model in models for name in model.reserved)
     roles = table.resolve(replace(roles, ignore=roles.ignore + predicted))
     for model in reversed(models):
-        table = table.declare(zones=model.own.schema.zones) if model.own else table
+        if isinstance(model, OwnScorer):
+            table = table.declare(zones=model.model.schema.zones)
     target = str(roles.target)
     known = max((model.classes for model in models), key=len, default=[])
     new = new_labels(table, target, known) if training else []
@@ -186,7 +189,8 @@ def label(
         known = _implied_classes(table.column(target), models)
     problem = _implied_problem(pick(Problem, inherited, options), roles, models)
     outcome = fit_outcome(table, target, problem, [*known, *new])
-    outcome = replace(outcome, exposure=roles.exposure, power=_tweedie_power(models))
+    powers = (model.tweedie_power for model in models if model.tweedie_power)
+    outcome = replace(outcome, exposure=roles.exposure, power=next(powers, Outcome.power))
     if outcome.classes and roles.exposure:
         raise InputError(f'exposure needs a count or an amount, but "{target}" holds classes.')
     if models and options.get("threshold") is None:
@@ -206,7 +210,9 @@ def _implied_problem(problem: Problem, roles: Roles, models: Sequence[Scorer]) -
     """The problem, with an open task and loss taken from other options or from a foreign model."""
     if problem.quantile is not None and problem.metric is None:
         problem = replace(problem, metric="quantile")
-    foreign_numbers = any(model.foreign and model.foreign.is_regressor for model in models)
+    foreign_numbers = any(
+        model.adapter.is_regressor for model in models if isinstance(model, ForeignScorer)
+    )
     if not problem.task and (foreign_numbers or roles.exposure):
         problem = replace(problem, task="regression")
     stated = models[0].stated_loss if models and problem.task == "regression" else None
@@ -217,13 +223,20 @@ def _implied_problem(problem: Problem, roles: Roles, models: Sequence[Scorer]) -
     return problem
 
 
-def _tweedie_power(models: Sequence[Scorer]) -> float:
-    for model in models:
-        if model.own:
-            return model.own.outcome.power
-        if (stated := model.stated_loss) and stated.power and 1 < stated.power < 2:
-            return stated.power
-    return Outcome.power
+def _predicts_fractions(table: Table, target: str | None, models: Sequence[Scorer]) -> bool:
+    """Whether bare predictions are fractions, for a target of more than two numbers.
+
+    A target of a few whole numbers, such as counts, would otherwise be taken for classes.
+    """
+    given = [model.values(table) for model in models if isinstance(model, GivenScorer)]
+    named = table.find(str(target))
+    if not (given and named) or any(isinstance(m, OwnScorer) or m.classes for m in models):
+        return False
+    cells = table.column(named).head(10_000)
+    if not cells.dtype.is_numeric() or cells.drop_nulls().drop_nans().n_unique() <= 2:
+        return False
+    floats = [values[:1_000] for values in given if values.ndim == 1 and values.dtype.kind == "f"]
+    return any((np.modf(values)[0] > 0).any() for values in floats)
 
 
 def relabel(
@@ -249,13 +262,13 @@ def relabel(
 
 def is_carried(threshold: float | None, model: Scorer) -> bool:
     """Whether a stayfit model was given this threshold, and carried it over to its own scale."""
-    given = model.own.provenance.given_threshold if model.own else None
+    given = model.provenance.given_threshold
     return given is not None and given == threshold
 
 
 def are_carried(bands: Any, model: Scorer) -> bool:
     """The same for bands."""
-    given = model.own.provenance.given_bands if model.own else ()
+    given = model.provenance.given_bands
     return bool(given) and bands is not None and given == cutoffs_of(bands)
 
 
@@ -271,7 +284,8 @@ def labelled_until(rows: Labelled, until: Any) -> Labelled:
 
 def _implied_classes(target: pl.Series, models: Sequence[Scorer]) -> list[Any]:
     """Classes that test rows may lack: those in predicted labels, or the partner of a lone one."""
-    given = [m.given for m in models if isinstance(m.given, np.ndarray) and m.given.ndim == 1]
+    given = [model.given for model in models if isinstance(model, GivenScorer)]
+    given = [cells for cells in given if isinstance(cells, np.ndarray) and cells.ndim == 1]
     labels = {spell(cell) for cells in given if cells.dtype.kind in "OU" for cell in set(cells)}
     if len(labels - {None}) > 1:
         return sorted(filter(None, labels))
@@ -287,7 +301,7 @@ def _inheritance(
     table: Table, options: Mapping[str, Any], models: Sequence[Scorer]
 ) -> dict[str, Any]:
     """What a stayfit model hands on, less the columns that this table has no use for."""
-    inherited = next((model.inherited for model in models if model.own), {})
+    inherited = next((model.inherited for model in models if isinstance(model, OwnScorer)), {})
     inherited["ignore"] = [name for name in inherited.get("ignore", ()) if table.find(name)]
     inherited["categorical"] = [*filter(table.find, inherited.get("categorical", ()))]
     monotone = inherited.get("monotone") or {}

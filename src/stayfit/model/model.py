@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from stayfit.arguments import FilePath, TableLike
 from stayfit.atomic import write_whole
 from stayfit.errors import InputError, quoted
 from stayfit.model.file import content_id, pack, read_format_1, unpack
@@ -28,7 +29,7 @@ PLAIN_ROWS = 64  # up to this many dicts are encoded faster without building a f
 BLOCK_CELLS = 1 << 23  # cells that are encoded at a time, which bounds the memory of predict
 MAX_ANCESTORS = 60
 
-Links = Mapping[str, Any] | None
+type Links = Mapping[str, TableLike] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,17 +91,17 @@ class Model:
         parent = Ancestor(self.id, own.method, own.data_hash, own.trained_on.until, own.verdict)
         return (parent, *own.ancestors)[:MAX_ANCESTORS]
 
-    def predict(self, table: Any, *, links: Links = None) -> np.ndarray:
+    def predict(self, table: TableLike, *, links: Links = None) -> np.ndarray:
         """The class or value of each row of a table, a dict, or a list of dicts."""
         return self.answers(self.scores(table, links=links))
 
-    def predict_proba(self, table: Any, *, links: Links = None) -> np.ndarray:
+    def predict_proba(self, table: TableLike, *, links: Links = None) -> np.ndarray:
         """The probability of each class for each row, in the order of ``classes_``."""
         if self.outcome.task == "regression":
             raise InputError("This model predicts numbers, not probabilities. Use predict.")
         return self.outcome.probabilities(self.scores(table, links=links))
 
-    def predict_band(self, table: Any, *, links: Links = None) -> np.ndarray:
+    def predict_band(self, table: TableLike, *, links: Links = None) -> np.ndarray:
         """Each row's band, from 0 for the scores below the first of ``bands``."""
         if not self.outcome.bands:
             raise InputError("This model has no bands. Give bands to refresh or tune.")
@@ -110,7 +111,7 @@ class Model:
         """What ``predict`` gives for these scores."""
         return self.classes_[self.outcome.decide(scores)] if self.outcome.classes else scores
 
-    def scores(self, table: Any, *, links: Links = None) -> np.ndarray:
+    def scores(self, table: TableLike, *, links: Links = None) -> np.ndarray:
         """The model's output, in the shape that ``stayfit.model.outcome`` describes."""
         rows = [table] if isinstance(table, dict) else table
         few = isinstance(rows, list) and 0 < len(rows) <= PLAIN_ROWS and isinstance(rows[0], dict)
@@ -131,25 +132,25 @@ class Model:
         scores = self.predictor.predict(features)
         return scores if self.outcome.floor is None else np.maximum(scores, self.outcome.floor)
 
-    def encode(self, table: Any, *, links: Links = None) -> np.ndarray:
+    def encode(self, table: TableLike, *, links: Links = None) -> np.ndarray:
         """The features of each row, as the model's export to LightGBM reads them."""
         return self.predictor.encode(self.schema, self.open(table), links)
 
-    def open(self, table: Any) -> Table:
+    def open(self, table: TableLike) -> Table:
         """A table to be scored. A file is read with the model's column types."""
         return open_table(table, kinds=self.schema.kinds, allow_empty=True)
 
-    def save(self, path: str | os.PathLike[str], *, profile: bool = True) -> None:
+    def save(self, path: FilePath, *, profile: bool = True) -> None:
         """Write a ``.stayfit`` file. ``profile=False`` leaves out the training data's profile."""
         write_whole(path, self.to_bytes(profile=profile))
 
     def export(
         self,
-        path: str | os.PathLike[str],
+        path: FilePath,
         *,
         dialect: str | None = None,
         table: str | Sequence[str] | None = None,
-        check: Any = True,
+        check: bool | TableLike = True,
     ) -> Export:
         """Write the model for another runtime. Nothing is written if that gives other results.
 
@@ -210,13 +211,13 @@ class Model:
         return f"<stayfit.Model: {self.outcome.task}, {kind}, {quoted(self.feature_names_in_)}>"
 
 
-def is_uri(model: Any) -> bool:
+def is_uri(model: object) -> bool:
     """Whether a model is named by its place in MLflow, as in ``models:/NAME@champion``."""
     is_name = isinstance(model, str | os.PathLike)
     return is_name and str(model).replace(os.sep, "/").startswith(("models:/", "runs:/"))
 
 
-def load(path: str | os.PathLike[str]) -> Model:
+def load(path: FilePath) -> Model:
     """Open a ``.stayfit`` file, or an MLflow URI. Loading runs no code from the file.
 
     Raises

@@ -36,8 +36,8 @@ class Interpreter:
     role: str
     source: Literal["own", "foreign", "given"]
     classes: Sequence[Any]  # those that the model names, if it does
-    for_positive: bool
-    headers: tuple[str, ...]
+    for_positive: bool = False
+    headers: tuple[str, ...] = ()
 
     def align(self, scores: np.ndarray, own: Outcome, outcome: Outcome) -> Predictions:
         """A stayfit model's scores, with its classes in the order of the outcome's."""

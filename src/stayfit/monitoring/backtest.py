@@ -25,7 +25,7 @@ from stayfit.learning.seen import seen_rows
 from stayfit.model.model import Model
 from stayfit.model.predictions import Predictions
 from stayfit.model.predictors.bag import Bag, Generation
-from stayfit.model.scorer import Scorer
+from stayfit.model.scorers import GivenScorer, OwnScorer, Scorer, as_scorer
 from stayfit.monitoring.periods import group_rows, period_starts
 from stayfit.monitoring.policies import POLICIES, Backtest
 from stayfit.options import Gate, Problem, Roles, Search, check_number, keywords, names_of, pick
@@ -86,7 +86,7 @@ def backtest(
     if options.get("journal") is not None:
         raise InputError("A journal holds one search, and a backtest runs many. Leave it out.")
     first = None if baseline is None else open_model(baseline, "baseline", options)
-    if first and first.given is not None:
+    if isinstance(first, GivenScorer):
         raise InputError("A backtest needs the baseline itself, not its predictions.")
     table = open_table(history, "the history", kinds=first.kinds if first else None)
     rows = read_rows(table, options, [first] if first else [], labels_until, training=True)[0]
@@ -99,7 +99,7 @@ def backtest(
     )
     with progress_bar("Replaying", len(scored) + 1, progress) as advance:
         if first is None:
-            first = Scorer("baseline", own=refreshed(rows.table.take(known)).model)
+            first = as_scorer(refreshed(rows.table.take(known)).model, "baseline")
         rows = replace(label(rows.table, options, [first], training=True), unlabelled=0)
         live = {
             "refresh": first,
@@ -114,7 +114,7 @@ def backtest(
             run = refreshed(earlier, baseline=live["refresh"], baseline_until=until)
             deployed = live | {"retrain": _retrained(earlier, first, options)}
             if run.verdict == "pass":
-                deployed["refresh"] = Scorer("baseline", own=run.model)
+                deployed["refresh"] = as_scorer(run.model, "baseline")
             period = rows.take(own)
             for policy in POLICIES:
                 old, new = (
@@ -151,8 +151,8 @@ def _refuse_seen(
     """Raise if the baseline is known to have been trained on a period that is scored."""
     if until is not None:
         trained_on = stated_rows(rows, [], until)
-    elif baseline.own:
-        trained_on = replace(baseline.own.provenance.trained_on, held_out_by=None)
+    elif isinstance(baseline, OwnScorer):
+        trained_on = replace(baseline.provenance.trained_on, held_out_by=None)
     else:
         return
     seen = seen_rows(trained_on, rows)
@@ -179,7 +179,7 @@ def _retrained(table: Table, first: Scorer, options: Mapping[str, Any]) -> Score
         rows.encode(schema), rows.outcome, schema.categorical, rows.directions(schema)
     )
     bag = Bag((Generation((booster.boost({}, LIGHTGBM_ROUNDS).forest,)),), link_of(rows.outcome))
-    return Scorer("baseline", own=Model(schema, rows.outcome, bag))
+    return OwnScorer("baseline", Model(schema, rows.outcome, bag))
 
 
 def _periods(rows: Labelled, count: int, every: Any) -> list[tuple[Any, np.ndarray]]:

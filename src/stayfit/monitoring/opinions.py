@@ -72,7 +72,7 @@ class SecondOpinion:
 
     def on(self, cells: Table, faults: Mapping[str, Fault], scores: np.ndarray) -> Belief | None:
         """``scores`` are the model's own for these rows, as it runs."""
-        outcome, own = self.model.outcome, self.model.scorer.own
+        outcome, own = self.model.outcome, self.model.model
         entries = (
             {entry.column.name: entry for entry in self.profile.columns} if self.profile else {}
         )

@@ -25,7 +25,7 @@ def score_anyway(watched: Watched, table: Table) -> tuple[Predictions, dict[str,
 def _stops(watched: Watched, table: Table, name: str) -> str:
     """Why the model cannot read a column, or nothing."""
     try:
-        if own := watched.model.scorer.own:
+        if own := watched.model.model:
             own.schema.select([name]).encode(table)
         else:  # another library's model is tried on this column, beside good cells in the others
             table.require([name], "which the model reads")
@@ -49,7 +49,7 @@ def _telling_rows(cells: pl.Series) -> np.ndarray:
 def _readable(watched: Watched, table: Table, name: str) -> pl.Series:
     """A column with blanks for what a stayfit model cannot read. Not every model takes blanks."""
     scorer, spelt = watched.model.scorer, table.find(name)
-    if scorer.own is None:
+    if watched.model.model is None:
         return _typical(watched, table, name)
     if spelt is None or scorer.kinds[name] != "number":
         return pl.Series(spelt or name, [None] * len(table))

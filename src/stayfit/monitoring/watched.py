@@ -17,7 +17,7 @@ from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import mean, row_losses
 from stayfit.learning.splits import evenly
 from stayfit.model.expectations import Expectations
-from stayfit.model.scorer import as_scorer
+from stayfit.model.scorers import OwnScorer, as_model
 from stayfit.monitoring.opinions import refit
 from stayfit.options import Roles, pick
 from stayfit.table.cells import Kind, fold
@@ -44,7 +44,9 @@ class Watched:
     def kinds(self) -> dict[str, Kind]:
         """The types with which a file is read, so that codes stay text as they were."""
         scorer = self.model.scorer
-        return scorer.kinds if scorer.own or not self.history else self.history.table.text_kinds
+        return (
+            scorer.kinds if self.model.model or not self.history else self.history.table.text_kinds
+        )
 
     def require_roles(self, table: Table) -> None:
         """Raise if a column that the user named is absent. The target may be yet to come."""
@@ -61,10 +63,9 @@ class Watched:
 
 
 def watch(model: Any, history: Any, options: Mapping[str, Any]) -> Watched:
-    scorer = as_scorer(model, "model")
-    if scorer.given is not None:
-        raise InputError("The model must be a fitted model or its file, not its predictions.")
-    own, notes, rows = scorer.own, [], None
+    scorer = as_model(model)
+    own = scorer.model if isinstance(scorer, OwnScorer) else None
+    notes, rows = [], None
     if history is not None:
         table = open_table(history, "the history", kinds=scorer.kinds)
         scorer = scorer.divide(table, None)[0] or scorer

@@ -17,7 +17,7 @@ from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import mean
 from stayfit.model.model import Model
 from stayfit.model.predictions import Predictions
-from stayfit.model.scorer import Scorer
+from stayfit.model.scorers import GivenScorer, OwnScorer
 from stayfit.options import Gate
 from stayfit.pipeline.differences import Differences, find_differences
 from stayfit.pipeline.replay import Replay
@@ -44,7 +44,7 @@ def gate_candidate(
 ) -> Gated:
     """Try both models on the test rows, or on the history's out of fold or by period."""
     inputs, baseline = candidate.task.inputs, candidate.task.inputs.test_baseline
-    delivered = judged(Scorer("candidate", own=model), replace(inputs.rows, outcome=model.outcome))
+    delivered = judged(OwnScorer("candidate", model), replace(inputs.rows, outcome=model.outcome))
     if inputs.test is not None:
         rows, new, folds = inputs.test, delivered.predict(inputs.test.table), None
         findings = findings + (saw_rows(baseline, rows) if baseline else [])
@@ -91,7 +91,7 @@ def row_findings(
             "Keep the baseline. Repair or remove the broken rows of the history, and run again."
         )
         findings.append(Finding("fault_is_over", message, FAVOURS_CANDIDATE, advice))
-    if dropped and inputs.test_baseline and inputs.test_baseline.scorer.given is not None:
+    if dropped and inputs.test_baseline and isinstance(inputs.test_baseline.scorer, GivenScorer):
         message = (
             f"The baseline's predictions were made while {quoted(dropped)} worked, and the fault "
             "cannot be replayed on them."
@@ -158,7 +158,7 @@ def _with_whole_models(
     old, new = baseline.predict(served), delivered.predict(rows.table)
     moved = movement(old, new, delivered.outcome)
     metrics = comparison.metrics | moved.metrics
-    if baseline.scorer.own and baseline.threshold is not None:  # production has its own threshold
+    if baseline.model and baseline.threshold is not None:  # production has its own threshold
         decided = replace(baseline, threshold=None).predict(served).decided
         metrics["production_flagged"] = mean(decided == rows.outcome.positive, rows.weight)
     schema = inputs.columns.schema.select(filter(rows.table.find, inputs.columns.schema.names))

@@ -6,8 +6,9 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from stayfit.arguments import ModelLike, Moment, PredictionsLike, TableLike
 from stayfit.errors import quoted
-from stayfit.evaluation.columns import columns_read, with_domain
+from stayfit.evaluation.columns import with_domain
 from stayfit.evaluation.findings import notes_of
 from stayfit.evaluation.inputs import TrainingInputs, read_inputs
 from stayfit.evaluation.leaks import likely_leaks
@@ -45,13 +46,13 @@ EXPLAINED_ROWS, SAMPLED_ROWS = (128, 2_000), 100  # the fewest and most; for ano
 
 @keywords(Roles, Problem, Gate, Search)
 def refresh(
-    history: Any,
+    history: TableLike,
     *,
-    batch: Any = None,
-    baseline: Any = None,
-    test: Any = None,
-    baseline_until: Any = None,
-    labels_until: Any = None,
+    batch: TableLike | None = None,
+    baseline: ModelLike | PredictionsLike | None = None,
+    test: TableLike | None = None,
+    baseline_until: Moment | None = None,
+    labels_until: Moment | None = None,
     protect: Iterable[str] = (),
     on_fault: Literal["drop", "stop"] = "drop",
     slim: bool = False,
@@ -95,8 +96,16 @@ def refresh(
     check_choice("on_fault", on_fault, ("drop", "stop"))
     check_number("seed", seed, 0, 2**31 - 1, whole=True)
     gate, search, protect = pick(Gate, options), pick(Search, options), names_of(protect)
-    limits = {"baseline_until": baseline_until, "labels_until": labels_until}
-    inputs = read_inputs(history, baseline, options, seed, batch=batch, test=test, **limits)
+    inputs = read_inputs(
+        history,
+        baseline,
+        options,
+        seed,
+        batch=batch,
+        test=test,
+        baseline_until=baseline_until,
+        labels_until=labels_until,
+    )
     plan, names = plan_rows(inputs, gates=test is None), inputs.columns.schema.names
     checked = screen(inputs, protect, seed, progress)
     if checked.dropped and (on_fault == "stop" or set(names) <= set(checked.dropped)):
@@ -123,7 +132,7 @@ def refresh(
         importance = explain(model, table, rows=sample, seed=seed).importance
         described = describe_model(model, table, seed=seed) if rules else None
     read, old = model.feature_names_in_.tolist(), inputs.baseline
-    before = columns_read(old.scorer, table, inputs.rows.roles.reserved) if old else []
+    before = old.scorer.columns_read(table, inputs.rows.roles.reserved) if old else []
     return Refresh(
         verdict=gated.comparison.verdict,
         reason=gated.comparison.reason,

@@ -58,7 +58,7 @@ def screen(inputs: TrainingInputs, protect: Sequence[str], seed: int, progress: 
         profile = profile_table(
             rows.table, replace(roles, ignore=unread), seed=seed, progress=progress
         )[0]
-    old, repaired = inputs.baseline.scorer.own if inputs.baseline else None, []
+    old, repaired = inputs.baseline.model if inputs.baseline else None, []
     if old and old.profile and (fresh is None or fresh.any()):
         # This month's broken batch is next month's history.
         table = rows.table if fresh is None else rows.table.take(np.flatnonzero(fresh))

@@ -16,7 +16,7 @@ from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Predictions
 from stayfit.model.predictors.bag import Bag
 from stayfit.model.predictors.trees import Trees
-from stayfit.model.scorer import Scorer
+from stayfit.model.scorers import Scorer
 from stayfit.surrogate.verification import row_gaps
 from stayfit.table.schema import Schema
 
@@ -83,7 +83,7 @@ class Distillation:
     @cached_property
     def shape(self) -> dict[str, Any]:
         """LightGBM's parameters for a student, with "rounds": the teacher's, where it has them."""
-        own, learner = self.teacher.own, self.subject.stages.learner
+        own, learner = self.subject.model, self.subject.stages.learner
         untied = getattr(own.predictor, "main", own.predictor) if own else None
         trees = getattr(untied, "pooled", untied)
         if own and isinstance(trees, Bag) and trees.forest is not None:

@@ -11,7 +11,7 @@ from stayfit.errors import InputError
 from stayfit.explanation.subject import Subject
 from stayfit.learning.labelled import Labelled, label
 from stayfit.learning.splits import latest_or_random
-from stayfit.model.scorer import Scorer
+from stayfit.model.scorers import ForeignScorer, OwnScorer, Scorer
 from stayfit.options import Roles, pick
 from stayfit.surrogate.verification import MIN_ROWS
 from stayfit.table.table import Table
@@ -36,7 +36,7 @@ def read_rows(teacher: Scorer, table: Table, options: Mapping[str, Any]) -> tupl
     placeholder = {"target": _PLACEHOLDER}
     rows = label(extended, problem | options | placeholder, [teacher], training=False)
     settled = replace(rows.roles, target=inherited.get("target"))
-    outcome = teacher.own.outcome if teacher.own else rows.outcome
+    outcome = teacher.model.outcome if isinstance(teacher, OwnScorer) else rows.outcome
     return replace(rows, table=table, roles=settled, outcome=outcome), False
 
 
@@ -44,7 +44,8 @@ def _placeholder_target(
     teacher: Scorer, table: Table, options: Mapping[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
     """A column that has each of the teacher's classes, or its values, and the problem."""
-    classes, foreign, problem = teacher.classes, teacher.foreign, {}
+    classes, problem = teacher.classes, {}
+    foreign = teacher.adapter if isinstance(teacher, ForeignScorer) else None
     names = teacher.columns(table, table.resolve(pick(Roles, options)).reserved)
     outputs = Subject(teacher, table, names).outputs(table)
     if foreign and not classes and not foreign.is_regressor:

@@ -14,7 +14,7 @@ from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import headline_score, mean, row_losses
 from stayfit.learning.seen import provenance_of
 from stayfit.model.provenance import TrainingRows
-from stayfit.model.scorer import Scorer
+from stayfit.model.scorers import ForeignScorer, OwnScorer, Scorer
 from stayfit.options import Problem, Roles, check_number, keywords
 from stayfit.progress import progress_bar
 from stayfit.report.blocks import show
@@ -117,8 +117,9 @@ def slim(
     )
     teacher = open_model(model, "teacher")
     rows, has_labels = read_rows(teacher, open_table(data, kinds=teacher.kinds), options)
-    if isinstance(teacher.foreign, TorchModule) and has_labels and rows.outcome.task == "binary":
-        teacher = replace(teacher, foreign=TorchModule(teacher.foreign.model, logit=True))
+    binary = has_labels and rows.outcome.task == "binary"
+    if binary and isinstance(teacher, ForeignScorer) and isinstance(teacher.adapter, TorchModule):
+        teacher = replace(teacher, adapter=replace(teacher.adapter, logit=True))
     with progress_bar("Slimming", None, progress):
         parts = hold_out(rows, seed)
         return slim_rows(teacher, *parts, choices, has_labels=has_labels, advises=True, seed=seed)
@@ -174,26 +175,22 @@ def _at_unit_exposure(rows: Labelled) -> Labelled:
 def _schema(teacher: Scorer, train: Labelled) -> Schema:
     """The teacher's columns, less those that have a role or are of no use."""
     table, reserved = train.table, train.roles.reserved
-    if teacher.own and teacher.own.predictor.reads_links:
+    if teacher.reads_links:
         raise InputError("A relational model cannot be slimmed again. Slim its teacher instead.")
     names = {name for name in teacher.columns(table, reserved) if name not in reserved}
     if not names:
         raise InputError(
             "The teacher reads no column, or each is ignored or has a role. Leave it some."
         )
-    if teacher.own:
-        return teacher.own.schema.select(
-            n for n in teacher.own.schema.names if table.find(n) in names
-        )
+    if isinstance(teacher, OwnScorer):
+        schema = teacher.model.schema
+        return schema.select(name for name in schema.names if table.find(name) in names)
     return fit_schema(table, exclude=set(table.names) - names)[0]
 
 
 def _record(search: StudentSearch, best: Trial, ranking: Ranking) -> Surrogate:
-    distillation, held, own = (
-        search.distillation,
-        search.distillation.held,
-        search.distillation.teacher.own,
-    )
+    distillation = search.distillation
+    held, own = distillation.held, distillation.subject.model
     metric = teacher_score = None
     if distillation.has_labels:
         rows = held.rows
@@ -247,7 +244,7 @@ def _record(search: StudentSearch, best: Trial, ranking: Ranking) -> Surrogate:
 def _trained_until(distillation: Distillation) -> Any:
     """The time of the latest label that either model has learnt, or None if that is unknown."""
     teacher, rows = distillation.teacher, distillation.train.rows
-    until = teacher.own.provenance.trained_on.until if teacher.own else None
+    until = teacher.provenance.trained_on.until
     if until is None or not distillation.has_labels:
         return until
     if rows.times is None or fold(rows.roles.time) != fold(teacher.inherited.get("time")):

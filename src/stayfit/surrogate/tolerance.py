@@ -7,6 +7,7 @@ from sklearn.base import clone
 
 from stayfit.learning.boosting import Rows
 from stayfit.learning.metrics import mean
+from stayfit.model.scorers import ForeignScorer
 from stayfit.surrogate.distillation import Distillation
 from stayfit.surrogate.search import student_shape
 from stayfit.surrogate.verification import row_gaps
@@ -53,19 +54,19 @@ def _foreign_fit(
 ) -> np.ndarray | None:
     """The held-out scores of a copy of the teacher. None if it cannot be fitted."""
     teacher, rows = distillation.teacher, distillation.train.rows
-    if teacher.foreign is None:
+    if not isinstance(teacher, ForeignScorer):
         return None
     chances = None if rows.weight is None else rows.weight / rows.weight.sum()
     sample = rng.choice(len(rows), len(rows), p=chances)
     labels = np.array(teacher.classes)[y[sample]] if teacher.classes else y[sample]
     try:
-        twin = clone(teacher.foreign.model)
+        twin = clone(teacher.adapter.model)
         unset = (name for name, value in twin.get_params().items() if value is None)
         twin.set_params(
             **{name: distillation.seed for name in unset if name.endswith("random_state")}
         )
         twin.fit(distillation.subject.native(rows.table.take(sample)), labels)
-        refitted = replace(teacher, foreign=type(teacher.foreign)(twin))
+        refitted = replace(teacher, adapter=type(teacher.adapter)(twin))
         return distillation.held.rows.predictions(refitted).scores
     except Exception:  # another library's model can refuse in any way
         return None

@@ -17,7 +17,7 @@ from stayfit.model.model import Model
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Predictions
 from stayfit.model.provenance import Ancestor
-from stayfit.model.scorer import Scorer
+from stayfit.model.scorers import OwnScorer
 from stayfit.tuning.method import Candidate
 
 NEWEST_SHARE, NEWEST_ROWS = 0.25, (2_000, 50_000)  # of the history, on which a cut-off is carried
@@ -29,7 +29,7 @@ def deliver(candidate: Candidate, method: str) -> tuple[Model, list[Finding]]:
     if candidate.bag.leaves > task.max_leaves:
         raise InputError(f"max_leaves is too small: the model takes {candidate.bag.leaves:,}.")
     model = Model(task.schema, rows.outcome, candidate.bag)
-    own = baseline.scorer.own if baseline else None
+    own = baseline.model if baseline else None
     given, given_bands = None, ()
     if own and own.outcome.threshold == rows.outcome.threshold:
         given = own.provenance.given_threshold
@@ -50,7 +50,7 @@ def deliver(candidate: Candidate, method: str) -> tuple[Model, list[Finding]]:
         )
     until = inputs.overlap.trained_on.until if inputs.overlap.newer is not None else None
     foreign = (Ancestor(None, "another library", trained_until=until),) if baseline else ()
-    delivered = judged(Scorer("candidate", own=model), rows)
+    delivered = judged(OwnScorer("candidate", model), rows)
     provenance = provenance_of(
         rows,
         method,

@@ -17,7 +17,7 @@ from stayfit.learning.boosting import link_of
 from stayfit.learning.labelled import Labelled
 from stayfit.model.forest import Forest
 from stayfit.model.predictors.trees import Link, to_raw
-from stayfit.model.scorer import Scorer
+from stayfit.model.scorers import ForeignScorer, Scorer
 from stayfit.table.schema import MAX_LEVELS, Schema
 
 MAX_CELLS = 20_000_000  # of a pipeline's features, which are held dense however sparse they are
@@ -30,7 +30,9 @@ def rewrite_trees(baseline: Scorer, rows: Labelled, schema: Schema, leaves: int)
     table, reserved = rows.table, rows.roles.reserved
     kept = baseline.monotone(table, reserved, rows.outcome)
     turn = -1 if rows.outcome.task == "binary" and not rows.outcome.positive else 1
-    if not baseline.foreign or any(s and kept.get(n) != turn * s for n, s in rows.monotone.items()):
+    if not isinstance(baseline, ForeignScorer) or any(
+        s and kept.get(n) != turn * s for n, s in rows.monotone.items()
+    ):
         return None
     names = baseline.columns(table, reserved)
     try:

@@ -56,11 +56,8 @@ def shares_columns(task: Task) -> bool:
 
 
 def _carried(task: Task, baseline: Judged, leaves: int) -> Bag | None:
-    link, own, saw = (
-        link_of(task.rows.outcome),
-        baseline.scorer.own,
-        (task.inputs.overlap.trained_on,),
-    )
+    link, own = link_of(task.rows.outcome), baseline.model
+    saw = (task.inputs.overlap.trained_on,)
     if own is None and task.rows.outcome.exposure and not baseline.per_exposure:
         return None
     if own is None:

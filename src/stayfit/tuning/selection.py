@@ -130,10 +130,10 @@ def select(task: Task, searcher: Searcher) -> Selection:
 
 
 def _candidates(task: Task) -> Candidates:
-    search, own = task.search, task.baseline.scorer.own if task.baseline else None
+    search = task.search
     if search.space is None and search.learner is None:
         space = lightgbm_space(len(task.schema.features), timed=task.rows.times is not None)
-        inherited = own.provenance.params if own else {}
+        inherited = task.baseline.scorer.provenance.params if task.baseline else {}
         return Candidates(space, starting_points(space, inherited, len(task.rows)))
     candidates = read_space(search.space or {}, for_lightgbm=search.learner is None)
     if search.learner is not None:

@@ -1,7 +1,8 @@
 """``tune``: a model that keeps its gain and breaks few of the baseline's rows."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
+from stayfit.arguments import ModelLike, PredictionsLike, TableLike
 from stayfit.evaluation.columns import with_domain
 from stayfit.evaluation.inputs import read_inputs
 from stayfit.keywords import TuneKeywords
@@ -15,10 +16,10 @@ from stayfit.tuning.task import Task
 
 @keywords(Roles, Problem, Search)
 def tune(
-    data: Any,
+    data: TableLike,
     *,
-    baseline: Any = None,
-    validation: Any = None,
+    baseline: ModelLike | PredictionsLike | None = None,
+    validation: TableLike | None = None,
     seed: int = 0,
     progress: bool = False,
     **options: Unpack[TuneKeywords],

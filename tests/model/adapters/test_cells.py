@@ -16,7 +16,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import stayfit
 from stayfit.model.outcome import Outcome
-from stayfit.model.scorer import as_scorer
+from stayfit.model.scorers import as_scorer
 from stayfit.table.table import open_table
 
 RNG = np.random.default_rng(0)

@@ -25,7 +25,7 @@ import stayfit
 from stayfit.model.adapters import ADAPTERS, wrap
 from stayfit.model.adapters.sklearn import Estimator
 from stayfit.model.outcome import Outcome
-from stayfit.model.scorer import as_scorer
+from stayfit.model.scorers import as_scorer
 from stayfit.table.table import File, open_table
 
 NUMBERS, LEVELS = ["net pay", "age"], ["town", "shop"]

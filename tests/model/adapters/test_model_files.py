@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 import stayfit
 from stayfit.model.outcome import Outcome
-from stayfit.model.scorer import as_scorer
+from stayfit.model.scorers import as_scorer
 from stayfit.table.table import open_table
 
 RNG = np.random.default_rng(0)

@@ -22,7 +22,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 from stayfit.model.adapters.stated import StatedLoss
 from stayfit.model.outcome import Outcome
-from stayfit.model.scorer import as_scorer
+from stayfit.model.scorers import as_scorer
 from stayfit.table.table import open_table
 
 
@@ -216,6 +216,6 @@ def test_a_regressor_and_its_file_state_its_loss_and_give_its_values(loss, tmp_p
             forms.append(tmp_path / "model.json")
         for scorer in map(as_scorer, forms):
             assert scorer.stated_loss == loss
-            assert scorer.foreign.is_regressor
+            assert scorer.adapter.is_regressor
             values = scorer.predict(TABLE, Outcome("regression", "squared")).scores
             np.testing.assert_allclose(values, model.predict(X), rtol=1e-6)

@@ -68,7 +68,7 @@ def command(
     from stayfit.federation.flower.node import Connection
     from stayfit.federation.ledger import Ledger
     from stayfit.federation.site import Consent, Site
-    from stayfit.model.scorer import as_scorer
+    from stayfit.model.scorers import as_scorer
     from stayfit.table.table import File, open_table
 
     check_epsilon(epsilon)
