@@ -88,12 +88,12 @@ def read_inputs(
     old = None if baseline is None else open_model(baseline, "baseline", options)
     codes: dict[str, Kind] = dict.fromkeys(names_of(options.get("categorical")), "text")
     table = open_table(history, names[0], kinds=(old.kinds if old else {}) | codes)
-    batch, test = (
+    batch, test_table = (
         None if given is None else open_table(given, name, kinds=table.text_kinds)
         for given, name in ((batch, "the batch"), (test, names[1]))
     )
     old, findings = _allow_for_gone_columns(old, table, batch)
-    for_history, for_test = old.divide(table, test) if old else (None, None)
+    for_history, for_test = old.divide(table, test_table) if old else (None, None)
     if old and not for_test:
         raise InputError(
             f"The baseline's predictions cover {table.name} but not {names[1]}. Give those for "
@@ -104,17 +104,17 @@ def read_inputs(
     rows, noted = read_rows(table, _unignored(options, old), models, labels_until, training=True)
     columns = choose_columns(rows, for_history, search)
     findings += noted + columns.findings
-    test = rows.like(test) if test else None
-    if test and test.roles.time:
-        test = labelled_until(test, labels_until)
-    if test and (shared := _also_in_test(rows, test, columns.schema.names)).any():
+    held = rows.like(test_table) if test_table else None
+    if held and held.roles.time:
+        held = labelled_until(held, labels_until)
+    if held and (shared := _also_in_test(rows, held, columns.schema.names)).any():
         rows = rows.take(np.flatnonzero(~shared))
         message = f"{shared.sum():,} rows of {table.name} are in {names[1]} too, so do not train."
         findings.append(Finding("test_rows_in_history", message))
     before = judged(for_history, rows, options) if for_history else None
-    tested = judged(for_test, test or rows, options) if for_test else None
+    tested = judged(for_test, held or rows, options) if for_test else None
     overlap = find_overlap(rows, columns.keys, before, baseline_until, seed)
-    inputs = TrainingInputs(rows, columns, overlap, batch, test, before, tested, findings)
+    inputs = TrainingInputs(rows, columns, overlap, batch, held, before, tested, findings)
     return _with_checked_baseline(inputs) if tested else inputs
 
 

@@ -15,19 +15,33 @@ from stayfit.model.forest import Forest
 class Levels:
     """A feature's levels in the order of their codes.
 
-    XGBoost counts their characters, and then keeps that many bytes. So unless they are ASCII, the
-    last ones are cut off, and only their lengths remain.
+    Earlier releases of XGBoost count the levels' characters, and then keep that many bytes. So
+    unless they are ASCII, the last ones are cut off, and only their lengths remain. Later releases
+    count bytes. A model does not say which it did, so the cells have to tell.
     """
 
     known: list[Any]
-    lost: list[int]
+    lost: list[int]  # the lengths of those that are cut off, if it counted characters
+    by_bytes: list[str] | None = None  # all the levels, if it may have counted bytes
 
     @property
     def are_whole(self) -> bool:
         return not self.lost
 
     def completed(self, cells: Iterable[Any]) -> list[Any] | None:
-        """All the levels, with the lost ones taken in order from ``cells``. None if in doubt."""
+        """All the levels, by the reading that explains more of ``cells``. None if in doubt."""
+        cells = list(cells)
+        by_characters = self._with_lost_levels(cells)
+        if self.by_bytes is None:
+            return by_characters
+        explained = len(set(cells) & set(self.by_bytes))
+        if by_characters is not None:
+            fits_better = len(set(cells) & set(by_characters)) > explained
+            return by_characters if fits_better else self.by_bytes
+        is_clear = explained == len(cells) or explained > len(set(cells) & set(self.known))
+        return self.by_bytes if is_clear else None
+
+    def _with_lost_levels(self, cells: list[Any]) -> list[Any] | None:
         known = set(self.known)
         others = [cell for cell in cells if cell not in known]
         found = {size: [cell for cell in others if len(str(cell)) == size] for size in self.lost}
@@ -42,13 +56,21 @@ def read_levels(learner: dict[str, Any]) -> dict[int, Levels]:
     levels = {}
     for feature, entry in enumerate(_model(learner).get("cats", {}).get("enc", [])):
         if entry.get("offsets"):
-            text = np.array(entry["values"]).astype(np.uint8).tobytes().decode(errors="ignore")
-            spans = list(pairwise(entry["offsets"]))
-            known = [text[start:end] for start, end in spans if end <= len(text)]
-            levels[feature] = Levels(known, [end - start for start, end in spans[len(known) :]])
+            content = np.array(entry["values"]).astype(np.uint8).tobytes()
+            levels[feature] = _text_levels(content, list(pairwise(entry["offsets"])))
         elif entry["values"]:
             levels[feature] = Levels(entry["values"], [])
     return levels
+
+
+def _text_levels(content: bytes, spans: list[tuple[int, int]]) -> Levels:
+    text = content.decode(errors="ignore")
+    known = [text[start:end] for start, end in spans if end <= len(text)]
+    lost = [end - start for start, end in spans[len(known) :]]
+    try:
+        return Levels(known, lost, [content[start:end].decode() for start, end in spans])
+    except UnicodeDecodeError:
+        return Levels(known, lost)
 
 
 def read_trees(learner: dict[str, Any], rounds: int) -> Forest | None:
