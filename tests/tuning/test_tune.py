@@ -47,6 +47,12 @@ def test_the_same_seed_gives_the_same_model():
     assert first.model.to_bytes() == second.model.to_bytes() and first.trials.equals(second.trials)
 
 
+def test_a_tuned_model_finds_a_column_that_broke():
+    model, batch = tune(untimed(1500), trials=1).model, untimed(1500, 1)
+    assert stayfit.check_drift(model, batch).dropped == []
+    assert stayfit.check_drift(model, batch.with_columns(pl.col("c") * 1000)).dropped == ["c"]
+
+
 def test_the_search_stops_at_convergence():
     tuning = tune(untimed(800), trials=None)
     assert tuning.converged and 8 <= len(tuning.trials) <= 24

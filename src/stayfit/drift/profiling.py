@@ -66,6 +66,13 @@ def profile_table(
     return Profile(len(table), tuple(columns), relations), scans
 
 
+def profile_of(table: Table, roles: Roles, columns: Collection[str], seed: int = 0) -> Profile:
+    """The profile that a model stores of its ``columns``, against which later rows are checked."""
+    read = {table.find(name) for name in columns}
+    unread = tuple(name for name in table.names if name not in read)
+    return profile_table(table, replace(roles, ignore=unread), seed=seed)[0].pooled()
+
+
 def scan_batch(
     profile: Profile, batch: Table, seed: int = 0, read: Collection[str] | None = None
 ) -> Scans:

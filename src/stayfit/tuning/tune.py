@@ -1,8 +1,10 @@
 """``tune``: a model that keeps its gain and breaks few of the baseline's rows."""
 
+from dataclasses import replace
 from typing import Unpack
 
 from stayfit.arguments import ModelLike, PredictionsLike, TableLike
+from stayfit.drift.profiling import profile_of
 from stayfit.evaluation.columns import with_domain
 from stayfit.evaluation.inputs import read_inputs
 from stayfit.keywords import TuneKeywords
@@ -53,4 +55,5 @@ def tune(
     schema = with_domain(inputs.columns.schema, inputs.rows, search)
     candidate = train_candidate(Task(inputs, plan, schema, search, seed, inputs.test), progress)
     model, findings = deliver(candidate, "tune")
-    return describe_tuning(candidate, model, findings + inputs.findings)
+    profile = profile_of(inputs.rows.table, inputs.rows.roles, schema.names, seed)
+    return describe_tuning(candidate, replace(model, profile=profile), findings + inputs.findings)

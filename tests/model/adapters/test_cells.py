@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import stayfit
+from stayfit.model.adapters.xgboost_dump import read_levels
 from stayfit.model.outcome import Outcome
 from stayfit.model.scorers import as_scorer
 from stayfit.table.table import open_table
@@ -168,6 +169,15 @@ def test_xgboosts_levels_in_any_script_are_found_in_a_file(tmp_path):
     )
     model = xgboost.XGBRegressor(n_estimators=9, enable_categorical=True).fit(frame, Y)
     np.testing.assert_allclose(scores(model, written(tmp_path, k=frame.k)), model.predict(frame))
+
+
+@pytest.mark.parametrize("counts_bytes", [False, True])
+@pytest.mark.parametrize("levels", [["Oslo", "Röm", "Zug"], ["Oslo", "Röm"], ["北京", "東京都"]])
+def test_levels_are_found_whether_xgboost_counted_their_characters_or_bytes(levels, counts_bytes):
+    offsets = np.cumsum([0, *(len(level.encode() if counts_bytes else level) for level in levels)])
+    stored = {"offsets": offsets.tolist(), "values": [*"".join(levels).encode()[: offsets[-1]]]}
+    found = read_levels({"gradient_booster": {"model": {"cats": {"enc": [stored]}}}})[0]
+    assert found.completed(levels) == levels
 
 
 def test_numbered_columns_are_matched_by_name_where_the_table_has_them():
