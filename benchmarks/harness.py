@@ -31,8 +31,8 @@ def public_table(name, seed=0):
     return frame if facts["time"] else frame.sample(fraction=1, shuffle=True, seed=seed), facts
 
 
-def made_up(rows, numbers, text=0, seed=0):
-    """A binary target that depends on some of the correlated numbers and 200-level text columns."""
+def made_up(rows, numbers, text=0, seed=0, classes=2):
+    """A target that depends on some of the correlated numbers and 200-level text columns."""
     rng = np.random.default_rng(seed)
     shared, odds, columns = rng.normal(size=(3, rows)), np.zeros(rows), {}
     for j in range(numbers):
@@ -42,7 +42,14 @@ def made_up(rows, numbers, text=0, seed=0):
         level = (200 * rng.random(rows) ** 2).astype(int)
         columns[f"t{j}"] = pl.Series([f"level {k}" for k in range(200)])[level]
         odds += np.sin(level * (j + 1.0)) / (2 + j)
-    return pl.DataFrame(columns).with_columns(y=(odds + rng.logistic(size=rows) > 0).astype(int))
+    if classes == 2:
+        y = (odds + rng.logistic(size=rows) > 0).astype(int)
+    else:  # each class has weights of its own, which are the same for every seed
+        weights = np.random.default_rng(classes).normal(size=(numbers, classes))
+        leaning = np.column_stack([columns[f"x{j}"] for j in range(numbers)]) @ weights
+        leaning /= np.linalg.norm(weights, axis=0)
+        y = (2 * leaning + rng.gumbel(size=(rows, classes))).argmax(axis=1)
+    return pl.DataFrame(columns).with_columns(y=y)
 
 
 @dataclass
@@ -67,7 +74,7 @@ def in_process(*command, **variables):
     printed = subprocess.check_output([*launcher, *command], text=True, env=os.environ | variables)
     output, _, figures = printed.rstrip().rpartition("\n")
     code, cpu, peak = map(float, figures.split())
-    if code not in (0, 3, 4):
+    if code not in (0, 3, 4, 5):
         raise SystemExit(f"This failed: {command}")
     return Finished(output.rstrip(), cpu, time.perf_counter() - start, peak / 1024)
 

@@ -1,167 +1,284 @@
-"""Every feature through each interface, on four made-up tables, beside its fastest peer.
+"""Every feature through each interface, on five made-up tables, beside its usual peer.
 
-    uv run --group bench python benchmarks/speed.py [small | large | wide | text ...]
+    uv run --group bench python benchmarks/speed.py [TABLE ...] [FEATURE ...]
 
-Each call runs in a process of its own, for its peak memory. A command's time includes start-up;
-a function's excludes its imports. `scale.py` has the cold start and the larger tables.
+With no table or no feature named, all are run. A function's time excludes its imports and its
+compiling. A command's includes its start, and is left out where the function alone takes long.
+A peer that is not installed is left out. `scale.py` has the cold start and the larger tables.
 """
 
-import json
 import os
 import sys
 import tempfile
 import warnings
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import chdir
+from dataclasses import dataclass
+from functools import cache
 
+import lightgbm
 import numpy as np
 import polars as pl
 from harness import in_process, made_up, print_table, timed
+from sklearn.feature_selection import RFECV
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import stayfit
 
-# Rows, columns of numbers, columns of text.
 TABLES = {
-    "small": (2_000, 9, 1),
-    "large": (100_000, 28, 2),
-    "wide": (3_000, 400, 0),
-    "text": (30_000, 5, 15),
+    "small": {"rows": 2_000, "numbers": 9, "text": 1},
+    "large": {"rows": 100_000, "numbers": 28, "text": 2},
+    "wide": {"rows": 3_000, "numbers": 400, "text": 0},
+    "text": {"rows": 30_000, "numbers": 5, "text": 15},
+    "classes": {"rows": 4_000, "numbers": 11, "text": 1, "classes": 30},
 }
-SCRIPT = Path(__file__).resolve()
-PEER_TRIALS = 10  # Optuna's 50 trials are timed as five times this many
-COMMANDS = {
-    "check_drift": "drift data.csv batch.csv --target y",
-    "compare": "compare batch.csv --baseline old.stayfit --candidate old.stayfit",
-    "tune": "tune data.csv --baseline old.stayfit",
-    "refresh": "refresh data.csv --baseline old.stayfit --batch batch.csv --exit-zero",
-    "explain": "explain old.stayfit batch.csv",
-    "slim": "slim old.stayfit data.csv --exit-zero",
-    "rules": "rules data.csv --target y",
-    "predict": "predict old.stayfit data.csv --out scored.csv --overwrite",
-    "federate": "federate simulate sites.csv --target y --site site",
-    "monitor": "monitor old.stayfit data.csv --exit-zero",
-    "export": "export old.stayfit model.onnx --overwrite",
-}
-PEERS = {
-    "read_table": "polars",
-    "check_drift": "feature-engine",
-    "compare": "scikit-learn's AUC and log loss",
-    "tune": "Optuna",
-    "refresh": "feature-engine, Optuna, shap",
-    "explain": "pred_contrib",
-    "slim": "RFECV",
-    "rules": "CART",
-    "predict": "LightGBM",
-    "federate": "",
-    "monitor": "",
-    "export": "",
-}
+WARM_UP = {"rows": 600, "numbers": 4, "text": 1}
+PEER_TRIALS = 3  # Optuna's 50 trials are timed from this many
+LONG = 10  # CPU seconds of a function, from which its command is not run as well
+REPEAT_SECONDS, REPEATS = 0.5, 200  # a quick call is repeated, and its least time is taken
 
 
-def ours(data, batch, old):
-    sites, scores = {f"s{i}": data[i::4] for i in range(4)}, old.scores(batch)
-    return {
-        "read_table": lambda: stayfit.read_table("data.csv"),
-        "check_drift": lambda: stayfit.check_drift(data, batch, target="y"),
-        "compare": lambda: stayfit.compare(
-            batch, target="y", baseline=scores, candidate=scores**1.1
-        ),
-        "tune": lambda: stayfit.tune(data, baseline=old),
-        "refresh": lambda: stayfit.refresh(data, baseline=old, batch=batch),
-        "explain": lambda: stayfit.explain(old, batch),
-        "slim": lambda: stayfit.slim(old, data),
-        "rules": lambda: stayfit.RuleTreeClassifier().fit(data.drop("y"), data["y"]),
-        "predict": lambda: old.predict_proba(data),
-        "federate": lambda: stayfit.federate(sites, target="y"),
-        "monitor": lambda: stayfit.monitor(old, data),
-        "export": lambda: old.export("model.onnx"),
-        "DriftSelector": lambda: stayfit.DriftSelector().fit(
-            data.drop("y"), data["y"], batch=batch
-        ),
-    }
+class Case:
+    """A table, a later batch and a model of the table's first half, also as files."""
+
+    def __init__(self, rows, **shape):
+        self.data = made_up(rows, **shape)
+        self.batch = made_up(max(rows // 10, 1_000), **shape, seed=1)
+        self.features, self.y = self.data.drop("y"), self.data["y"].to_numpy()
+        self.old = stayfit.refresh(self.data[: rows // 2], target="y", trials=1, rules=False).model
+        self.row = self.features.row(0, named=True)
+        self.pandas = self.features.to_pandas()
+        self.scores = self.old.scores(self.batch)
+        self.other_scores = self.old.scores(self.batch.with_columns(x0=0.0))
+        self.data.write_csv("data.csv")
+        self.batch.write_csv("batch.csv")
+        self.data.with_columns(site=pl.int_range(rows) % 4).write_csv("sites.csv")
+        self.old.save("old.stayfit")
+        # Peers get arrays of numbers that are ready, and the same trees.
+        self.x, self.batch_x = self.old.encode(self.data), self.old.encode(self.batch)
+        self.old.export("old.txt", check=False)
+        self.booster = lightgbm.Booster(model_file="old.txt")
 
 
-def theirs(data, batch, old):
-    import lightgbm
-    from accuracy import optuna_search
+def psi_selector(case):
     from drift import psi_selector
-    from sklearn.feature_selection import RFECV
-    from sklearn.metrics import log_loss, roc_auc_score
-    from sklearn.tree import DecisionTreeClassifier
 
-    x, new, y = old.encode(data), old.encode(batch), data["y"].to_numpy()
-    booster, scores = lightgbm.Booster(model_file="old.txt"), old.scores(batch)
-    levels = np.flatnonzero(old.schema.categorical).tolist()
-    learner = lightgbm.LGBMClassifier(verbosity=-1, n_jobs=1)
+    psi_selector(case.data, case.batch, {"target": "y"})
+
+
+def optuna_search(case):
+    from accuracy import optuna_search
+
+    levels = np.flatnonzero(case.old.schema.categorical).tolist()
+    optuna_search(case.x, case.y, levels, case.old.outcome, PEER_TRIALS)
+
+
+def usual_scores(case):
+    for scores in (case.scores, case.other_scores):
+        roc_auc_score(case.batch["y"], scores, multi_class="ovr")
+        log_loss(case.batch["y"], scores)
+
+
+def contributions(case):
+    return case.booster.predict(case.batch_x, pred_contrib=True)
+
+
+def eliminate_columns(case):
+    RFECV(lightgbm.LGBMClassifier(verbosity=-1, n_jobs=1), step=0.2, cv=3).fit(case.x, case.y)
+
+
+def score_and_check(case):
+    """What a monitor without labels needs: the model's scores, and a test of each column."""
+    from scipy.stats import ks_2samp
+
+    case.booster.predict(case.x)
+    ks_2samp(case.batch_x, case.x, method="asymp")
+
+
+def convert_to_onnx(case):
+    from onnxmltools import convert_lightgbm
+    from onnxmltools.convert.common.data_types import FloatTensorType
+
+    inputs = [("x", FloatTensorType([None, case.x.shape[1]]))]
+    convert_lightgbm(case.booster, initial_types=inputs, zipmap=False).SerializeToString()
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    call: Callable[[Case], object]
+    times: float = 1  # how many such calls do the feature's job
+
+
+PSI = Peer("feature-engine", psi_selector)
+OPTUNA = Peer("Optuna", optuna_search, 50 / PEER_TRIALS)
+SHAP = Peer("pred_contrib", contributions)
+LIGHTGBM = Peer("LightGBM", lambda c: c.booster.predict(c.x))
+
+
+@dataclass(frozen=True)
+class Feature:
+    call: Callable[[Case], object]
+    command: str = ""
+    peers: tuple[Peer, ...] = ()  # their times add up
+
+
+FEATURES = {
+    "read_table": Feature(
+        lambda c: stayfit.read_table("data.csv"),
+        peers=(Peer("polars", lambda c: pl.read_csv("data.csv")),),
+    ),
+    "check_drift": Feature(
+        lambda c: stayfit.check_drift(c.data, c.batch, target="y"),
+        "drift data.csv batch.csv --target y",
+        (PSI,),
+    ),
+    "DriftSelector": Feature(
+        lambda c: stayfit.DriftSelector().fit(c.features, c.y, batch=c.batch), peers=(PSI,)
+    ),
+    "compare": Feature(
+        lambda c: stayfit.compare(c.batch, target="y", baseline=c.scores, candidate=c.other_scores),
+        "compare batch.csv --baseline old.stayfit --candidate old.stayfit",
+        (Peer("scikit-learn's AUC and log loss", usual_scores),),
+    ),
+    "tune": Feature(
+        lambda c: stayfit.tune(c.data, baseline=c.old),
+        "tune data.csv --baseline old.stayfit",
+        (OPTUNA,),
+    ),
+    "refresh": Feature(
+        lambda c: stayfit.refresh(c.data, baseline=c.old, batch=c.batch),
+        "refresh data.csv --baseline old.stayfit --batch batch.csv",
+        (PSI, OPTUNA, SHAP),
+    ),
+    # It trains on a quarter, a half and three quarters of the rows.
+    "backtest": Feature(
+        lambda c: stayfit.backtest(c.data, target="y", periods=2),
+        "backtest data.csv --target y --periods 2",
+        (Peer("Optuna", optuna_search, 1.5 * OPTUNA.times),),
+    ),
+    "explain": Feature(
+        lambda c: stayfit.explain(c.old, c.batch), "explain old.stayfit batch.csv", (SHAP,)
+    ),
+    "reasons": Feature(
+        lambda c: stayfit.explain(c.old, c.batch).reasons(4),
+        "predict old.stayfit batch.csv --reasons 4 --out scored.csv --overwrite",
+        (SHAP,),
+    ),
+    "slim": Feature(
+        lambda c: stayfit.slim(c.old, c.data),
+        "slim old.stayfit data.csv",
+        (Peer("RFECV", eliminate_columns),),
+    ),
+    "RuleTreeClassifier": Feature(
+        lambda c: stayfit.RuleTreeClassifier().fit(c.features, c.y),
+        "rules data.csv --target y",
+        (Peer("CART", lambda c: DecisionTreeClassifier(max_leaf_nodes=16).fit(c.x, c.y)),),
+    ),
+    "RuleTreeRegressor": Feature(
+        lambda c: stayfit.RuleTreeRegressor().fit(c.features.drop("x0"), c.data["x0"]),
+        "rules data.csv --target x0 --ignore y",
+        (
+            Peer(
+                "CART",
+                lambda c: DecisionTreeRegressor(max_leaf_nodes=16).fit(c.x[:, 1:], c.x[:, 0]),
+            ),
+        ),
+    ),
+    "predict": Feature(
+        lambda c: c.old.predict_proba(c.data),
+        "predict old.stayfit data.csv --out scored.csv --overwrite",
+        (LIGHTGBM,),
+    ),
+    "predict_pandas": Feature(lambda c: c.old.predict_proba(c.pandas), peers=(LIGHTGBM,)),
+    "predict_dict": Feature(
+        lambda c: c.old.predict_proba(c.row),
+        peers=(Peer("LightGBM", lambda c: c.booster.predict(c.x[:1])),),
+    ),
+    "monitor": Feature(
+        lambda c: stayfit.monitor(c.old, c.features),
+        "monitor old.stayfit data.csv",
+        (Peer("LightGBM and SciPy's KS test", score_and_check),),
+    ),
+    "federate": Feature(
+        lambda c: stayfit.federate({f"s{i}": c.data[i::4] for i in range(4)}, target="y"),
+        "federate simulate sites.csv --target y --site site",
+    ),
+    # A peer does not run what it writes, so only the commands check their exports.
+    "export_onnx": Feature(
+        lambda c: c.old.export("model.onnx", check=False),
+        "export old.stayfit model.onnx --overwrite",
+        (Peer("onnxmltools", convert_to_onnx),),
+    ),
+    "export_sql": Feature(
+        lambda c: c.old.export("model.sql", check=False),
+        "export old.stayfit model.sql --overwrite",
+    ),
+    "export_lightgbm": Feature(
+        lambda c: c.old.export("model.txt", check=False),
+        "export old.stayfit model.txt --overwrite",
+        (Peer("LightGBM", lambda c: c.booster.save_model("peer.txt")),),
+    ),
+}
+
+
+@cache
+def seconds(call, case):
+    """The CPU seconds of a call, or None if it needs a library that is not installed."""
+    try:
+        times = [timed(call, case).cpu]
+    except ModuleNotFoundError:
+        return None
+    while sum(times) < REPEAT_SECONDS and len(times) < REPEATS:
+        times.append(timed(call, case).cpu)
+    return min(times)
+
+
+def peer_seconds(peers, case):
+    times = [seconds(peer.call, case) for peer in peers]
+    if not peers or None in times:
+        return None
+    return sum(peer.times * time for peer, time in zip(peers, times, strict=True))
+
+
+def measure(name, case):
+    feature = FEATURES[name]
+    ours, theirs = seconds(feature.call, case), peer_seconds(feature.peers, case)
+    command = None
+    if feature.command and ours < LONG:
+        command = in_process(sys.executable, "-m", "stayfit", *feature.command.split())
     return {
-        "read_table": lambda: pl.read_csv("data.csv"),
-        "check_drift": lambda: psi_selector(data, batch, {"target": "y"}),
-        "compare": lambda: [
-            f(batch["y"], s) for f in (roc_auc_score, log_loss) for s in (scores, scores**1.1)
-        ],
-        "tune": lambda: optuna_search(x, y, levels, old.outcome, PEER_TRIALS),
-        "explain": lambda: booster.predict(new, pred_contrib=True),
-        "slim": lambda: RFECV(learner, step=0.2, cv=3).fit(x, y),
-        "rules": lambda: DecisionTreeClassifier(max_leaf_nodes=16).fit(x, y),
-        "predict": lambda: booster.predict(x),
+        "Feature": name,
+        "CPU s": ours,
+        "Peer": ", ".join(peer.name for peer in feature.peers),
+        "Times the peer's speed": theirs and theirs / ours,
+        "Command, CPU s": command and command.cpu,
+        "Command, peak MB": command and round(command.peak),
     }
 
 
-def child(side, feature):
-    """Time one call, after a call on a few rows has done its imports."""
-    warnings.simplefilter("ignore")
-    data, batch, old = (
-        pl.read_parquet("data.parquet"),
-        pl.read_parquet("batch.parquet"),
-        stayfit.load("old.stayfit"),
-    )
-    calls = ours if side == "ours" else theirs
-    calls(data[:300], batch[:300], old)[feature]()
-    print(json.dumps(timed(calls(data, batch, old)[feature]).cpu))
-
-
-def measure(side, feature):
-    run = in_process(sys.executable, SCRIPT, "child", side, feature)
-    return json.loads(run.output.splitlines()[-1]), run.peak
-
-
-def one_table(name):
-    rows, numbers, text = TABLES[name]
-    data, batch = made_up(rows, numbers, text, 0), made_up(max(rows // 10, 1_000), numbers, text, 1)
-    for stem, frame in (("data", data), ("batch", batch)):
-        frame.write_csv(f"{stem}.csv")
-        frame.write_parquet(f"{stem}.parquet")
-    data.with_columns(site=pl.int_range(rows) % 4).write_csv("sites.csv")
-    old = stayfit.refresh(data[: rows // 2], target="y", trials=1, rules=False).model
-    old.save("old.stayfit")
-    old.export("old.txt")
-    peers = {f: measure("theirs", f)[0] for f in PEERS if PEERS[f] and f != "refresh"}
-    peers["tune"] *= 50 / PEER_TRIALS
-    peers["refresh"] = peers["check_drift"] + peers["tune"] + peers["explain"]
-    peers["DriftSelector"] = peers["check_drift"]
-    for feature in [*PEERS, "DriftSelector"]:
-        cpu, peak = measure("ours", feature)
-        words = COMMANDS.get(feature)
-        command = words and in_process(sys.executable, "-m", "stayfit", *words.split())
-        yield {
-            "Table": name,
-            "Feature": feature,
-            "CPU s": cpu,
-            "Peer": PEERS.get(feature, "feature-engine"),
-            "Times the peer's speed": peers[feature] / cpu if feature in peers else None,
-            "Command, CPU s": command and command.cpu,
-            "Peak MB": round(max(peak, command.peak if command else 0)),
-        }
-
-
-def main(names):
+def warm_up(names):
+    """Do the imports and the compiling of both sides."""
+    case = Case(**WARM_UP)
     for name in names:
-        with tempfile.TemporaryDirectory() as folder:
-            os.chdir(folder)
-            print_table(f"{name}: {TABLES[name]}", list(one_table(name)))
+        seconds(FEATURES[name].call, case)
+        peer_seconds(FEATURES[name].peers, case)
+
+
+def main(chosen):
+    if unknown := set(chosen) - {*TABLES, *FEATURES}:
+        raise SystemExit(f"Unknown: {sorted(unknown)}. Choose from {[*TABLES, *FEATURES]}.")
+    tables = [name for name in TABLES if name in chosen] or TABLES
+    names = [name for name in FEATURES if name in chosen] or FEATURES
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        warm_up(names)
+        for table in tables:
+            case = Case(**TABLES[table])
+            print_table(f"{table}: {TABLES[table]}", [measure(name, case) for name in names])
+    print(f"In all: {sum(os.times()[:4]) / 60:.1f} CPU minutes")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["child"]:
-        child(*sys.argv[2:])
-    else:
-        main(sys.argv[1:] or TABLES)
+    main(sys.argv[1:])
