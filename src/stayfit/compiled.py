@@ -7,6 +7,7 @@ from typing import Any
 
 from numba import njit
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -32,8 +33,10 @@ class _OptionalCache(FunctionCache):
     """
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # numba's own method first imports all that compiling needs, which takes half a second.
+        rtsys.initialize(target_context)
         try:
-            return super().load_overload(sig, target_context)
+            return self._load_overload(sig, target_context)
         except Exception:
             self._forget()
             return None

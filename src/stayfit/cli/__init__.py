@@ -1,5 +1,7 @@
 """The command line: parse, call, print, and give the exit code."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -36,6 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # LightGBM's idle threads spin for long, which starves its others on a busy machine.
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")  # it prints to logs too
+    atexit.register(gc.freeze)  # or Python spends a tenth of a second on garbage as it exits
     app = App(
         name="stayfit",
         help="Retrain a tabular model in production without surprises.",

@@ -1,5 +1,6 @@
 """A text file as UTF-8, with its separator, and its rows one at a time."""
 
+import codecs
 import csv
 import io
 import mmap
@@ -13,15 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from bs4.dammit import UnicodeDammit
 
 from stayfit.errors import InputError
 from stayfit.options import Reading
 from stayfit.table.layout import SAMPLE_ROWS, Record
 
 MAX_LINE = 1 << 24  # characters
-# What a file without a byte order mark is tried as. Latin-1 takes any bytes, so it means "none".
-ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 SEPARATORS = ("\t", ";", ",", "|")  # a tie goes to the one that is rarer inside cells
 BLOCK = 1 << 18  # bytes at a time, which stay in the cache
 
@@ -93,7 +91,7 @@ def open_text(path: Path, reading: Reading) -> TextFile:
 
 def text_parts(path: Path, reading: Reading, size: int) -> Iterator[tuple[TextFile, bool]]:
     """A file in parts of whole rows, each with whether it is the last. That one is not short."""
-    separator, line, encoding = _given_separator(reading), 1, reading.encoding or _encoding(path)
+    separator, line, encoding = _given_separator(reading), 1, reading.encoding or _encoding_of(path)
     try:
         with path.open(encoding=encoding, newline="") as stream:
             lines = stream.readlines(size)
@@ -108,21 +106,30 @@ def text_parts(path: Path, reading: Reading, size: int) -> Iterator[tuple[TextFi
                 yield TextFile(str(path), content, content, separator, line), not following
                 line, lines = line + len(lines), following
     except (LookupError, UnicodeError) as error:
-        raise InputError(
-            f"Cannot read {path} as {encoding}: {error}. Give its --encoding."
-        ) from None
+        raise _undecodable(str(path), encoding, error) from None
 
 
-def _encoding(path: Path) -> str:
-    """What ``_as_utf8`` would find, going by the first stretch of the file that is not ASCII."""
+def _encoding_of(path: Path) -> str:
+    """The encoding of a large file, going by its first stretch that is not ASCII."""
     with path.open("rb") as file:
         blocks = iter(lambda: file.read(BLOCK) + file.readline(MAX_LINE), b"")
-        block = next((block for block in blocks if not block.isascii()), b"text")
-    whole = block[:-1] if len(block) % 2 and block.endswith(b"\n") else block  # for UTF-16
-    found = UnicodeDammit(whole, user_encodings=ENCODINGS).original_encoding
-    if found in (None, ENCODINGS[-1]):
-        raise _not_text(str(path))
-    return str(found)
+        block = next((block for block in blocks if not block.isascii()), b"")
+    return _find_encoding(block, str(path))
+
+
+def _find_encoding(content: mmap.mmap | bytes, name: str) -> str:
+    """What a byte order mark says, or else UTF-8 or Windows-1252, whichever fits first."""
+    if content[:4] in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
+        return "utf-32"
+    if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return "utf-16"
+    if np.frombuffer(content, np.uint8).max(initial=0) < 128:  # ASCII needs no decoding
+        return "utf-8"
+    for encoding in ("utf-8", "windows-1252"):
+        with suppress(UnicodeError):
+            str(content, encoding)
+            return encoding
+    raise _not_text(name)
 
 
 def _rest_of_row(lines: list[str], stream: Iterator[str], separator: str) -> list[str]:
@@ -136,23 +143,19 @@ def _rest_of_row(lines: list[str], stream: Iterator[str], separator: str) -> lis
     return rest
 
 
-def _as_utf8(text: TextFile, encoding: str | None) -> TextFile:
-    raw: Any = text.content
-    if encoding:
-        try:
-            content = str(raw, encoding).encode()
-        except (LookupError, ValueError) as error:
-            raise InputError(
-                f"Cannot read {text.name} as {encoding}: {error}. Give its --encoding."
-            ) from None
-        return TextFile(text.name, content, content)
-    decoded = UnicodeDammit(raw, user_encodings=ENCODINGS)
-    if decoded.original_encoding == ENCODINGS[-1]:
-        raise _not_text(text.name)
-    if decoded.original_encoding == "utf-8":
+def _as_utf8(text: TextFile, given: str | None) -> TextFile:
+    encoding = given or _find_encoding(text.content, text.name)
+    if not given and encoding == "utf-8":
         return text
-    content = (decoded.unicode_markup or "").encode()
+    try:
+        content = str(text.content, encoding).encode()
+    except (LookupError, ValueError) as error:
+        raise _undecodable(text.name, encoding, error) from None
     return TextFile(text.name, content, content)
+
+
+def _undecodable(name: str, encoding: str, error: Exception) -> InputError:
+    return InputError(f"Cannot read {name} as {encoding}: {error}. Give its --encoding.")
 
 
 def _not_text(name: str) -> InputError:
@@ -179,7 +182,8 @@ def _find_separator(text: TextFile) -> str:
         widths = []
         with suppress(InputError):  # the right separator meets the fault again, and reports it
             for _, cells in islice(TextFile("", head, head, separator).records(), SAMPLE_ROWS):
-                widths += [len(cells)] * bool(cells)
+                if cells:
+                    widths.append(len(cells))
         for width, rows in Counter(width for width in widths if width > 1).most_common(1):
             if widths[0] == width or (rows > 1 and 3 * rows >= len(widths)):
                 scores[separator] = rows, width
