@@ -161,12 +161,12 @@ def small(tables=FAULTY):
                 rows, tally = batch[start : start + size], found[size]
                 healthy = stayfit.check_drift(model, rows)
                 tally["Healthy, stopped"].append(bool(healthy.dropped))
-                tally["Healthy, warned of"].append(bool(healthy.doubts))
+                tally["Healthy, warned of"].append(bool(healthy.suspects))
                 for label, factor in (("÷ 1,000", 1e-3), ("× 100", 100)):
                     drift = stayfit.check_drift(model, rows.with_columns(rows[main] * factor))
                     tally[f"{label}, stopped"].append(bool(drift.dropped))
                     tally[f"{label}, stopped or warned of"].append(
-                        bool(drift.dropped or drift.doubts)
+                        bool(drift.dropped or drift.suspects)
                     )
     rows = [{"Rows": n} | {k: np.mean(v) for k, v in tally.items()} for n, tally in found.items()]
     print_table("Shares of small batches, untouched or with two main columns in other units", rows)

@@ -95,7 +95,7 @@ def test_a_small_batch_is_stopped_by_a_sure_fault_and_told_of_a_doubtful_one(cli
     batch[:60].with_columns(carrier=pl.lit("AA")).write_csv("new.csv")
     run = cli("predict", model, "new.csv", "--json")
     assert run.code == 0 and '"carrier" in new.csv may be broken' in run.err
-    assert list(json.loads(run.out)["doubts"]) == ["carrier"]
+    assert list(json.loads(run.out)["suspects"]) == ["carrier"]
 
 
 def test_a_missing_column_or_a_bad_cell_is_bad_input(cli, model, batch):

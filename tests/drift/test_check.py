@@ -94,7 +94,7 @@ def test_clocks_and_runs_may_leave_their_range():
 
 def test_a_small_batch_only_warns_unless_the_fault_is_beyond_doubt():
     warned = stayfit.check_drift(OLD, NEW[:100].with_columns(region=pl.lit("west")), target="y")
-    assert warned.dropped == [] and "too few rows" in warned.doubts["region"]
+    assert warned.dropped == [] and "too few rows" in warned.suspects["region"]
     assert "No column is broken" not in repr(warned) and "in doubt" in repr(warned)
     assert stayfit.check_drift(OLD, blank(NEW[:1], "a"), target="y").dropped == []
     assert stayfit.check_drift(OLD, blank(NEW[:20], "a"), target="y").dropped == ["a"]

@@ -40,13 +40,13 @@ def test_a_placeholder_just_below_zero_is_a_doubt_until_the_batch_is_large():
     batch = people(1000, 1).with_columns(in_a_third("income", -1))
     assert stayfit.check_drift(OLD, batch, target="y").dropped == ["income"]
     few = stayfit.check_drift(OLD, batch.head(30), target="y")
-    assert (few.dropped, list(few.doubts)) == ([], ["income"])
+    assert (few.dropped, list(few.suspects)) == ([], ["income"])
 
 
 def test_a_usual_placeholder_and_one_old_day_are_no_fault():
     old, new = (rows.with_columns(in_a_third("age", -999)) for rows in (OLD, people(1000, 1)))
     drift = stayfit.check_drift(old, new.with_columns(joined=dt.date(2018, 5, 1)), target="y")
-    assert (drift.dropped, drift.doubts) == ([], {})
+    assert (drift.dropped, drift.suspects) == ([], {})
 
 
 def test_a_slow_series_may_go_below_zero():

@@ -7,7 +7,7 @@ import pytest
 from samples import FEATURES, blank, customers, shuffled, untimed
 
 import stayfit
-from stayfit.drift.finding import Fault
+from stayfit.drift.fault import Fault
 from stayfit.pipeline.replay import _replay
 
 HISTORY, BATCH = customers(9000), customers(2000, 1, start=450)

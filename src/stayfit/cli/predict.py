@@ -76,15 +76,15 @@ def command(
         typed = output.out.suffix.lower() == ".parquet" if output.out else output.json
         # Every row is scored before any is delivered, so a bad cell leaves no output.
         scored = spool(_scored(fitted, parts, linked, reasons, typed), scratch)
-        broken, doubts = ({}, {}) if no_check else _check(fitted, parts.sample)
-        for name, reason in doubts.items():
+        broken, suspects = ({}, {}) if no_check else _check(fitted, parts.sample)
+        for name, reason in suspects.items():
             _tell(f'column "{name}" in {data} may be broken: {_sentence(reason)}')
         if broken:
-            return _refuse(parts.sample, broken, doubts, output)
+            return _refuse(parts.sample, broken, suspects, output)
         added = scored[0].collect_schema().names()[len(parts.sample.names) :]
         if added[0] != "prediction":
             _tell(f"{data} has a column of the same name, so the new ones are {quoted(added)}.")
-        _deliver(scored, parts.rows, added, doubts, output)
+        _deliver(scored, parts.rows, added, suspects, output)
     return 0
 
 
@@ -110,17 +110,17 @@ def _check(model: Model, table: Table) -> tuple[dict[str, str], dict[str, str]]:
 
     drift = check_against_model(model, table, Policy(read=list(model.feature_names_in_)), 0)
     reasons = dict(drift.table.select("column", "reason").iter_rows())
-    return {name: reasons[name] for name in drift.dropped}, drift.doubts
+    return {name: reasons[name] for name in drift.dropped}, drift.suspects
 
 
 def _refuse(
-    table: Table, broken: dict[str, str], doubts: dict[str, str], output: ScoredOutput
+    table: Table, broken: dict[str, str], suspects: dict[str, str], output: ScoredOutput
 ) -> int:
     for name, reason in broken.items():
         _tell(f'column "{name}" in {table.name} is broken: {_sentence(reason)}')
     _tell("nothing was written. Repair the table, or add --no-check to score it as it is.")
     if output.json:
-        _say_json(broken, doubts, rows=0, out=None, added=[], table=None)
+        _say_json(broken, suspects, rows=0, out=None, added=[], table=None)
     return 0 if output.exit_zero else REJECTED
 
 
@@ -128,14 +128,14 @@ def _deliver(
     scored: list[pl.LazyFrame],
     rows: int,
     added: list[str],
-    doubts: dict[str, str],
+    suspects: dict[str, str],
     output: ScoredOutput,
 ) -> None:
     if output.out is not None:
         write_table(scored, output.out, overwrite=output.overwrite)
     if output.json:
         table = None if output.out else pl.concat(scored).collect()
-        _say_json({}, doubts, rows=rows, out=output.out, added=added, table=table)
+        _say_json({}, suspects, rows=rows, out=output.out, added=added, table=table)
     elif output.out is not None:
         say(printable(f"Scored {rows:,} row{'' if rows == 1 else 's'}: {output.out}"))
     else:
@@ -156,8 +156,8 @@ def _print_rows(scored: list[pl.LazyFrame]) -> None:
         raise StayfitError(f"Cannot write to standard output: {error.strerror}.") from error
 
 
-def _say_json(broken: dict[str, str], doubts: dict[str, str], **result: Any) -> None:
-    result |= {"dropped": list(broken), "reasons": broken, "doubts": doubts}
+def _say_json(broken: dict[str, str], suspects: dict[str, str], **result: Any) -> None:
+    result |= {"dropped": list(broken), "reasons": broken, "suspects": suspects}
     say(json.dumps(jsonable({"schema_version": SCHEMA_VERSION} | result), allow_nan=False))
 
 

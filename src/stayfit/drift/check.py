@@ -2,25 +2,25 @@
 
 import os
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
 import numpy as np
 
-from stayfit.drift.faults import ABSENT, find_fault, is_clock
-from stayfit.drift.finding import SMALL_BATCH, Fault
-from stayfit.drift.leads import (
-    MIN_LEADS,
-    Lead,
+from stayfit.arguments import FilePath, TableLike
+from stayfit.drift.fault import SMALL_BATCH
+from stayfit.drift.partners import (
+    MIN_PARTNERS,
+    Faults,
     broken_relations,
-    measure_leads,
+    measure_partners,
     outside_range,
     trusted,
 )
 from stayfit.drift.profiling import Scans, profile_table, scan_batch
-from stayfit.drift.result import ColumnDecision, Drift, collect
+from stayfit.drift.result import ColumnCheck, Decision, Drift, collect
+from stayfit.drift.single_column import ABSENT, find_fault, is_clock
 from stayfit.drift.statistics import q_values
 from stayfit.errors import InputError, quoted, suggestion
 from stayfit.keywords import RoleKeywords
@@ -48,8 +48,8 @@ class Policy:
 
 @keywords(Roles)
 def check_drift(
-    reference: Any,
-    batch: Any,
+    reference: TableLike | Model,
+    batch: TableLike,
     *,
     protect: Iterable[str] = (),
     preset: Preset = "guarded",
@@ -84,35 +84,34 @@ def check_drift(
     """
     check_choice("preset", preset, ("guarded", "strict"))
     check_number("seed", seed, 0, 2**31 - 1, whole=True)
-    roles, policy = (
-        pick(Roles, options),
-        partial(Policy, preset, names_of(protect), drop_irrelevant),
-    )
+    roles, policy = pick(Roles, options), Policy(preset, names_of(protect), drop_irrelevant)
     path = reference.path if isinstance(reference, File) else reference
-    is_path = isinstance(path, str | os.PathLike)
-    if is_path and (is_uri(path) or Path(path).suffix.lower() == ".stayfit"):
+    if isinstance(path, str | os.PathLike) and _names_a_model(path):
         reference = load(path)
     if isinstance(reference, Model):
         batch = open_by_column(batch, "the batch", reference.schema.kinds)
         ignored = Matcher(roles.ignore)
         read = [name for name in reference.feature_names_in_ if ignored.find(name) is None]
-        return check_against_model(reference, batch, policy(read), seed)
+        return check_against_model(reference, batch, replace(policy, read=read), seed)
     table = open_by_column(reference, "the reference", dict.fromkeys(roles.categorical, "text"))
     batch = open_by_column(batch, "the batch", table.text_kinds)
-    return check_against_table(table, table.resolve(roles), batch, policy(), seed, progress)[0]
+    return check_against_table(table, table.resolve(roles), batch, policy, seed, progress)[0]
+
+
+def _names_a_model(path: FilePath) -> bool:
+    return is_uri(path) or Path(path).suffix.lower() == ".stayfit"
 
 
 def check_against_table(
     table: Table, roles: Roles, batch: Table, policy: Policy, seed: int, progress: bool
 ) -> tuple[Drift, Profile]:
     """The check, and the profile that it made on the way."""
-    _require_overlap(
-        [name for name in table.names if name not in roles.reserved], table.name, batch
-    )
+    features = [name for name in table.names if name not in roles.reserved]
+    _require_overlap(features, table.name, batch)
     table.require(policy.protect, "given as protect")
-    leaders = (lambda scans: _partition(scans, "strict")[0]) if policy.preset == "strict" else None
+    choose = (lambda scans: _partition(scans, "strict")[0]) if policy.preset == "strict" else None
     profile, scans = profile_table(
-        table, roles, batch, leaders=leaders, seed=seed, progress=progress
+        table, roles, batch, choose_partners=choose, seed=seed, progress=progress
     )
     return _decide(profile, scans, batch, policy, table.names), profile
 
@@ -121,7 +120,7 @@ def check_against_model(model: Model, batch: Table, policy: Policy, seed: int) -
     """The check against a model's saved profile."""
     if model.profile is None:
         raise InputError(
-            "This model has no profile of its training data; only refresh makes one. "
+            "This model has no profile of its training data. "
             "Give the training table as the reference instead."
         )
     names = [entry.column.name for entry in model.profile.columns]
@@ -148,30 +147,37 @@ def _decide(
 ) -> Drift:
     """The steps of the method, from the tested columns to the final set."""
     consistent, differential = _partition(scans, policy.preset)
-    found: dict[int, tuple[Fault, Sequence[Lead]]] = {}
-    for position, old in enumerate(profile.columns):
-        if finding := find_fault(old, scans[position]) if position in scans else ABSENT:
-            found[position] = finding, ()
     clocks = {i for i, scan in scans.items() if is_clock(profile.columns[i], scan)}
-    barred = found.keys() | clocks | {i for i, old in enumerate(profile.columns) if old.flaw}
-    leads = measure_leads(profile, scans, len(batch))
+    flawed = {i for i, old in enumerate(profile.columns) if old.flaw}
+    partners = measure_partners(profile, scans, len(batch))
+    found = _faults_in_single_columns(profile, scans)
+    excluded = found.keys() | clocks | flawed
     if policy.preset == "strict":
-        found |= outside_range(profile, leads, consistent - barred, differential - found.keys())
+        moved = differential - found.keys()
+        found |= outside_range(profile, partners, consistent - excluded, moved)
     else:
-        found |= broken_relations(profile, scans, leads, barred)
-    barred |= found.keys()
-    protected, rulings = Matcher(policy.protect), []
+        found |= broken_relations(profile, scans, partners, excluded)
+    excluded |= found.keys()
+    protected, checks = Matcher(policy.protect), []
     for position, old in enumerate(profile.columns):
-        finding, evidence = found.get(position) or (None, trusted(leads[position], barred))
-        ruling = ColumnDecision(old, scans.get(position), position in consistent, finding, evidence)
-        decision, reason = _rule(ruling, policy, len(batch), position in clocks)
+        fault, evidence = found.get(position) or (None, trusted(partners[position], excluded))
+        check = ColumnCheck(old, scans.get(position), position in consistent, fault, evidence)
+        decision, reason = _decision(check, policy, len(batch), is_clock=position in clocks)
         if decision == "drop" and protected.find(old.column.name) is not None:
             decision, reason = "keep", f"protected, but {reason}"
-        rulings.append(ruling.decided(decision, reason))
+        checks.append(replace(check, decision=decision, reason=reason))
     spelt = {batch.find(name) for name in known}
-    return collect(
-        rulings, [name for name in batch.names if name not in spelt], profile.rows, len(batch)
-    )
+    added = [name for name in batch.names if name not in spelt]
+    return collect(checks, added, profile.rows, len(batch))
+
+
+def _faults_in_single_columns(profile: Profile, scans: Scans) -> Faults:
+    found: Faults = {}
+    for position, old in enumerate(profile.columns):
+        fault = find_fault(old, scans[position]) if position in scans else ABSENT
+        if fault:
+            found[position] = fault, ()
+    return found
 
 
 def _partition(scans: Scans, preset: Preset) -> tuple[set[int], set[int]]:
@@ -182,15 +188,17 @@ def _partition(scans: Scans, preset: Preset) -> tuple[set[int], set[int]]:
     return scans.keys() - differential, differential
 
 
-def _rule(ruling: ColumnDecision, policy: Policy, rows: int, clock: bool) -> tuple[str, str]:
+def _decision(
+    check: ColumnCheck, policy: Policy, rows: int, *, is_clock: bool
+) -> tuple[Decision, str]:
     """A column's decision, with its reason in plain words."""
-    old, scan, finding = ruling.old, ruling.scan, ruling.finding
+    old, scan, fault = check.old, check.scan, check.fault
     if policy.read is not None and old.column.name not in policy.read:
-        return "ignore", "the model does not read it" + (f"; {finding.reason}" if finding else "")
-    if finding and (finding.certain or rows >= SMALL_BATCH):
-        return "drop", finding.reason
-    if finding:
-        return "keep", f"too few rows to be sure, but {finding.reason}"
+        return "ignore", "the model does not read it" + (f"; {fault.reason}" if fault else "")
+    if fault and (fault.certain or rows >= SMALL_BATCH):
+        return "drop", fault.reason
+    if fault:
+        return "keep", f"too few rows to be sure, but {fault.reason}"
     if old.flaw:
         return "keep", f"{old.flaw} in the reference, so there is little to check"
     irrelevant = old.relevance is not None and old.relevance >= ALPHA
@@ -198,12 +206,12 @@ def _rule(ruling: ColumnDecision, policy: Policy, rows: int, clock: bool) -> tup
         return "drop", "shows no relation to the target on its own"
     if scan and scan.unread:
         return "keep", f'{scan.unread:.1%} of its cells cannot be read, such as "{scan.example}"'
-    if clock:
+    if is_clock:
         return "keep", "rises with time, like a clock"
-    state = "unchanged" if ruling.consistent else "has moved"
-    if not ruling.consistent and old.history.runs:
+    state = "unchanged" if check.consistent else "has moved"
+    if not check.consistent and old.history.runs:
         return "keep", "has moved, as a column whose values come in runs does"
-    if len(ruling.leads) < MIN_LEADS:
+    if len(check.partners) < MIN_PARTNERS:
         return "keep", f"{state}; unverifiable against other columns"
     return "keep", f"{state}, and still moves with other columns"
 

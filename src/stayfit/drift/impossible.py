@@ -2,9 +2,15 @@
 
 import numpy as np
 
-from stayfit.drift.finding import IMPROBABLE, UNLIKELY, Fault, chance, independent
+from stayfit.drift.fault import IMPROBABLE, UNLIKELY, Fault, chance, independent
 from stayfit.drift.scan import Scan
-from stayfit.drift.small import FAR_RANGES, FEW_ROWS, MIN_QUANTILES, NEARLY_ALL, has_short_tails
+from stayfit.drift.small_batch import (
+    FAR_RANGES,
+    FEW_ROWS,
+    MIN_QUANTILES,
+    NEARLY_ALL,
+    has_short_tails,
+)
 from stayfit.table.profile import ColumnProfile
 from stayfit.table.unit_changes import STEADY_FOLD
 

@@ -27,11 +27,14 @@ def profile_table(
     roles: Roles,
     batch: Table | None = None,
     *,
-    leaders: Callable[[Scans], set[int]] | None = None,
+    choose_partners: Callable[[Scans], set[int]] | None = None,
     seed: int = 0,
     progress: bool = False,
 ) -> tuple[Profile, Scans]:
-    """Profile every feature, and scan it in the batch. ``leaders`` limits which may be leads."""
+    """Profile every feature, and scan it in the batch.
+
+    ``choose_partners`` gives the columns that may be another's partner. By default all may.
+    """
     table = table.declare(roles.categorical)
     skipped = {*roles.reserved, *table.index}
     names = [name for name in table.names if name not in skipped]
@@ -58,11 +61,12 @@ def profile_table(
     if roles.target is not None:
         relevance = _relevance(table, roles.target, codes, sample)
         columns = [replace(c, relevance=q) for c, q in zip(columns, relevance, strict=True)]
-    may_lead = np.array([not column.flaw for column in columns])
-    if leaders is not None:
-        may_lead &= np.isin(np.arange(len(columns)), [*leaders(scans)])
+    eligible = np.array([not column.flaw for column in columns])
+    if choose_partners is not None:
+        eligible &= np.isin(np.arange(len(columns)), [*choose_partners(scans)])
     bins = max(len(column.counts) for column in columns)
-    relations = fit_relations(codes, sample.periods * (1 + (len(table) < 2)), bins, may_lead)
+    periods = sample.periods if len(table) > 1 else 2 * sample.periods  # one for each half
+    relations = fit_relations(codes, periods, bins, eligible)
     return Profile(len(table), tuple(columns), relations), scans
 
 
@@ -73,9 +77,7 @@ def profile_of(table: Table, roles: Roles, columns: Collection[str], seed: int =
     return profile_table(table, replace(roles, ignore=unread), seed=seed)[0].pooled()
 
 
-def scan_batch(
-    profile: Profile, batch: Table, seed: int = 0, read: Collection[str] | None = None
-) -> Scans:
+def scan_batch(profile: Profile, batch: Table, seed: int, read: Collection[str] | None) -> Scans:
     """Scan a batch against a saved profile. A column that is not ``read`` may be ambiguous."""
     sample = draw_sample(len(batch), None, seed)
     present = {i: entry for i, entry in enumerate(profile.columns) if batch.find(entry.column.name)}

@@ -17,14 +17,14 @@ PAIRS_AT_ONCE = 256
 
 
 def fit_relations(
-    codes: np.ndarray, periods: Sequence[slice], bins: int, may_lead: np.ndarray
+    codes: np.ndarray, periods: Sequence[slice], bins: int, eligible: np.ndarray
 ) -> Relations:
     """Pair each column with its partners. ``codes`` holds bins, columns by rows in time order.
 
     A pair is scored on the first axis of a correspondence analysis, which serves numbers and
     levels alike. The axis is fitted on the first half of the rows.
     """
-    pairs = _partners(codes, bins, may_lead)
+    pairs = _partners(codes, bins, eligible)
 
     def fit(block: slice) -> Relations:
         by_period = np.stack([tally(codes[:, p], pairs[block], bins) for p in periods], axis=1)
@@ -53,11 +53,11 @@ def reweighted(old: np.ndarray, new: np.ndarray) -> np.ndarray:
     """The training tables, raked until each column has the batch's distribution."""
     rows, columns = new.sum(axis=2), new.sum(axis=1)
     joints = old + 1e-3  # a bin that was empty is taken to be unrelated to the other column
-    across = np.ones_like(columns, float)
+    column_factors = np.ones_like(columns, float)
     for _ in range(RAKING_STEPS):
-        down = rows / (joints @ across[:, :, None])[:, :, 0]
-        across = columns / (down[:, None, :] @ joints)[:, 0]
-    return joints * down[:, :, None] * across[:, None, :]
+        row_factors = rows / (joints @ column_factors[:, :, None])[:, :, 0]
+        column_factors = columns / (row_factors[:, None, :] @ joints)[:, 0]
+    return joints * row_factors[:, :, None] * column_factors[:, None, :]
 
 
 def tally(codes: np.ndarray, pairs: np.ndarray, bins: int) -> np.ndarray:
@@ -75,20 +75,20 @@ def _tally(codes: np.ndarray, pairs: np.ndarray, bins: int, joints: np.ndarray) 
             joint[np.uint32(first[row] * bins + second[row])] += 1
 
 
-def _partners(codes: np.ndarray, bins: int, may_lead: np.ndarray) -> np.ndarray:
-    candidates = _shortlist(codes, may_lead)
+def _partners(codes: np.ndarray, bins: int, eligible: np.ndarray) -> np.ndarray:
+    candidates = _shortlist(codes, eligible)
     blocks = row_blocks(len(candidates), PAIRS_AT_ONCE)
     scores = thread_map(lambda block: _dependence(tally(codes, candidates[block], bins)), blocks)
     # Each pair stands in the ranking of both its columns.
     directed = np.concatenate([candidates, candidates[:, ::-1]])
     strength = np.tile(np.concatenate([*scores, []]), 2)
-    wanted = may_lead[directed[:, 1]]
+    wanted = eligible[directed[:, 1]]
     ranked = directed[wanted][np.lexsort((-strength[wanted], directed[wanted, 0]))]
     rank = np.arange(len(ranked)) - np.searchsorted(ranked[:, 0], ranked[:, 0])
     return np.unique(np.sort(ranked[rank < PARTNERS], axis=1), axis=0)
 
 
-def _shortlist(codes: np.ndarray, may_lead: np.ndarray) -> np.ndarray:
+def _shortlist(codes: np.ndarray, eligible: np.ndarray) -> np.ndarray:
     """The pairs worth testing: all of them, unless the table is wide."""
     count = len(codes)
     if count <= 3 * SHORTLIST:
@@ -97,7 +97,7 @@ def _shortlist(codes: np.ndarray, may_lead: np.ndarray) -> np.ndarray:
     ranks -= ranks.mean(axis=1, keepdims=True)
     ranks /= np.linalg.norm(ranks, axis=1, keepdims=True) + 1e-9
     closest = [
-        np.argpartition(-np.abs(ranks[block] @ ranks.T) * may_lead, SHORTLIST)[
+        np.argpartition(-np.abs(ranks[block] @ ranks.T) * eligible, SHORTLIST)[
             :, :SHORTLIST
         ].ravel()
         for block in row_blocks(count, 512)
@@ -109,8 +109,10 @@ def _shortlist(codes: np.ndarray, may_lead: np.ndarray) -> np.ndarray:
 def _dependence(joints: np.ndarray) -> np.ndarray:
     """(chi² - degrees of freedom) / rows, which is about 0 for unrelated columns."""
     rows, columns = joints.sum(axis=2), joints.sum(axis=1)
-    down, across = 1 / np.maximum(rows, 1), 1 / np.maximum(columns, 1)
-    inertia = (down[:, None, :] @ np.square(joints, dtype=float) @ across[:, :, None])[:, 0, 0] - 1
+    row_factors, column_factors = 1 / np.maximum(rows, 1), 1 / np.maximum(columns, 1)
+    inertia = (
+        row_factors[:, None, :] @ np.square(joints, dtype=float) @ column_factors[:, :, None]
+    )[:, 0, 0] - 1
     freedom = (np.count_nonzero(rows, axis=1) - 1) * (np.count_nonzero(columns, axis=1) - 1)
     return inertia - freedom / rows.sum(axis=1)
 
@@ -118,8 +120,10 @@ def _dependence(joints: np.ndarray) -> np.ndarray:
 def _first_axes(joints: np.ndarray) -> np.ndarray:
     rows, columns = joints.sum(axis=2), joints.sum(axis=1)
     total = np.maximum(rows.sum(axis=1), 1)[:, None, None]
-    down, across = (1 / np.sqrt(margin + SHRINK_ROWS) for margin in (rows, columns))
+    row_factors, column_factors = (1 / np.sqrt(margin + SHRINK_ROWS) for margin in (rows, columns))
     excess = joints - rows[:, :, None] * (columns[:, None, :] / total)
-    left, _, right = np.linalg.svd(excess * down[:, :, None] * across[:, None, :])
-    axes = np.stack([left[:, :, 0] * down, right[:, 0] * across], axis=1) * np.sqrt(total)
+    left, _, right = np.linalg.svd(excess * row_factors[:, :, None] * column_factors[:, None, :])
+    axes = np.stack([left[:, :, 0] * row_factors, right[:, 0] * column_factors], axis=1) * np.sqrt(
+        total
+    )
     return axes.astype(np.float32)

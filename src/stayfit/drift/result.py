@@ -1,20 +1,22 @@
 """The result of ``check_drift``, and its report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, ClassVar
+from typing import ClassVar, Literal
 
 import polars as pl
 
-from stayfit.drift.finding import Fault
-from stayfit.drift.leads import Lead
+from stayfit.drift.fault import Fault
+from stayfit.drift.partners import Partner
 from stayfit.drift.scan import Scan
 from stayfit.drift.statistics import psi
 from stayfit.errors import quoted
 from stayfit.report.blocks import Bars, Block, Grid, Heading, Histogram, Text, Verdict, show
 from stayfit.report.result import Result
 from stayfit.table.profile import ColumnProfile
+
+type Decision = Literal["keep", "drop", "ignore"]
 
 PICTURED, PICTURED_MOVED = 24, 4  # the most columns with a fault, and without, that get a chart
 
@@ -30,23 +32,20 @@ _TABLE = pl.Schema(
 
 
 @dataclass(frozen=True, eq=False)
-class ColumnDecision:
+class ColumnCheck:
     """All that is known of one column."""
 
     old: ColumnProfile
     scan: Scan | None
     consistent: bool
-    finding: Fault | None
-    leads: Sequence[Lead]
-    decision: str = ""
+    fault: Fault | None
+    partners: Sequence[Partner]
+    decision: Decision = "keep"
     reason: str = ""
 
     @property
     def name(self) -> str:
         return self.old.column.name
-
-    def decided(self, decision: str, reason: str) -> ColumnDecision:
-        return replace(self, decision=decision, reason=reason)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -59,6 +58,8 @@ class Drift(Result):
         The final set of columns, and those removed from it.
     consistent, differential
         The columns whose distribution is unchanged, and the others.
+    suspects
+        The columns that are kept in spite of a sign of a fault, each with its reason.
     table
         A row per column, those of most concern first, with its decision and the reason.
     """
@@ -71,18 +72,18 @@ class Drift(Result):
     table: pl.DataFrame
     reference_rows: int
     batch_rows: int
-    _rulings: Sequence[ColumnDecision]
+    _checks: Sequence[ColumnCheck]
 
     @property
-    def findings(self) -> dict[str, Fault]:
+    def faults(self) -> dict[str, Fault]:
         """The faults of the dropped columns."""
-        return {r.name: r.finding for r in self._rulings if r.finding and r.decision == "drop"}
+        return {r.name: r.fault for r in self._checks if r.fault and r.decision == "drop"}
 
     @property
-    def doubts(self) -> dict[str, str]:
+    def suspects(self) -> dict[str, str]:
         """The reasons of the columns that are kept in spite of a fault, or of unreadable cells."""
-        kept = (r for r in self._rulings if r.decision == "keep")
-        return {r.name: r.reason for r in kept if r.finding or (r.scan and r.scan.unread)}
+        kept = (r for r in self._checks if r.decision == "keep")
+        return {r.name: r.reason for r in kept if r.fault or (r.scan and r.scan.unread)}
 
     def summary(self) -> list[Block]:
         return [self._verdict(), self.concerns()]
@@ -92,23 +93,23 @@ class Drift(Result):
 
     def concerns(self) -> Grid:
         """The columns that are dropped, or kept in spite of a fault."""
-        named = pl.col("column").is_in([*self.dropped, *self.doubts])
+        named = pl.col("column").is_in([*self.dropped, *self.suspects])
         listed = self.table.filter(named | pl.col("fault").is_not_null())
         return Grid(listed.select("column", "decision", "reason").to_dicts(), most=20)
 
     def pictures(self) -> list[Block]:
         """The old and new distribution of each faulty column, and of those that moved most."""
-        ranked = sorted(self._rulings, key=_concern)
-        faulty = [ruling for ruling in ranked if ruling.finding][:PICTURED]
-        moved = [r for r in ranked if not (r.finding or r.consistent or r.old.flaw)]
-        names = [ruling.name for ruling in self._rulings]
+        ranked = sorted(self._checks, key=_concern)
+        faulty = [check for check in ranked if check.fault][:PICTURED]
+        moved = [r for r in ranked if not (r.fault or r.consistent or r.old.flaw)]
+        names = [check.name for check in self._checks]
         shown = faulty + moved[: max(PICTURED_MOVED - len(faulty), 1)]
-        figures = [figure for ruling in shown for figure in _figures(ruling, names)]
+        figures = [figure for check in shown for figure in _figures(check, names)]
         return figures or [Text("No column has moved.")]
 
     def distribution(self, name: str) -> Histogram:
         """One column's old and new distribution."""
-        return _histogram(next(ruling for ruling in self._rulings if ruling.name == name))
+        return _histogram(next(check for check in self._checks if check.name == name))
 
     def listing(self) -> list[Block]:
         """Every column's decision, with its reason."""
@@ -126,13 +127,13 @@ class Drift(Result):
     def _verdict(self) -> Verdict:
         moved = len(set(self.differential) & set(self.kept))
         detail = f"Kept: {len(self.kept):,} columns, {moved:,} of which have moved."
-        if self.doubts and not self.dropped:
+        if self.suspects and not self.dropped:
             advice = "Look at each reason below before you score the batch."
             return Verdict(
-                "inconclusive", f"Kept, but in doubt: {quoted(self.doubts)}", detail, advice
+                "inconclusive", f"Kept, but in doubt: {quoted(self.suspects)}", detail, advice
             )
         if not self.dropped:
-            unread = any(ruling.finding for ruling in self._rulings)
+            unread = any(check.fault for check in self._checks)
             headline = "The model's columns are sound" if unread else "No column is broken"
             return Verdict("pass", headline, detail, "Score the batch.")
         advice = "Repair the feed, or retrain without what broke: stayfit refresh does that."
@@ -140,33 +141,34 @@ class Drift(Result):
 
 
 def collect(
-    rulings: Sequence[ColumnDecision], added: Sequence[str], rows: int, batch_rows: int
+    checks: Sequence[ColumnCheck], added: Sequence[str], rows: int, batch_rows: int
 ) -> Drift:
-    """The result, from each column's ruling and the names that only the batch has."""
-    names = [ruling.name for ruling in rulings]
-    table = [_row(ruling, names) for ruling in sorted(rulings, key=_concern)]
+    """The result, from each column's check and the names that only the batch has."""
+    names = [check.name for check in checks]
+    table = [_row(check, names) for check in sorted(checks, key=_concern)]
     reason = "only in the batch, so no model was trained on it"
     table += [{"column": name, "decision": "ignore", "reason": reason} for name in added]
     return Drift(
-        kept=[ruling.name for ruling in rulings if ruling.decision == "keep"],
-        dropped=[ruling.name for ruling in rulings if ruling.decision == "drop"],
-        consistent=[ruling.name for ruling in rulings if ruling.consistent],
-        differential=[ruling.name for ruling in rulings if not ruling.consistent],
+        kept=[check.name for check in checks if check.decision == "keep"],
+        dropped=[check.name for check in checks if check.decision == "drop"],
+        consistent=[check.name for check in checks if check.consistent],
+        differential=[check.name for check in checks if not check.consistent],
         table=pl.DataFrame(table, _TABLE),
         reference_rows=rows,
         batch_rows=batch_rows,
-        _rulings=rulings,
+        _checks=checks,
     )
 
 
-def _concern(ruling: ColumnDecision) -> tuple[bool, bool, float]:
-    return ruling.decision != "drop", not ruling.finding, -ruling.scan.effect if ruling.scan else -1
+def _concern(check: ColumnCheck) -> tuple[bool, bool, float]:
+    """Sorts the dropped columns first, then the other faulty ones, then by how far they moved."""
+    return check.decision != "drop", not check.fault, -check.scan.effect if check.scan else -1
 
 
-def _row(ruling: ColumnDecision, names: Sequence[str]) -> dict[str, Any]:
-    old, scan = ruling.old, ruling.scan
-    row: dict[str, Any] = {"column": ruling.name, "decision": ruling.decision}
-    row |= {"reason": ruling.reason, "fault": ruling.finding and ruling.finding.fault}
+def _row(check: ColumnCheck, names: Sequence[str]) -> dict[str, object]:
+    old, scan = check.old, check.scan
+    row: dict[str, object] = {"column": check.name, "decision": check.decision}
+    row |= {"reason": check.reason, "fault": check.fault and check.fault.kind}
     row |= {"relevance": old.relevance, "missing_before": float(old.shares[-1])}
     if scan:
         row |= {"statistic": scan.statistic, "p_value": scan.p_value, "effect": scan.effect}
@@ -174,30 +176,33 @@ def _row(ruling: ColumnDecision, names: Sequence[str]) -> dict[str, Any]:
             "psi": psi(old.shares, scan.seen.shares),
             "missing_now": float(scan.seen.shares[-1]),
         }
-    for lead in ruling.leads[:1]:
-        row |= {"lead": names[lead.partner], "correlation": lead.observed}
-        row |= {"expected_low": min(lead.low, lead.expected), "expected_high": lead.high}
+    for partner in check.partners[:1]:
+        row |= {"lead": names[partner.column], "correlation": partner.observed}
+        row |= {"expected_low": min(partner.low, partner.expected), "expected_high": partner.high}
     return row
 
 
-def _histogram(ruling: ColumnDecision) -> Histogram:
-    old = ruling.old.shares
-    new = ruling.scan.seen.shares if ruling.scan else old * 0
+def _histogram(check: ColumnCheck) -> Histogram:
+    old = check.old.shares
+    new = check.scan.seen.shares if check.scan else old * 0
     used = old + new > 0
-    labels = [label for label, keep in zip(_bin_labels(ruling.old), used, strict=True) if keep]
-    title = f"{ruling.name}: {'dropped' if ruling.decision == 'drop' else 'kept'}"
-    caption = ruling.reason[:1].upper() + ruling.reason[1:]
+    labels = [label for label, keep in zip(_bin_labels(check.old), used, strict=True) if keep]
+    title = f"{check.name}: {'dropped' if check.decision == 'drop' else 'kept'}"
+    caption = check.reason[:1].upper() + check.reason[1:]
     return Histogram(title, labels, {"before": old[used], "now": new[used]}, caption)
 
 
-def _figures(ruling: ColumnDecision, names: Sequence[str]) -> list[Block]:
-    figures: list[Block] = [_histogram(ruling)]
-    if ruling.finding and ruling.leads:
-        leads = ruling.leads
-        ranges = [f"{names[x.partner]} ({x.expected:.2f} to {x.high:.2f})" for x in leads]
-        series = {"least expected": [x.expected for x in leads], "now": [x.observed for x in leads]}
-        caption = "Correlation with each lead. The expected range is in brackets."
-        figures.append(Bars(f"{ruling.name}: its relations", ranges, series, caption=caption))
+def _figures(check: ColumnCheck, names: Sequence[str]) -> list[Block]:
+    figures: list[Block] = [_histogram(check)]
+    if check.fault and check.partners:
+        partners = check.partners
+        ranges = [f"{names[x.column]} ({x.expected:.2f} to {x.high:.2f})" for x in partners]
+        series = {
+            "least expected": [x.expected for x in partners],
+            "now": [x.observed for x in partners],
+        }
+        caption = "Correlation with each partner. The expected range is in brackets."
+        figures.append(Bars(f"{check.name}: its relations", ranges, series, caption=caption))
     return figures
 
 

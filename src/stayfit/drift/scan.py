@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from stayfit.drift.finding import SMALL_BATCH
+from stayfit.drift.fault import SMALL_BATCH
 from stayfit.drift.rounding import without_noise
 from stayfit.drift.statistics import chi_squared_p, ks_p, ks_statistic, total_variation
 from stayfit.table.binning import bin_codes, quantile_edges, sorted_present
@@ -140,7 +140,11 @@ def _scan_levels(profile: ColumnProfile, series: pl.Series, sample: RowPairs) ->
 
 
 def _comparable(old: ColumnProfile, new: ColumnProfile) -> np.ndarray:
-    """Both sides' counts, less the edge that choosing levels by their count gives training rows."""
+    """The training rows' and the batch's counts of levels, corrected for selection.
+
+    Levels were kept because they were common in the training rows, so a healthy batch has more
+    rare ones. Levels that were only just kept are pooled, and some of them count as rare.
+    """
     counts = np.array([old.counts, new.counts], float)
     if not (old.counts[-2] or old.counts[-3]):
         return counts

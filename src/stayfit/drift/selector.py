@@ -4,11 +4,15 @@ import os
 from collections.abc import Iterable
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
+from stayfit.arguments import TableLike
 from stayfit.drift.check import Preset, check_drift
 from stayfit.errors import InputError
 from stayfit.table.native import native
@@ -46,7 +50,7 @@ class DriftSelector(TransformerMixin, BaseEstimator):
     def __init__(
         self,
         *,
-        batch: Any = None,
+        batch: TableLike | None = None,
         protect: Iterable[str] = (),
         preset: Preset = "guarded",
         drop_irrelevant: bool = False,
@@ -60,18 +64,18 @@ class DriftSelector(TransformerMixin, BaseEstimator):
         self.time = time
         self.seed = seed
 
-    def fit(self, X: Any, y: Any = None, batch: Any = None) -> Self:
+    def fit(self, X: TableLike, y: ArrayLike | None = None, batch: TableLike | None = None) -> Self:
         """Check ``batch`` against the training rows ``X``."""
-        X = self._validate(_read(X), reset=True)
+        rows = self._validate(_read(X), reset=True)
         batch = self.batch if batch is None else batch
-        self.drift_, self.support_ = None, np.ones(X.shape[1], bool)
+        self.drift_, self.support_ = None, np.ones(rows.shape[1], bool)
         if batch is None:
             return self
-        table = open_table(X, "X")
-        names, batch = table.names, np.asarray(batch) if isinstance(X, np.ndarray) else batch
+        table = open_table(rows, "X")
+        names, batch = table.names, np.asarray(batch) if isinstance(rows, np.ndarray) else batch
         if isinstance(batch, np.ndarray):
-            if batch.shape[1:] != X.shape[1:]:
-                raise InputError(f"The batch has shape {batch.shape}, but X has {X.shape}.")
+            if batch.shape[1:] != rows.shape[1:]:
+                raise InputError(f"The batch has shape {batch.shape}, but X has {rows.shape}.")
             batch = pl.DataFrame([*map(series_of, names, batch.T, strict=True)])
         if y is not None and np.size(y) != len(table):
             raise InputError(f"y has {np.size(y):,} values, but X has {len(table):,} rows.")
@@ -82,24 +86,23 @@ class DriftSelector(TransformerMixin, BaseEstimator):
         self.support_ = ~np.isin(names, self.drift_.dropped)
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: TableLike) -> Any:
         """The kept columns, in the type that ``X`` has. A frame may lack the dropped ones."""
         check_is_fitted(self)
-        X = _read(X)
-        if hasattr(self, "feature_names_in_") and hasattr(X, "columns") and not self.support_.all():
-            table = open_table(X, "X", allow_empty=True)
+        rows = _read(X)
+        by_name = hasattr(self, "feature_names_in_") and hasattr(rows, "columns")
+        if by_name and not self.support_.all():
+            table = open_table(rows, "X", allow_empty=True)
             return native(table, table.require(self.get_feature_names_out()))
-        X, kept = self._validate(X, reset=False), self.get_support(indices=True).tolist()
-        if hasattr(X, "column_names"):
-            return X.select(kept)
-        return X.iloc[:, kept] if hasattr(X, "iloc") else X[:, kept]
+        rows, kept = self._validate(rows, reset=False), self.get_support(indices=True).tolist()
+        return nw.to_native(nw.from_native(rows, pass_through=True)[:, kept], pass_through=True)
 
     def get_support(self, indices: bool = False) -> np.ndarray:
         """A mask of the kept columns, or their positions."""
         check_is_fitted(self)
         return np.flatnonzero(self.support_) if indices else self.support_
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """The names of the kept columns."""
         kept = self.get_support()
         return _check_feature_names_in(self, input_features)[kept]
@@ -109,12 +112,12 @@ class DriftSelector(TransformerMixin, BaseEstimator):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
 
-def _read(X: Any) -> Any:
+def _read(X: TableLike) -> Any:
     return open_table(X).frame if isinstance(X, str | os.PathLike) else X

@@ -5,7 +5,7 @@ from scipy.special import chdtrc, kolmogorov
 
 from stayfit.compiled import kernel
 
-PSI_FLOOR = 1e-4  # the share that stands in for an empty bin
+PSI_FLOOR = 1e-4  # the share that an empty bin counts as
 
 
 @kernel()
@@ -18,10 +18,10 @@ def ks_statistic(first: np.ndarray, second: np.ndarray) -> float:
         a, b = first[np.uint64(i)], second[np.uint64(j)]
         value = min(a, b)
         # The gap counts only between two different values, once every tie has been passed.
-        widest = max(widest, abs(i * m - j * n) * (value != last))
-        last = value
-        i += a <= b
-        j += b <= a
+        gap = abs(i * m - j * n) if value != last else 0
+        widest, last = max(widest, gap), value
+        i += 1 if a <= b else 0
+        j += 1 if b <= a else 0
     while i < n and first[i] == last:
         i += 1
     while j < m and second[j] == last:

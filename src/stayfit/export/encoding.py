@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from stayfit.export.values import Value, steps, where
-from stayfit.table.marks import MISSING_MARKS
+from stayfit.table.kinds import NA_LEVELS
 from stayfit.table.schema import Column
 from stayfit.table.zones import wall_clock
 
@@ -34,7 +34,7 @@ def spellings(column: Column) -> tuple[dict[str, float], dict[str, float]]:
     Text in neither has the code 0. Runtimes agree on the case of ASCII letters only, so the first
     holds the usual spellings of any other level. It also holds levels that differ only in case.
     """
-    known = [*column.levels, *MISSING_MARKS, *_OTHER_SPELLINGS]
+    known = [*column.levels, *NA_LEVELS, *_OTHER_SPELLINGS]
     for level in filter(str.isdigit, column.levels):  # as a column of numbers would hold it
         number = level.lstrip("0") or "0"
         known += [number, f"{number}.0"]

@@ -12,7 +12,7 @@ from stayfit.export.dialects import Dialect
 from stayfit.export.encoding import spellings
 from stayfit.export.sql_trees import forest_sql, sum_sql
 from stayfit.export.values import Value
-from stayfit.table.marks import TRUTH
+from stayfit.table.kinds import TRUTH
 from stayfit.table.schema import Column
 
 _ARITHMETIC = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}

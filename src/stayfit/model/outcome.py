@@ -14,7 +14,7 @@ import polars as pl
 from stayfit.errors import InputError, quoted, suggestion
 from stayfit.options import Metric, Problem, Task
 from stayfit.table.cells import Matcher, distinct, kind_of, spell, to_values
-from stayfit.table.marks import is_text
+from stayfit.table.kinds import is_text
 from stayfit.table.table import Table
 
 MAX_CLASSES = 1_000

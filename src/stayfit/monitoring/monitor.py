@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from stayfit.drift.finding import Fault
+from stayfit.drift.fault import Fault
 from stayfit.drift.result import Drift
 from stayfit.errors import InputError, quoted
 from stayfit.evaluation.expectations import (
@@ -138,7 +138,7 @@ class _Timeline:
         outcome, cells = self.watched.model.outcome, Table(period.cells, f"the period {period.key}")
         drift = self.watched.check(cells)
         faults = {name: Fault("type", why) for name, why in period.unreadable.items()}
-        faults |= drift.findings if drift else {}
+        faults |= drift.faults if drift else {}
         second = (
             self.second.on(cells, faults, period.model.scores[period.sampled]) if faults else None
         )

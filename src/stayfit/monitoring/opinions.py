@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from stayfit.drift.finding import Fault
+from stayfit.drift.fault import Fault
 from stayfit.drift.scan import bins_of
 from stayfit.evaluation.baseline import Judged
 from stayfit.evaluation.estimates import Belief, belief_in
@@ -77,7 +77,7 @@ class SecondOpinion:
             {entry.column.name: entry for entry in self.profile.columns} if self.profile else {}
         )
         rescaled = [
-            n for n, fault in faults.items() if fault.fault in ("units", "range") and n in entries
+            n for n, fault in faults.items() if fault.kind in ("units", "range") and n in entries
         ]
         lost = [name for name in faults if name not in rescaled]
         cells = cells.with_columns([_old_scale(cells, entries[name]) for name in rescaled])
@@ -89,7 +89,7 @@ class SecondOpinion:
             belief = self._averaged(cells, self.profile, lost)
         else:
             return None
-        blanked = all(fault.fault == "missing" for fault in faults.values())
+        blanked = all(fault.kind == "missing" for fault in faults.values())
         if (
             belief is None
             or not blanked

@@ -163,7 +163,7 @@ def refresh(
 
 def _stopped(checked: Screening) -> Refresh:
     check = checked.batch if checked.batch and checked.batch.dropped else checked.history
-    name, finding = next(iter(check.findings.items() if check else ()))
+    name, finding = next(iter(check.faults.items() if check else ()))
     broken = quoted(checked.dropped)
     return Refresh(
         verdict="fail",
@@ -187,7 +187,7 @@ def _task(
     schema = with_domain(schema.select(set(schema.names) - set(checked.dropped)), rows, search)
     if inputs.test is not None:
         inputs.test.table.require([*schema.names, *read], "which the models read")
-    found = checked.batch.findings if checked.batch else {}
+    found = checked.batch.faults if checked.batch else {}
     faults = {name: fault for name, fault in found.items() if name in read}
     replay = Replay(faults, rows.table, inputs.batch, inputs.baseline, seed)
     newer, intact = inputs.overlap.newer, None

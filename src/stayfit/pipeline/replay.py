@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from stayfit.drift.finding import Fault
+from stayfit.drift.fault import Fault
 from stayfit.errors import InputError, quoted
 from stayfit.evaluation.baseline import Judged
 from stayfit.evaluation.findings import Finding
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.splits import evenly
 from stayfit.table.cells import as_codes, kind_of, to_values
-from stayfit.table.marks import is_text
+from stayfit.table.kinds import is_text
 from stayfit.table.schema import Column, fit_column
 from stayfit.table.table import Table
 
@@ -56,7 +56,7 @@ class Replay:
         return [name for name in self.faults if not self._runs(name)]
 
     def _runs(self, name: str) -> bool:
-        if self.baseline is None or self.faults[name].fault == "absent":
+        if self.baseline is None or self.faults[name].kind == "absent":
             return False
         sample = self.history.take(evenly(np.arange(len(self.history)), TRIAL_ROWS))
         try:
@@ -72,7 +72,7 @@ class Replay:
             np.random.default_rng([self.seed, [*self.faults].index(name)]),
         )
         # Other faults move the cells as they are held, which any baseline can take.
-        kind = "number" if finding.fault in ("units", "range") else "text"
+        kind = "number" if finding.kind in ("units", "range") else "text"
         cells, history, batch = (t.typed(name, kind) for t in (table, self.history, self.batch))
         return _replay(cells, finding, history, batch, rng)
 
@@ -94,7 +94,7 @@ def _replay(
     rng: np.random.Generator,
 ) -> pl.Series:
     """The fault that was found, on the share of rows that it was found on, and no more."""
-    if finding.fault == "relabelled":
+    if finding.kind == "relabelled":
         spelt = (as_codes(side).cast(pl.String) for side in (history, batch))
         by_frequency = [side.drop_nulls().value_counts() for side in spelt]
         old, new = (
@@ -103,7 +103,7 @@ def _replay(
         return _like(
             as_codes(series).cast(pl.String).replace(dict(zip(old, new, strict=False))), series
         )
-    if finding.fault in ("units", "range"):
+    if finding.kind in ("units", "range"):
         target = to_values(batch, "number")[0]
         ranks = (
             pl.Series(to_values(series, "number")[0], nan_to_null=True).rank() - 0.5
@@ -117,13 +117,13 @@ def _replay(
         "constant": lambda: batch.drop_nulls().mode().sort()[:1],
         "unseen": lambda: batch.filter(fit_column(as_codes(history))[0].codes(batch) == 0),
     }
-    source = sources.get(finding.fault, lambda: batch)()
+    source = sources.get(finding.kind, lambda: batch)()
     drawn = source[rng.integers(len(source), size=len(series))].alias(series.name)
-    if finding.fault == "type":
+    if finding.kind == "type":
         return drawn
     drawn = _like(drawn, series)
     share = finding.share
-    if finding.fault == "missing":  # the fault may have begun in these very rows
+    if finding.kind == "missing":  # the fault may have begun in these very rows
         blank = _blank_share(series)
         share = min(share, (_blank_share(batch) - blank) / (1 - blank)) if blank < 1 else 0
     return drawn.zip_with(pl.Series(rng.random(len(series)) < share), series.cast(drawn.dtype))

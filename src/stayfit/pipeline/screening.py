@@ -29,13 +29,13 @@ class Screening:
     def findings(self) -> list[Finding]:
         absent = f"The batch lacks the protected {quoted(self.protected)}, so cannot be scored."
         findings = [Finding("protected_column_absent", absent)] if self.protected else []
-        for name, reason in (self.batch.doubts if self.batch else {}).items():
+        for name, reason in (self.batch.suspects if self.batch else {}).items():
             if name not in self.protected:
                 message = f'"{name}" is kept, but check it: {reason}'
                 findings.append(Finding("doubtful_column", message))
         if not (self.history and self.history.dropped):
             return findings
-        name, fault = next(iter(self.history.findings.items()))
+        name, fault = next(iter(self.history.faults.items()))
         message = (
             f"Since the baseline was trained, {quoted(self.history.dropped)} broke in the history "
             f'itself, so the candidate cannot learn from it. In "{name}", {fault.reason}'
@@ -67,7 +67,7 @@ def screen(inputs: TrainingInputs, protect: Sequence[str], seed: int, progress: 
         earlier = check_against_model(old, table, Policy(read=watched), seed)
         needed = [name for name in earlier.dropped if name in old.feature_names_in_]
         if needed and batch is not None:
-            still = check_against_model(old, batch, Policy(read=needed), seed).findings
+            still = check_against_model(old, batch, Policy(read=needed), seed).faults
             repaired = [] if still else needed
     found = [name for check in (drift, earlier) if check for name in check.dropped]
     dropped = [n for n in dict.fromkeys(rows.table.require(found)) if n not in rows.roles.ignore]

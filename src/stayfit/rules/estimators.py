@@ -309,7 +309,7 @@ def _attach(table: Table, roles: dict[str, str], y: Any, sample_weight: Any) -> 
                 cells = column_or_1d(cells, warn=True)
         if cells.shape != (len(table),):
             raise InputError(f"X has {len(table):,} rows, but {argument} has shape {cells.shape}.")
-        table = table.with_columns(open_table({name: cells}).frame.get_columns())
+        table = table.with_columns(open_table({str(name): cells}).frame.get_columns())
     return table
 
 

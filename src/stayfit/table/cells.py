@@ -11,9 +11,9 @@ import polars as pl
 from stayfit.errors import AmbiguousCell
 from stayfit.options import Reading
 from stayfit.table.dates import read_offsets
-from stayfit.table.marks import BOOLEAN_PAIRS, PADDING, TRUTH, Kind, is_mark, is_text
-from stayfit.table.parsing import Readings, read_column
-from stayfit.table.strays import kind_despite_strays
+from stayfit.table.kinds import BOOLEAN_PAIRS, PADDING, TRUTH, Kind, is_text, means_missing
+from stayfit.table.mixed import majority_kind
+from stayfit.table.parsing import Parsed, read_column
 from stayfit.table.zones import find_zone, wall_clock
 
 FEW_CELLS = 200  # fewer are read faster one by one
@@ -30,7 +30,7 @@ def holds_values(series: pl.Series) -> bool:
 def kind_of(series: pl.Series) -> Kind:
     """What a column holds. Numbers, dates, and yes and no count as those even as text.
 
-    So do numbers and dates with a stray word among them, which ``to_values`` then places.
+    So do numbers and dates with an odd word among them, which ``to_values`` then places.
     """
     if is_text(series):
         return _kind_of_text(series)
@@ -42,17 +42,22 @@ def kind_of(series: pl.Series) -> Kind:
     return "number" if number else "text"
 
 
+def holds_yes_and_no(text: pl.Series) -> bool:
+    """Whether a column of text holds just one pair of words, such as yes and no."""
+    first = next(filter(None, map(fold, text.drop_nulls().head(100))), "")
+    if first not in TRUTH:
+        return False
+    words = {fold(word) for word in text.unique().drop_nulls()} - {""}
+    return words in map(set, BOOLEAN_PAIRS)
+
+
 def _kind_of_text(series: pl.Series) -> Kind:
-    first = series.drop_nulls().head(100).cast(pl.String).str.strip_chars()
-    first = first.filter(first != "")
-    if len(first) and first[0].lower() in TRUTH:
-        words = {fold(word) for word in series.unique().drop_nulls()} - {""}
-        if words in map(set, BOOLEAN_PAIRS):
-            return "boolean"
+    if holds_yes_and_no(series):
+        return "boolean"
     if series.dtype == pl.Enum:
         return "text"
     read = _read_alone(series.cast(pl.String), None)
-    kind = kind_despite_strays(read) if is_text(read) else kind_of(read)
+    kind = majority_kind(read) if is_text(read) else kind_of(read)
     return "text" if kind == "number" and series.dtype == pl.Categorical else kind
 
 
@@ -108,15 +113,15 @@ def _parse(text: pl.Series, kind: Kind, zone: str | None) -> tuple[np.ndarray, n
         read = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
     elif kind == "date" and zone:
         read = wall_clock(read, zone, read_offsets(text))
-    unread = read.is_null() & ~is_mark(text).fill_null(True)
+    unread = read.is_null() & ~means_missing(text).fill_null(True)
     return to_values(read, kind)[0], unread.arg_true().to_numpy()
 
 
 def _read_alone(text: pl.Series, kind: Kind | None) -> pl.Series:
-    """The values of a column that has no table to settle doubts. If any remain, it stays text."""
+    """The values of a column that has no table around it. If it is ambiguous, it stays text."""
     try:
         read = read_column(text, kind, Reading(), ".")
-        if isinstance(read, Readings):
+        if isinstance(read, Parsed):
             return read.spread(read.values[read.settle(set, ".")])
     except AmbiguousCell:
         return text
@@ -128,7 +133,7 @@ def _finite(series: pl.Series) -> np.ndarray:
     return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
 
 
-def spell(value: Any) -> str | None:
+def spell(value: object) -> str | None:
     """A cell as a level, or None if it is missing. ``1``, ``1.0`` and ``"1"`` are one level."""
     if value is None:
         return None
@@ -143,7 +148,7 @@ def spell(value: Any) -> str | None:
     return whole[1] if whole else text or None
 
 
-def fold(value: Any) -> str:
+def fold(value: object) -> str:
     """A name or level without its letter case and outer spaces."""
     return (spell(value) or "").casefold()
 
@@ -151,7 +156,7 @@ def fold(value: Any) -> str:
 class Matcher:
     """Finds a value among known ones: as spelt, or else loosely where that is unambiguous."""
 
-    def __init__(self, known: Iterable[Any]) -> None:
+    def __init__(self, known: Iterable[object]) -> None:
         self._exact: dict[str | None, int] = {}
         self._loose: dict[str, int | None] = {}
         for index, value in enumerate(known):
@@ -159,7 +164,7 @@ class Matcher:
             key = _loosely(value)
             self._loose[key] = None if key in self._loose else index
 
-    def find(self, value: Any) -> int | None:
+    def find(self, value: object) -> int | None:
         """The position of the value among the known ones, if it has one."""
         index = self._exact.get(spell(value))
         return self._loose.get(_loosely(value)) if index is None else index
@@ -198,7 +203,8 @@ def partition(series: pl.Series) -> tuple[list[str], np.ndarray]:
     """A column's levels, whatever their letter case, and each row's index among them."""
     cells, index = distinct(series)
     names: dict[str, str] = {}
-    for cell in cells[: None if (index == len(cells) - 1).any() else -1]:
+    has_blanks = (index == len(cells) - 1).any()
+    for cell in cells if has_blanks else cells[:-1]:
         names.setdefault(fold(cell), spell(cell) or "(missing)")
     order = {key: position for position, key in enumerate(sorted(names, key=_naturally))}
     codes = np.array([order.get(fold(cell), 0) for cell in cells], np.int32)
@@ -210,8 +216,8 @@ def _naturally(key: str) -> tuple[bool, int, str]:
     return not key, len(key) if key.isdigit() else 1 << 30, key
 
 
-def _loosely(value: Any) -> str:
-    """Spreadsheets drop outer zeros, and programs respell yes and no."""
+def _loosely(value: object) -> str:
+    """A level without what tools change: outer zeros, a last full stop, the spelling of yes."""
     key = unicodedata.normalize("NFKC", fold(value))
     if key.isdigit():
         return key.lstrip("0")

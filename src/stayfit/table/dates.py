@@ -54,7 +54,7 @@ def read_iso(cells: pl.Series, first: str) -> pl.Series | None:
         return None
     if match[1]:
         digits = len(match[2] or "")  # a format of fixed width is seven times as fast
-        fraction = f".%{digits}f" if digits in (3, 6, 9) else "%.f" * bool(digits)
+        fraction = {0: "", 3: ".%3f", 6: ".%6f", 9: ".%9f"}.get(digits, "%.f")
         form = f"%Y-%m-%d{match[1]}%H:%M:%S{fraction}"
         dates = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
     else:

@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError
 from stayfit.options import Reading
+from stayfit.table.kinds import PADDING, Kind
 from stayfit.table.layout import (
     SAMPLE_ROWS,
     Page,
@@ -23,12 +23,13 @@ from stayfit.table.layout import (
     trim,
     trim_rows,
 )
-from stayfit.table.marks import PADDING, Kind
 from stayfit.table.numbers import shows_point
 from stayfit.table.textfile import TextFile, open_text, text_parts
 
 SAMPLE_CELLS, FEWEST_ROWS = 20_000, 10  # a wide table's sample has fewer rows
 BLOCK_CELLS = 1 << 18  # cells that are held as Python objects at a time
+
+type ColumnType = type[pl.DataType]
 
 # Cells that polars reads as we would, by kind and type.
 _PLAIN = [
@@ -75,7 +76,7 @@ def _read_rows(
     text: TextFile,
     header: Record,
     first: int | None,
-    types: list[Any],
+    types: list[ColumnType],
     trimmed: Callable[..., Page],
 ) -> Page:
     """The rows from line ``first``, less those that ``trimmed`` leaves out."""
@@ -110,18 +111,18 @@ def _sample(text: TextFile) -> list[Record]:
 
 def _guess_type(
     cells: Sequence[str], expected: Kind | None, reading: Reading, implied: str | None
-) -> Any:
+) -> ColumnType:
     """The type that a column's sampled cells plainly have, or else String."""
     if reading.date_format or not any(cells):
         return pl.String
     for kind, dtype, pattern in _PLAIN:
         if expected in (None, kind) and all(map(pattern.fullmatch, cells)):
-            doubtful = dtype is pl.Float64 and not shows_point(cells, reading.decimal or implied)
-            return pl.String if doubtful else dtype
+            ambiguous = dtype is pl.Float64 and not shows_point(cells, reading.decimal or implied)
+            return pl.String if ambiguous else dtype
     return pl.String
 
 
-def _parse_quickly(text: TextFile, first: int, types: list[Any]) -> Page | None:
+def _parse_quickly(text: TextFile, first: int, types: list[ColumnType]) -> Page | None:
     """The rows from line ``first`` as polars reads them, or None if that might not be the truth."""
     head = text.content[: 1 << 16]
     if re.search(rb"\r[^\n]", head) or f'{text.separator} "'.encode() in head:
@@ -176,7 +177,8 @@ def _verified(frame: pl.DataFrame, text: TextFile, first: int) -> Page | None:
         empty = pl.all_horizontal(pl.all().is_null()).sum()
         if lacking and lacking != (frame.width - 1) * frame.select(empty).item():
             return None
-    if quotes and text.count("\n", start) + (text.content[-1:] != b"\n") != len(frame):
+    unended = 0 if text.content[-1:] == b"\n" else 1  # a last line without a line end
+    if quotes and text.count("\n", start) + unended != len(frame):
         lines[1:] += np.cumsum(within_cells("\n"))[:-1]
     return Page(frame, lines)
 
@@ -194,7 +196,8 @@ def _parse_carefully(text: TextFile, header: Record) -> tuple[Page, np.ndarray]:
                 continue  # one empty row marks a gap as well as a million do
             overflows = len(cells) > width and "".join(cells[width:]).strip(PADDING)
             lines.append(line)
-            lengths.append(len(cells) if overflows else min(len(cells), width) * any(cells))
+            length = len(cells) if overflows else min(len(cells), width)
+            lengths.append(length if any(cells) else 0)
             rows.append([cell or None for cell in cells[:width]] + [None] * (width - len(cells)))
             if overflows and not any(cells[:width]):
                 rows[-1][0] = overflows

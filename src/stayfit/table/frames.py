@@ -1,14 +1,15 @@
 """Other libraries' frames, arrays and dicts as polars frames."""
 
-import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime
+from datetime import date, datetime, tzinfo
 from itertools import count
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import polars as pl
+from narwhals.dependencies import get_pandas, get_pyarrow, is_pandas_like_dataframe
 
 from stayfit.errors import InputError, quoted
 from stayfit.table.cells import fold
@@ -28,12 +29,15 @@ def to_frame(table: Any, name: str) -> pl.DataFrame:
 def _to_polars(table: Any, name: str) -> pl.DataFrame:
     if isinstance(table, pl.DataFrame | pl.LazyFrame):
         return spell_periods(table if isinstance(table, pl.DataFrame) else table.collect())
-    if hasattr(table, "iloc") and hasattr(table, "columns"):
+    if is_pandas_like_dataframe(table):
         names = [str(label) for label in table.columns]
         if repeated := [n for n, times in Counter(names).items() if times > 1]:
             raise InputError(f"In {name}, several columns are named {quoted(repeated)}.")
         return pl.DataFrame([_from_pandas(str(label), cells) for label, cells in table.items()])
-    if hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
+    if isinstance(frame := nw.from_native(table, pass_through=True), nw.DataFrame | nw.LazyFrame):
+        eager = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+        return spell_periods(eager.to_polars())
+    if hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):  # such as a RecordBatch
         return spell_periods(pl.DataFrame(table))
     if isinstance(table, np.ndarray) and table.ndim == 2:
         return pl.DataFrame([series_of(f"x{j}", cells) for j, cells in enumerate(table.T)])
@@ -66,9 +70,12 @@ def _from_dicts(rows: Sequence[Mapping[Any, Any]]) -> pl.DataFrame:
 
 
 def _from_pandas(name: str, cells: Any) -> pl.Series:
-    """One pandas column, without needing pyarrow."""
+    """One pandas column.
+
+    narwhals' conversion needs pyarrow, refuses a mix of text and numbers, and is half as fast.
+    """
     dtype = cells.dtype
-    if dtype.name == "category":
+    if isinstance(dtype, get_pandas().CategoricalDtype):
         codes = pl.Series(cells.cat.codes.to_numpy()).cast(pl.Int64).replace(-1, None)
         levels = _from_pandas(name, dtype.categories.to_series())
         return (levels.cast(pl.Categorical) if levels.dtype == pl.String else levels).gather(codes)
@@ -80,8 +87,8 @@ def _from_pandas(name: str, cells: Any) -> pl.Series:
         return with_offsets(wall, wall - utc)
     if isinstance(cells.dtype, np.dtype) and dtype.kind != "O":
         return series_of(name, cells.to_numpy())
-    if "pyarrow" in sys.modules and dtype.name != "object" and hasattr(cells.array, "_pa_array"):
-        return pl.Series(name, sys.modules["pyarrow"].array(cells.array))
+    if isinstance(cells.array, get_pandas().arrays.ArrowExtensionArray):
+        return pl.Series(name, get_pyarrow().array(cells.array))
     return series_of(name, cells.to_numpy(dtype=object, na_value=None))
 
 
@@ -120,6 +127,6 @@ def _polars_keeps(cells: list[Any]) -> bool:
     return all(type(c) is type(first) and getattr(c, "tzinfo", None) is zone for c in present)
 
 
-def _zone_name(zone: Any) -> str | None:
+def _zone_name(zone: tzinfo | None) -> str | None:
     """The name that zoneinfo or pytz has for a zone. A bare offset has none."""
     return getattr(zone, "key", None) or getattr(zone, "zone", None)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stayfit.table.cells import as_levels, fold, kind_of, to_values
-from stayfit.table.marks import TRUTH, is_text
+from stayfit.table.kinds import TRUTH, is_text
 from stayfit.table.table import Table
 
 VERSION = 1

@@ -17,8 +17,9 @@ def saved_index(frame: pl.DataFrame, path: Path | None, source: Any) -> frozense
     names = frame.columns
     found = {*filter(UNNAMED_INDEX.fullmatch, names), *_declared(path, source)}
     # polars numbers all the columns of a table without a header in the same way.
-    if len(names) > 1 and names[0] in _NAMELESS and "column_2" not in names:
-        found |= {names[0]} if frame.dtypes[0].is_integer() else set()
+    first_is_nameless = len(names) > 1 and names[0] in _NAMELESS and "column_2" not in names
+    if first_is_nameless and frame.dtypes[0].is_integer():
+        found.add(names[0])
     return frozenset(found.intersection(names))
 
 

@@ -11,13 +11,13 @@ import polars as pl
 from stayfit.errors import AmbiguousCell, InputError
 from stayfit.options import Reading
 from stayfit.table.dates import is_period
+from stayfit.table.kinds import Kind, is_text
 from stayfit.table.layout import Page
-from stayfit.table.marks import Kind, is_text
-from stayfit.table.parsing import Readings, read_column, without_marks
+from stayfit.table.parsing import Parsed, read_column, with_nulls
 
 
 @dataclass(frozen=True, eq=False)
-class Reader:
+class ColumnParser:
     """Types the columns that a frame holds as text, each once and only when it is asked for."""
 
     frame: pl.DataFrame
@@ -29,10 +29,10 @@ class Reader:
         """One of the frame's columns of text. Raises AmbiguousCell if it can be read two ways."""
         if (series.name, kind) not in self._done:
             read = read_column(series.cast(pl.String), kind, self.reading, self.decimal)
-            if isinstance(read, Readings):
+            if isinstance(read, Parsed):
                 read = read.apply(read.settle(lambda: self._clues, self.decimal))
             if kind is None and series.dtype != pl.String and not _suits_a_category(read):
-                read = without_marks(series).cast(pl.Categorical)
+                read = with_nulls(series).cast(pl.Categorical)
             self._done[series.name, kind] = read
         return self._done[series.name, kind]
 
@@ -60,10 +60,10 @@ def assign_types(
     """
     columns, open_columns, clues = {series.name: series for series in page.frame}, {}, set()
 
-    def refuse(name: str, doubt: AmbiguousCell) -> None:
+    def refuse(name: str, error: AmbiguousCell) -> None:
         if needed(name):
-            line = page.lines[doubt.row_in(columns[name])]
-            raise doubt.explained(name, source, f"on line {line:,}") from None
+            line = page.lines[error.row_in(columns[name])]
+            raise error.explained(name, source, f"on line {line:,}") from None
 
     for name, read in columns.items():
         stored = name in page.numbers_only
@@ -72,33 +72,33 @@ def assign_types(
             options = replace(reading, decimal=".") if stored else reading
             try:
                 read = read_column(read, kind, options, page.decimal)
-            except AmbiguousCell as doubt:
-                refuse(name, doubt)
+            except AmbiguousCell as error:
+                refuse(name, error)
         clues |= set() if stored else _clues_in(read)
-        if isinstance(read, Readings):
+        if isinstance(read, Parsed):
             columns[name], open_columns[name] = read.column, read
         elif isinstance(read.dtype, pl.Float64) and math.isnan(read.sum()):
             columns[name] = read.fill_nan(None)
         else:
             columns[name] = read
-    for name, readings in open_columns.items():
+    for name, parsed in open_columns.items():
         try:
-            if not _stays_as_written(readings):
-                columns[name] = readings.apply(readings.settle(lambda: clues, page.decimal))
-        except AmbiguousCell as doubt:
-            refuse(name, doubt)
+            if not _stays_as_written(parsed):
+                columns[name] = parsed.apply(parsed.settle(lambda: clues, page.decimal))
+        except AmbiguousCell as error:
+            refuse(name, error)
     return pl.DataFrame(columns)
 
 
-def _clues_in(read: pl.Series | Readings) -> set[str]:
-    if isinstance(read, Readings):
+def _clues_in(read: pl.Series | Parsed) -> set[str]:
+    if isinstance(read, Parsed):
         return read.clues
     return {"."} if isinstance(read.dtype, pl.Float64) and read.count() else set()
 
 
-def _stays_as_written(readings: Readings) -> bool:
+def _stays_as_written(parsed: Parsed) -> bool:
     """A bad cell is named later. A time of day or a month is a label too, such as a domain's."""
-    return not readings.complete or "duration" in readings.values or is_period(readings.cells[0])
+    return not parsed.complete or "duration" in parsed.values or is_period(parsed.cells[0])
 
 
 def _suits_a_category(read: pl.Series) -> bool:

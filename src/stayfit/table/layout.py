@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError, quoted
-from stayfit.table.marks import NO_VALUE, PADDING
+from stayfit.table.kinds import NA_IN_NUMBERS, PADDING
 
 MAX_COLUMNS = 20_000
 SAMPLE_ROWS = 200  # rows from which the layout, and a first guess at the types, are taken
@@ -173,12 +173,12 @@ def _blank_rows(frame: pl.DataFrame) -> np.ndarray:
 
 
 def _has_figures(cells: Sequence[str]) -> bool:
-    present = [cell for cell in cells if cell.lower() not in NO_VALUE]
+    present = [cell for cell in cells if cell.lower() not in NA_IN_NUMBERS]
     return bool(present) and all(map(_FIGURE.fullmatch, present))
 
 
 def _is_word(cell: str) -> bool:
-    return cell.lower() not in NO_VALUE and not _FIGURE.fullmatch(cell)
+    return cell.lower() not in NA_IN_NUMBERS and not _FIGURE.fullmatch(cell)
 
 
 def _end_of_rows(page: Page, after_gap: np.ndarray) -> int:
@@ -193,7 +193,7 @@ def _end_of_rows(page: Page, after_gap: np.ndarray) -> int:
             if _is_word(cell) and (after_gap[row] or _is_note(cell, body[column])):
                 end = row
                 break
-    return end - (end > 1 and _is_total(page, end - 1))
+    return end - 1 if end > 1 and _is_total(page, end - 1) else end
 
 
 def _is_lone(cells: list[str]) -> bool:
@@ -262,10 +262,11 @@ def _heads_answers(page: Page) -> bool:
     words = gaps = 0
     samples = zip(*page.texts(1, EDGE_ROWS), strict=True)
     for head, below, series in zip(heads, samples, page.frame, strict=True):
-        if not head:
-            gaps += int(all(map(_FIGURE.fullmatch, below)) and series.null_count() <= 1)
-        elif _is_word(head) and series.dtype == pl.String:
-            words += int(_has_figures(below) or _is_odd_one_out(series))
+        if not head and all(map(_FIGURE.fullmatch, below)) and series.null_count() <= 1:
+            gaps += 1
+        is_word = _is_word(head) and series.dtype == pl.String
+        if is_word and (_has_figures(below) or _is_odd_one_out(series)):
+            words += 1
     return words > 0 and words + gaps > 1
 
 

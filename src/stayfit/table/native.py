@@ -1,12 +1,16 @@
-"""A table's columns as another library's model takes them."""
+"""A table's columns as another library's model takes them.
 
-import sys
+This is not left to narwhals, whose conversion to pandas needs pyarrow, and whose casts lose a
+pandas column's list of categories, by which a model may have learnt them.
+"""
+
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import polars as pl
+from narwhals.dependencies import get_pyarrow, is_pandas_like_dataframe
 
 from stayfit.table.table import Table
 
@@ -16,16 +20,14 @@ def native(table: Table, names: Sequence[str], renamed: Sequence[str] | None = N
 
     A file's come as pandas where that is installed, since most foreign models expect it.
     """
-    frame = table.frame.select(pl.Series(n, table.frame.get_column(n)) for n in names)
+    frame = pl.DataFrame([table.frame.get_column(name) for name in names])
     labels, source = list(names if renamed is None else renamed), table.source
     if isinstance(source, np.ndarray):
         return frame.to_numpy()
-    if hasattr(source, "iloc"):
+    if is_pandas_like_dataframe(source):
         taken = _from_source(table, frame)
         return taken if renamed is None else taken.set_axis(labels, axis=1)
-    if (pyarrow := sys.modules.get("pyarrow")) and isinstance(
-        source, pyarrow.Table | pyarrow.RecordBatch
-    ):
+    if (pyarrow := get_pyarrow()) and isinstance(source, pyarrow.Table | pyarrow.RecordBatch):
         arrow = frame.to_arrow()
         kinds = [(arrow if n in table.changed else source).schema.field(n) for n in names]
         return arrow.cast(pyarrow.schema(kinds)).rename_columns(labels)

@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
+from stayfit.arguments import TableLike
 from stayfit.errors import InputError
 from stayfit.options import Reading
 from stayfit.table.cells import Kind
-from stayfit.table.inference import Reader
+from stayfit.table.inference import ColumnParser
 from stayfit.table.periods import spell_periods
 from stayfit.table.table import File, Table, open_table
 
@@ -28,9 +28,9 @@ class ParquetColumns(Table):
         return self.rows
 
     @property
-    def _reader(self) -> Reader:
+    def _parser(self) -> ColumnParser:
         """A new one each time, since a reader keeps the columns that it has typed."""
-        return Reader(self.frame, Reading(), ".")
+        return ColumnParser(self.frame, Reading(), ".")
 
     def column(self, name: str) -> pl.Series:
         position = self.names.index(self.require([name])[0])
@@ -40,7 +40,7 @@ class ParquetColumns(Table):
             raise InputError(f'Cannot read column "{name}" of {self.name}: {error}') from error
 
 
-def open_by_column(table: Any, name: str, kinds: Mapping[str, Kind] | None = None) -> Table:
+def open_by_column(table: TableLike, name: str, kinds: Mapping[str, Kind] | None = None) -> Table:
     """``open_table`` for a caller that only needs one column at a time."""
     path = table.path if isinstance(table, File) else table
     if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".parquet":

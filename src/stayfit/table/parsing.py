@@ -10,14 +10,21 @@ from stayfit.errors import AmbiguousCell, InputError
 from stayfit.options import Reading
 from stayfit.table import dates
 from stayfit.table.durations import looks_like_duration, read_durations
-from stayfit.table.marks import NO_VALUE, PADDING, TEXT_MARKS, Kind, is_mark
+from stayfit.table.kinds import (
+    NA_IN_NUMBERS,
+    NA_IN_TEXT,
+    PADDING,
+    Kind,
+    all_mean_missing,
+    means_missing,
+)
 from stayfit.table.numbers import is_code, read_numbers, shows_point
 from stayfit.table.zones import with_offsets
 
 PROBE = 1_000  # cells that show whether a column repeats itself
 _REGIONS = ("EU", "EMEA", "APAC", "LATAM")  # beside these, or other such codes, NA is a place
 _NUMERIC = re.compile(r"(?i)\W*(\d[\d\W]*(e[-+]?\d+)?|inf(inity)?)")
-_DOUBTS = {
+_AMBIGUITIES = {
     ".": (
         "The point or comma could be the decimal mark, or mark thousands.",
         'Give --decimal "." or --decimal ",".',
@@ -30,7 +37,7 @@ _DOUBTS = {
 
 
 @dataclass(frozen=True)
-class Readings:
+class Parsed:
     """What a column's distinct cells become, under each convention that suits them best.
 
     A convention is a decimal mark, or the order of day and month. A cell that fits none is null.
@@ -63,7 +70,7 @@ class Readings:
             return implied
         if not self.complete:  # the cell that fits nothing is the one to name
             return convention
-        raise AmbiguousCell(disputed[0], *_DOUBTS[convention])
+        raise AmbiguousCell(disputed[0], *_AMBIGUITIES[convention])
 
     def apply(self, convention: str) -> pl.Series:
         """The column's values. If a cell has none, they are plain text, so that it can be named."""
@@ -85,7 +92,7 @@ class Readings:
 
 def read_column(
     series: pl.Series, kind: Kind | None, reading: Reading, implied: str | None
-) -> pl.Series | Readings:
+) -> pl.Series | Parsed:
     """A column of text with its type, or the ways in which its cells can be read.
 
     ``kind`` is what a model expects. Without one, a type must suit every cell. ``implied`` is the
@@ -103,21 +110,21 @@ def read_column(
     if not (promising or reading.date_format):
         return _as_text(series, cells)
     cells = series.unique(maintain_order=True).drop_nulls()
-    present = cells.filter(~is_mark(cells))
+    present = cells.filter(~means_missing(cells))
     if len(present):
         words = present.str.to_lowercase()
         if words.is_in(["true", "false"]).all():
-            return Readings(series, present, {}).spread(words == "true")
-        if values := _readings(present, kind, reading):
-            return Readings(series, present, values)
+            return Parsed(series, present, {}).spread(words == "true")
+        if values := _parse_each_way(present, kind, reading):
+            return Parsed(series, present, values)
     if kind is None:
         return _as_text(series, cells)
-    series = _without(series, cells.filter(is_mark(cells)))
+    series = _without(series, cells.filter(means_missing(cells)))
     return series.cast(pl.Float64) if kind == "number" and present.is_empty() else series
 
 
-def without_marks(series: pl.Series) -> pl.Series:
-    """A column that stays text, with null where a program wrote a mark for a missing value."""
+def with_nulls(series: pl.Series) -> pl.Series:
+    """A column that stays text, with null where a program wrote a marker for a missing value."""
     return _as_text(*_stripped(series.cast(pl.String)))
 
 
@@ -132,10 +139,10 @@ def _stripped(series: pl.Series) -> tuple[pl.Series, pl.Series]:
     return series, cells
 
 
-def _without(series: pl.Series, marks: pl.Series) -> pl.Series:
-    if marks.is_empty():
+def _without(series: pl.Series, markers: pl.Series) -> pl.Series:
+    if markers.is_empty():
         return series
-    return series.set(series.is_in(marks.unique().to_list()).fill_null(False), None)
+    return series.set(series.is_in(markers.unique().to_list()).fill_null(False), None)
 
 
 def _read_quickly(
@@ -148,32 +155,32 @@ def _read_quickly(
         return None
     head = series.head(PROBE).drop_nulls()
     for dtype in (pl.Int64, pl.Float64) if shows_point(head, mark) else (pl.Int64,):
-        if is_mark(head.filter(head.cast(dtype, strict=False).is_null())).all():
+        if all_mean_missing(head.filter(head.cast(dtype, strict=False).is_null())):
             numbers = series.cast(dtype, strict=False)
-            unread = series.filter(numbers.is_null())
-            if numbers.null_count() < len(series) and is_mark(unread).all():
+            unread = series.filter(numbers.is_null()).drop_nulls()
+            if numbers.null_count() < len(series) and all_mean_missing(unread):
                 return None if not kind and is_code(series) else numbers
     return None
 
 
 def _may_have_type(cell: str) -> bool:
-    if cell.lower() in (*NO_VALUE, "true", "false") or _NUMERIC.fullmatch(cell[:64]):
+    if cell.lower() in (*NA_IN_NUMBERS, "true", "false") or _NUMERIC.fullmatch(cell[:64]):
         return True
     return dates.looks_like_date(cell) or looks_like_duration(cell)
 
 
 def _as_text(series: pl.Series, cells: pl.Series) -> pl.Series:
-    """Text, with null for the marks that programs write for a missing value."""
-    marked = cells.is_in(TEXT_MARKS)
-    if not marked.any():
+    """Text, with null for the markers that programs write for a missing value."""
+    is_marker = cells.is_in(NA_IN_TEXT)
+    if not is_marker.any():
         return series
-    marks, others = cells.filter(marked), cells.filter(~marked)
+    markers, others = cells.filter(is_marker), cells.filter(~is_marker)
     if len(others) and (others.str.contains("^[A-Z]{2}$").all() or others.is_in(_REGIONS).any()):
-        marks = marks.filter(marks != "NA")
-    return _without(series, marks)
+        markers = markers.filter(markers != "NA")
+    return _without(series, markers)
 
 
-def _readings(cells: pl.Series, kind: Kind | None, reading: Reading) -> dict[str, pl.Series]:
+def _parse_each_way(cells: pl.Series, kind: Kind | None, reading: Reading) -> dict[str, pl.Series]:
     """The readings that fit every cell, or where a kind is expected, the most cells."""
     values: dict[str, pl.Series] = {}
     if reading.date_format and kind in (None, "date"):
@@ -181,7 +188,7 @@ def _readings(cells: pl.Series, kind: Kind | None, reading: Reading) -> dict[str
         if not values["given"].has_nulls():
             return values
     if kind == "date" or (not kind and dates.looks_like_date(cells[0])):
-        values = _date_readings(cells, kind, reading, values.get("given"))
+        values = _parse_dates(cells, kind, reading, values.get("given"))
     elif kind in (None, "number"):
         values = {}
         if kind or (_NUMERIC.fullmatch(cells[0][:64]) and not is_code(cells)):
@@ -195,7 +202,7 @@ def _readings(cells: pl.Series, kind: Kind | None, reading: Reading) -> dict[str
     return fitting if unread < len(cells) else {}
 
 
-def _date_readings(
+def _parse_dates(
     cells: pl.Series, kind: Kind | None, reading: Reading, formatted: pl.Series | None
 ) -> dict[str, pl.Series]:
     values = {order: dates.read_dates(cells, order) for order in dates.ORDERS}

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 from stayfit.table.delimited import read_delimited_parts
+from stayfit.table.kinds import Kind, is_text
 from stayfit.table.layout import Page, check_width, column_names, filled_columns
-from stayfit.table.marks import Kind, is_text
 from stayfit.table.periods import spell_periods
 from stayfit.table.reading import (
     OTHER_FORMATS,
@@ -33,7 +33,7 @@ PART_BYTES = 1 << 24  # of a text file
 WHOLE_PARTS = 4  # a file of up to so many parts is read whole
 SAMPLE_CELLS = 1 << 22  # from all over a large file
 SAMPLE_RUN = 256  # rows in a row, so that the sample shows how a column moves from row to row
-WITNESSES = 5_000  # rows of the sample beside which each part is typed
+CONTEXT_ROWS = 5_000  # rows of the sample beside which each part is typed
 
 
 class Part(NamedTuple):
@@ -76,8 +76,8 @@ def _sampled(rows: int, share: float) -> np.ndarray:
     return np.flatnonzero(runs % max(round(1 / share), 1) == 0)
 
 
-def _witnesses(rows: int) -> np.ndarray:
-    return np.arange(0, rows, max(rows // WITNESSES, 1))
+def _context_rows(rows: int) -> np.ndarray:
+    return np.arange(0, rows, max(rows // CONTEXT_ROWS, 1))
 
 
 def _parquet_parts(file: File, scan: pl.LazyFrame, rows: int, kinds: Mapping[str, Kind]) -> Parts:
@@ -94,14 +94,14 @@ def _parquet_parts(file: File, scan: pl.LazyFrame, rows: int, kinds: Mapping[str
     sample = pl.concat(_copy(frame[_sampled(len(frame), share)]) for _, frame in frames())
     # Only numbers and dates that are held as text leave anything to settle.
     is_open = any(is_text(s) and kind_for(s.name) in ("number", "date") for s in sample)
-    witnesses = sample[_witnesses(len(sample))] if is_open else None
+    context_rows = sample[_context_rows(len(sample))] if is_open else None
 
     def read() -> Iterator[Part]:
         for start, frame in frames():
-            if witnesses is None:
+            if context_rows is None:
                 yield Part(frame, Table(frame, name, file=file, skipped=start))
             else:
-                both = Table(pl.concat([frame, witnesses]), name, file=file, skipped=start)
+                both = Table(pl.concat([frame, context_rows]), name, file=file, skipped=start)
                 yield Part(frame, both.take(slice(0, len(frame))))
 
     return Parts(rows, Table(sample, name, file=file), read)
@@ -115,11 +115,11 @@ def _copy(frame: pl.DataFrame) -> pl.DataFrame:
 def _text_parts(file: File, kinds: Mapping[str, Kind], scratch: Scratch) -> Parts:
     """Three passes: cut the text into cells, type them, and give each column one type."""
     name, (cells, sample) = str(file.path), _cut_text(file, scratch)
-    witnesses, typed = sample.keep(_witnesses(len(sample.lines))), []
+    context_rows, typed = sample.keep(_context_rows(len(sample.lines))), []
     types: dict[str, set[pl.DataType]] = {column: set() for column in sample.frame.columns}
     for part in cells:
         frame, lines = _take(part)
-        both = pl.concat([frame, witnesses.frame]), np.append(lines, witnesses.lines)
+        both = pl.concat([frame, context_rows.frame]), np.append(lines, context_rows.lines)
         frame = type_cells(Page(*both, sample.decimal), file.reading, kinds, name).head(len(lines))
         typed.append(scratch.keep(frame))
         for series in frame:

@@ -19,8 +19,8 @@ def spell_periods(
     """
     spelt = []
     for name, dtype in frame.schema.items():
-        if getattr(dtype, "ext_name", str)() == "pandas.period":
-            frequency = json.loads(getattr(dtype, "ext_metadata", str)())["freq"]
+        if isinstance(dtype, pl.BaseExtension) and dtype.ext_name() == "pandas.period":
+            frequency = json.loads(dtype.ext_metadata() or "")["freq"]
             unit, _, anchor = frequency.lstrip("0123456789").partition("-")
             unit, counts = _OLD_NAMES.get(unit, unit), frame[name].ext.storage()
             learnt = as_counts(name) and unit != "Y"  # a year is a number in any form

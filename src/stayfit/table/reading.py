@@ -10,9 +10,10 @@ import polars as pl
 
 from stayfit.errors import InputError
 from stayfit.options import Reading, check_choice
-from stayfit.table.cells import TRUTH, Kind, fold, kind_of
+from stayfit.table.cells import fold, holds_yes_and_no
 from stayfit.table.indexes import UNNAMED_INDEX
 from stayfit.table.inference import assign_types
+from stayfit.table.kinds import TRUTH, Kind
 from stayfit.table.layout import Page, check_width
 from stayfit.table.periods import spell_periods
 
@@ -70,7 +71,7 @@ def read_table(
     frame, lines = read_page(Path(path), reading, {})
     if lines is None:
         return frame
-    words = (s for s in frame if s.dtype == pl.String and kind_of(s) == "boolean")
+    words = (s for s in frame if s.dtype == pl.String and holds_yes_and_no(s))
     truth = {word: bool(value) for word, value in TRUTH.items()}
     return frame.with_columns(s.str.to_lowercase().replace_strict(truth) for s in words)
 
@@ -110,7 +111,7 @@ def read_with_cells(
 
 
 def type_cells(page: Page, reading: Reading, kinds: Mapping[str, Kind], name: str) -> pl.DataFrame:
-    """A page of text in its types. Only the columns in ``kinds`` must be free of doubt."""
+    """A page of text in its types. Only the columns in ``kinds`` must be unambiguous."""
     check_choice("decimal", reading.decimal, (None, ".", ","))
     kind_for = kind_lookup(kinds)
     return assign_types(page, reading, kind_for, name, needed=lambda n: bool(kind_for(n)))
@@ -150,12 +151,16 @@ def opening(path: Path) -> Generator[None]:
         if not (path.is_file() or path.is_fifo()):
             raise InputError(f"There is no file {path}. Check the path.")
         yield
-    except BaseException as error:
-        # Each library that is written in Rust has a PanicException of its own.
-        panic = type(error).__name__ == "PanicException"
-        if not (panic or isinstance(error, OSError | pl.exceptions.PolarsError)):
-            raise
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
-        raise InputError(
-            f"Cannot read {path}: {cause}. Check that it is whole, and that you may open it."
-        ) from error
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise _unreadable(path, error) from error
+    except Exception, KeyboardInterrupt, SystemExit, GeneratorExit:
+        raise
+    except BaseException as panic:  # of a library in Rust, whose class for it cannot be imported
+        raise _unreadable(path, panic) from panic
+
+
+def _unreadable(path: Path, error: BaseException) -> InputError:
+    cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
+    return InputError(
+        f"Cannot read {path}: {cause}. Check that it is whole, and that you may open it."
+    )

@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -24,7 +23,7 @@ from stayfit.table.cells import (
     to_values,
     zone_of,
 )
-from stayfit.table.marks import MISSING_MARKS, TRUTH, Kind, is_text
+from stayfit.table.kinds import NA_LEVELS, TRUTH, Kind, is_text
 from stayfit.table.table import Table
 from stayfit.table.zones import check_zone, wall_clock_at
 
@@ -65,13 +64,13 @@ class Column:
     def _matcher(self) -> Matcher:
         return Matcher(self.levels)
 
-    def code(self, cell: Any) -> float:
+    def code(self, cell: object) -> float:
         """The code of one cell of text."""
         if spell(cell) is None:
             return math.nan
         index = self._matcher.find(cell)
-        if index is None:  # a file that is read as text keeps its marks for missing cells
-            return math.nan if fold(cell) in MISSING_MARKS else 0.0
+        if index is None:  # a file that is read as text keeps its markers for missing cells
+            return math.nan if fold(cell) in NA_LEVELS else 0.0
         return index + 1.0
 
     def codes(self, series: pl.Series) -> np.ndarray:
@@ -86,16 +85,17 @@ class Column:
         values = table.values(self.name, self.kind, self.zone)
         return calendar(values, self.parts) if self.kind == "date" else [values]
 
-    def encode_plain(self, cell: Any) -> list[float] | None:
+    def encode_plain(self, cell: object) -> list[float] | None:
         """One cell's features, or None if it is not plainly of this column's kind."""
         if cell is None:
             return [math.nan] * len(self.features)
         if self.kind == "text":
             return [self.code(cell)] if isinstance(cell, str | int | float) else None
         if self.kind == "date":
+            if str(cell)[4:5] != "-":  # Python also reads forms that a table does not
+                return None
             with suppress(ValueError, OverflowError):
-                when = datetime.fromisoformat(str(cell) if "-" in str(cell)[4:5] else "")
-                when = wall_clock_at(when, self.zone)
+                when = wall_clock_at(datetime.fromisoformat(str(cell)), self.zone)
                 parts = when.year, when.month, when.day, when.isoweekday(), when.hour
                 return [parts[DATE_PARTS.index(part)] for part in self.parts]
             return None
@@ -156,7 +156,7 @@ class Schema:
             matrix[:, position] = feature if rows is None else feature[rows]
         return matrix
 
-    def encode_plain(self, rows: Sequence[Mapping[str, Any]]) -> np.ndarray | None:
+    def encode_plain(self, rows: Sequence[Mapping[str, object]]) -> np.ndarray | None:
         """``encode`` for a few dicts, without a frame. None if a cell needs more than that."""
         cells: list[float] = []
         for row in rows:
@@ -177,7 +177,7 @@ def fit_schema(table: Table, exclude: Iterable[str] = ()) -> tuple[Schema, dict[
             if flaw or name in table.index:
                 left_out[name] = flaw or "a saved row index"
             else:
-                _refuse_strays(table, series, column)
+                _refuse_mixed(table, series, column)
                 columns.append(column)
     if not columns:
         why = "; ".join(f'"{name}" is {flaw}' for name, flaw in [*left_out.items()][:5])
@@ -217,8 +217,8 @@ def calendar(seconds: np.ndarray, parts: Sequence[str]) -> list[np.ndarray]:
     return [getattr(moments.dt, part)().cast(pl.Float64).to_numpy() for part in parts]
 
 
-def _refuse_strays(table: Table, series: pl.Series, column: Column) -> None:
-    """A stray word must not silently turn a column of numbers or dates into text."""
+def _refuse_mixed(table: Table, series: pl.Series, column: Column) -> None:
+    """An odd word must not silently turn a column of numbers or dates into text."""
     if column.kind not in ("number", "date") or not is_text(series):
         return
     for row in to_values(table.typed(column.name, column.kind), column.kind)[1][:1].tolist():

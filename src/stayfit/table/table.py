@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from stayfit.arguments import TableLike
 from stayfit.errors import AmbiguousCell, InputError, quoted, suggestion
 from stayfit.options import Reading, Roles
 from stayfit.table.cells import as_codes, fold, holds_values, to_values
 from stayfit.table.frames import series_of as series_of
 from stayfit.table.frames import to_frame
 from stayfit.table.indexes import saved_index
-from stayfit.table.inference import Reader
+from stayfit.table.inference import ColumnParser
+from stayfit.table.kinds import Kind, is_text
 from stayfit.table.layout import check_width
-from stayfit.table.marks import Kind, is_text
-from stayfit.table.parsing import without_marks
+from stayfit.table.parsing import with_nulls
 from stayfit.table.reading import read_page
 
 _EXPECTED = {"number": "numbers", "date": "dates such as 2026-07-31"}
@@ -84,8 +85,8 @@ class Table:
             others = [name for name in self.names if name not in found.values()]
             hint = suggestion(absent[0], others) if others else "Add it."
             if why.startswith("which") and not hint.endswith("?"):  # no other column would do
-                hint = f"Add {'them' if len(absent) > 1 else 'it'}."
-            listed = f"column{'s' * (len(absent) > 1)} {quoted(absent)}"
+                hint = "Add them." if len(absent) > 1 else "Add it."
+            listed = f"{'columns' if len(absent) > 1 else 'column'} {quoted(absent)}"
             raise InputError(f"{self.subject} has no {listed}{why and ', ' + why}. {hint}")
         return [str(spelt) for spelt in found.values()]
 
@@ -138,7 +139,7 @@ class Table:
         if kind in ("text", "boolean") or not holds_values(series):
             return series
         if declared and kind is None and series.name in self.categorical:
-            return as_codes(without_marks(series) if is_text(series) else series)
+            return as_codes(with_nulls(series) if is_text(series) else series)
         series = self._parsed(series, kind) if is_text(series) else series
         zone = self.zones.get(series.name) if declared and kind is None else None
         has_zone = getattr(series.dtype, "time_zone", None)
@@ -149,16 +150,16 @@ class Table:
             whole, rows = self.whole
             return whole._parsed(whole.column(series.name), kind).gather(rows)
         try:
-            return self._reader.typed(series, kind)
-        except AmbiguousCell as doubt:
-            place = self.place(doubt.row_in(series))
+            return self._parser.typed(series, kind)
+        except AmbiguousCell as error:
+            place = self.place(error.row_in(series))
             remedy = _IN_A_FRAME if self.lines is None else ""
-            raise doubt.explained(series.name, self.name, place, remedy) from None
+            raise error.explained(series.name, self.name, place, remedy) from None
 
     @cached_property
-    def _reader(self) -> Reader:
+    def _parser(self) -> ColumnParser:
         reading = self.file.reading if self.file else Reading()
-        return Reader(self.frame, reading, "." if self.lines is None else None)
+        return ColumnParser(self.frame, reading, "." if self.lines is None else None)
 
     def values(self, name: str, kind: Kind, zone: str | None = None) -> np.ndarray:
         """A column of numbers, booleans or dates as floats, or an error that names a bad cell."""
@@ -195,7 +196,7 @@ class Table:
 
 
 def open_table(
-    table: Any,
+    table: TableLike,
     name: str = "the table",
     *,
     kinds: Mapping[str, Kind] | None = None,

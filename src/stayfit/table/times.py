@@ -1,11 +1,11 @@
 """The time column, which holds dates or numbers, and moments given as options."""
 
 from datetime import UTC, date, datetime, timedelta, timezone
-from typing import Any
 
 import numpy as np
 import polars as pl
 
+from stayfit.arguments import Moment
 from stayfit.errors import InputError
 from stayfit.table.cells import Kind, kind_of, to_values, zone_of
 from stayfit.table.table import Table
@@ -25,7 +25,7 @@ def times_of(table: Table, name: str) -> np.ndarray:
     return times
 
 
-def read_moment(value: Any, table: Table, name: str, option: str) -> float:
+def read_moment(value: Moment, table: Table, name: str, option: str) -> float:
     """A moment on the scale of ``times_of``. A date without a time of day lasts to its end.
 
     A moment without an offset is in the column's zone.

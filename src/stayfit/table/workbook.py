@@ -14,8 +14,8 @@ import polars as pl
 from stayfit.errors import InputError, quoted, suggestion
 from stayfit.options import Reading
 from stayfit.table.cells import Matcher
+from stayfit.table.kinds import PADDING, means_missing
 from stayfit.table.layout import SAMPLE_ROWS, Page, find_header, trim
-from stayfit.table.marks import PADDING, is_mark
 
 MAX_WORKBOOK = 1 << 30  # bytes, unpacked
 MAX_SHEET_CELLS = 25_000_000  # from A1 to the last value; each takes memory, even if empty
@@ -95,7 +95,7 @@ def _with_decimal_mark(
     mark = given or ("," if shown == [","] else ".")
     columns, numbers_only = [], []
     for name, cells, number, text in zip(names, page.frame, stored, texts, strict=True):
-        if name and not text.filter(~is_mark(text)).str.contains(r"^\W*\d").any():
+        if name and not text.filter(~means_missing(text)).str.contains(r"^\W*\d").any():
             numbers_only.append(name)
         elif mark == ",":
             cells = cells.str.replace(".", ",", literal=True).zip_with(number, cells)
@@ -111,7 +111,9 @@ def _stored_as_text(page: Page, names: list[str], stored: pl.DataFrame) -> list[
     if not any(number.any() for number in stored):
         return []
     digits = {name: cells.str.contains(r"^\d+$") for name, cells in texts.items()}
-    return [n for n, plain in digits.items() if plain.any() and (plain | is_mark(texts[n])).all()]
+    return [
+        n for n, plain in digits.items() if plain.any() and (plain | means_missing(texts[n])).all()
+    ]
 
 
 def _inspect(path: Path) -> bool:

@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 from uuid import uuid4
 
 import polars as pl
@@ -78,9 +77,7 @@ def as_text(rows: Rows, separator: str = ",", *, terminal: bool = False) -> Iter
     size = max(BLOCK_CELLS // len(names), 1)
     blocks = (block for part in _parts(rows) for block in part.collect().iter_slices(size))
     for block in chain([heading], blocks):
-        cells = pl.DataFrame(
-            [_inert(_flat(series)).alias(str(position)) for position, series in enumerate(block)]
-        )
+        cells = _without_formulas([_flat(series) for series in block])
         if terminal:
             cells = cells.with_columns(pl.col(pl.String).str.replace_all(_CONTROL, "\ufffd"))
         yield cells.write_csv(separator=separator, include_header=False)
@@ -95,7 +92,7 @@ def _in_turn(parts: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
     if len(parts) == 1:
         return parts[0]
 
-    def read(*_: Any) -> Iterator[pl.DataFrame]:
+    def read(*_: object) -> Iterator[pl.DataFrame]:
         return (block for part in parts for block in part.collect().iter_slices(SINK_ROWS))
 
     return register_io_source(read, schema=parts[0].collect_schema())
@@ -118,11 +115,23 @@ def _flat(series: pl.Series) -> pl.Series:
     return series.cast(pl.String) if series.dtype in (pl.Categorical, pl.Enum) else series
 
 
-def _inert(series: pl.Series) -> pl.Series:
+def _without_formulas(columns: list[pl.Series]) -> pl.DataFrame:
+    """The columns, named by position, with each formula in their text escaped."""
+    texts = [position for position, series in enumerate(columns) if series.dtype == pl.String]
+    if texts:  # as one long column, since a call for each would make a wide table slow
+        rows = len(columns[0])
+        escaped = _escape(pl.concat(columns[position] for position in texts))
+        for number, position in enumerate(texts):
+            columns[position] = escaped.slice(number * rows, rows)
+    return pl.DataFrame({str(position): series for position, series in enumerate(columns)})
+
+
+def _escape(cells: pl.Series) -> pl.Series:
     """Text with an apostrophe before each formula, which makes a spreadsheet show it as text."""
-    if series.dtype != pl.String:
-        return series
-    runs = series.str.contains(_FORMULA)
-    if runs.any():
-        series = ("'" + series).zip_with(runs & ~series.str.contains(_HARMLESS), series)
-    return series.str.replace_all(_SPLIT_FORMULA, "${1}'${2}")
+    signed = cells.str.contains(_FORMULA).arg_true()
+    formulas = signed.filter(~cells.gather(signed).str.contains(_HARMLESS))
+    if len(formulas):
+        cells = cells.rechunk().scatter(formulas, "'" + cells.gather(formulas))
+    if cells.str.contains(_SPLIT_FORMULA).any():
+        cells = cells.str.replace_all(_SPLIT_FORMULA, "${1}'${2}")
+    return cells

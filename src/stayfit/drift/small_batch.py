@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stayfit.drift.finding import (
+from stayfit.drift.fault import (
     IMPROBABLE,
     UNLIKELY,
     Fault,
@@ -36,7 +36,7 @@ def find_in_few(old: ColumnProfile, numbers: np.ndarray) -> list[Fault]:
     return [found for check in (_units, _range, _stuck) if (found := check(old, numbers))]
 
 
-def _worth(old: ColumnProfile, numbers: np.ndarray) -> int:
+def _independent_draws(old: ColumnProfile, numbers: np.ndarray) -> int:
     """How many independent draws the numbers are. Repeats count once."""
     return min(len(np.unique(numbers)), independent(len(numbers), old.history.persistence))
 
@@ -85,10 +85,14 @@ def _units(old: ColumnProfile, numbers: np.ndarray) -> Fault | None:
     sizes = _Sizes(now, before, max(ratio, 1 / ratio), through_zero)
     if not (sizes.fold >= UNITS_FOLD or _is_rescaled(old, present, ratio)):
         return None
-    worth = _worth(old, present)
-    odds = chance(sizes.usual, sizes.beyond, worth)
+    draws = _independent_draws(old, present)
+    odds = chance(sizes.usual, sizes.beyond, draws)
     if through_zero:
-        odds, far, outside = min(odds, _lingering(sizes, old.history.persistence)), False, False
+        odds, far, outside = (
+            min(odds, _chance_near_zero(sizes, old.history.persistence)),
+            False,
+            False,
+        )
     elif len(known) >= MIN_QUANTILES:
         far, outside = _is_far(sizes), sizes.gap > 2
     else:  # of a column that is mostly zero, only the greatest values are well known
@@ -96,7 +100,7 @@ def _units(old: ColumnProfile, numbers: np.ndarray) -> Fault | None:
     needed = 0.5 if sizes.fold >= UNITS_FOLD else NEARLY_ALL
     if sizes.beyond >= needed and (odds < IMPROBABLE or far):
         return other_units(ratio, certain=True)
-    in_tail = np.mean(before >= np.median(now)) <= TAIL and worth >= FEW_ROWS
+    in_tail = np.mean(before >= np.median(now)) <= TAIL and draws >= FEW_ROWS
     return other_units(ratio) if odds < UNLIKELY or outside or in_tail else None
 
 
@@ -109,7 +113,7 @@ def _is_far(sizes: _Sizes) -> bool:
     return sizes.gap > (CLEAR_GAP if huge else UNITS_FOLD)
 
 
-def _lingering(sizes: _Sizes, persistence: float) -> float:
+def _chance_near_zero(sizes: _Sizes, persistence: float) -> float:
     """The chance that a slow series, such as a temperature, takes all these steps next to zero."""
     if sizes.fold < HUGE_FOLD or sizes.beyond < NEARLY_ALL:
         return 1.0
@@ -146,7 +150,7 @@ def _range(old: ColumnProfile, numbers: np.ndarray) -> Fault | None:
     low, high = old.quantiles[0], old.quantiles[-1]
     several = len(numbers) >= SEVERAL_VALUES
     far = several and has_short_tails(old) and np.median(distances) > FAR_RANGES
-    odds = chance(1 / (len(old.quantiles) + 1), share, _worth(old, numbers))
+    odds = chance(1 / (len(old.quantiles) + 1), share, _independent_draws(old, numbers))
     return other_range(share, low, high, certain=bool(far or odds < IMPROBABLE))
 
 

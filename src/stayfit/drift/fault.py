@@ -18,7 +18,7 @@ IMPROBABLE, UNLIKELY = 1e-6, 1e-3  # the chances below which a small batch stops
 class Fault:
     """A fault, in words, with the share of the batch's rows that it touches."""
 
-    fault: FaultKind
+    kind: FaultKind
     reason: str
     share: float = 1.0
     certain: bool = False  # whether it is a fault even in a small batch
@@ -36,14 +36,14 @@ def independent(rows: int, persistence: float) -> int:
 
 
 def other_units(ratio: float, *, certain: bool = False) -> Fault:
-    """The finding that values are ``ratio`` times their old size."""
+    """The fault that values are ``ratio`` times their old size."""
     fold = float(f"{max(ratio, 1 / ratio):.2g}")
     change = f"{fold:,g} times {'larger' if ratio > 1 else 'smaller'}"
     return Fault("units", f"values are about {change}: a change of units?", 1, certain)
 
 
 def other_range(share: float, low: float, high: float, *, certain: bool = False) -> Fault:
-    """The finding that a share of the values lies far outside the old range."""
+    """The fault that a share of the values lies far outside the old range."""
     span = f"{low:.4g} to {high:.4g}"
     reason = f"{share:.0%} of the values lie far outside the old range, {span}: another scale?"
     return Fault("range", reason, share, certain)

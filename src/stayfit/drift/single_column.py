@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stayfit.drift.finding import (
+from stayfit.drift.fault import (
     IMPROBABLE,
     SMALL_BATCH,
     UNLIKELY,
@@ -14,7 +14,7 @@ from stayfit.drift.finding import (
 )
 from stayfit.drift.impossible import find_impossible
 from stayfit.drift.scan import MIN_SIZES, Scan
-from stayfit.drift.small import NEARLY_ALL, find_in_few
+from stayfit.drift.small_batch import NEARLY_ALL, find_in_few
 from stayfit.table.profile import LEVEL_BINS, ColumnProfile
 from stayfit.table.unit_changes import STEADY_FOLD, STEADY_SIZES, UNITS_FOLD
 
@@ -30,16 +30,16 @@ ABSENT = Fault("absent", "absent from the batch: a renamed or removed column?", 
 
 
 def find_fault(old: ColumnProfile, scan: Scan) -> Fault | None:
-    """The first hard fault that a column shows, if any. In a small batch, a certain one leads."""
+    """The first fault that a column shows, if any. In a small batch, a certain one is first."""
     if old.flaw == "empty":
         return None
     checks, by_values = [_changed_type, _missing], []
     if not (old.flaw or is_clock(old, scan)):
         checks += [_unseen, _constant, _units, _out_of_range]
         by_values = find_in_few(old, scan.numbers) + find_impossible(old, scan)
-    found = [finding for check in checks if (finding := check(old, scan))] + by_values
+    found = [fault for check in checks if (fault := check(old, scan))] + by_values
     if sum(scan.seen.counts) < SMALL_BATCH:
-        found.sort(key=lambda finding: not finding.certain)
+        found.sort(key=lambda fault: not fault.certain)
     return next(iter(found), None)
 
 
@@ -158,4 +158,6 @@ def _outside(old: ColumnProfile, new: ColumnProfile) -> float:
     if not (old.quantiles and sum(new.counts[:-1]) >= MIN_SIZES):
         return 0.0
     low, high, values = old.quantiles[0], old.quantiles[-1], np.array(new.quantiles)
-    return float(np.mean((values < 2 * low - high) | (values > 2 * high - low))) * (high > low)
+    if low == high:
+        return 0.0
+    return float(np.mean((values < 2 * low - high) | (values > 2 * high - low)))
