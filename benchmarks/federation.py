@@ -25,7 +25,7 @@ from stayfit.federation.derivation import derive
 from stayfit.federation.digests import plain_digests, private_digests
 from stayfit.federation.ledger import Ledger
 from stayfit.federation.moderator import FEWEST_STEPS, Moderator
-from stayfit.federation.privacy import Chance
+from stayfit.federation.privacy import RandomSource
 from stayfit.federation.settings import Training
 from stayfit.federation.simulation import InProcess
 from stayfit.federation.site import Consent, Site
@@ -215,7 +215,7 @@ def membership_auc(frame, target, seed, make):
         np.arange(len(table)) % 2 == 0,
     )
     digests = make(
-        declaration, encoded[member], y[member], Chance(np.random.default_rng(seed).bytes)
+        declaration, encoded[member], y[member], RandomSource(np.random.default_rng(seed).bytes)
     )
     evidence = np.full((3, len(y)), np.nan)
     for group in np.unique(digests.groups):

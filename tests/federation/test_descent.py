@@ -70,4 +70,17 @@ def test_a_network_without_bins_is_widened_to_the_same_output(declaration):
     weights = random.normal(0, 0.3, narrow.size).astype("f4")
     rows, encoded = random.normal(size=(2, 9, narrow.width))
     expected = narrow.layers(weights).forward(rows, encoded)
-    assert net.output(net.widened(weights, seed=3), rows, encoded) == pytest.approx(expected)
+    widened = net.widened(weights, seed=3).astype(float)
+    assert net.output(widened, rows, encoded) == pytest.approx(expected)
+
+
+def test_rows_of_mostly_zeros_get_the_output_and_gradient_of_any_others():
+    random, shape = np.random.default_rng(0), Shape(40, 0, 7, 4, 6, 3)
+    net, weights = descent.Architecture(shape, Bins()), random.normal(0, 0.3, shape.size)
+    rows = np.eye(40)[random.integers(40, size=9)] * random.normal(size=(9, 1))
+    labels, layers = np.eye(3)[random.integers(3, size=9)], shape.layers(weights)
+    assert net.output(weights, rows, rows / 2) == pytest.approx(layers.forward(rows, rows / 2))
+    sparse, dense = np.ones((2, shape.size))
+    backward(layers, rows, rows / 2, labels, shape.layers(sparse))
+    backward(layers, rows + 1e-12, rows / 2 + 1e-12, labels, shape.layers(dense))
+    assert sparse == pytest.approx(dense, abs=1e-9)

@@ -13,13 +13,13 @@ from stayfit import InputError
 from stayfit.federation import privacy
 from stayfit.federation.digests import bucket_sums, plain_digests, private_digests
 from stayfit.federation.ledger import Ledger
-from stayfit.federation.privacy import Chance
+from stayfit.federation.privacy import RandomSource
 from stayfit.federation.settings import Training
 from stayfit.learning.metrics import auc
 
 
 def seeded(seed=0):
-    return Chance(np.random.default_rng(seed).bytes)
+    return RandomSource(np.random.default_rng(seed).bytes)
 
 
 def ask(site, fields=(), **training):

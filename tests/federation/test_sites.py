@@ -1,5 +1,7 @@
 """Sites that differ: in their units, in their levels, or for good reasons."""
 
+from datetime import datetime
+
 import lightgbm
 import numpy as np
 import polars as pl
@@ -9,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 import stayfit
 from stayfit import InputError
 from stayfit.federation.digests import mixed_digests
-from stayfit.federation.privacy import Chance
+from stayfit.federation.privacy import RandomSource
 from stayfit.federation.site import split
 from stayfit.table.table import open_table
 
@@ -68,6 +70,51 @@ def test_sites_that_merely_differ_or_are_protected_take_part(schema):
         stayfit.federate(pounds, protect=["kilo"], **QUICK)
 
 
+@pytest.mark.parametrize("factor", [2.54, 1000])
+def test_of_two_sites_in_different_units_neither_is_blamed(schema, factor):
+    east = patients(0, 400).with_columns(pl.col("kilos") * factor)
+    two = {"east": east, "north": patients(1)}
+    with pytest.raises(InputError, match=r'"kilos" is typically .* at "north" but .* at "east"'):
+        stayfit.federate(two, **QUICK)
+    assert stayfit.federate(two, protect="kilos", **QUICK).table["present"][0] == 2
+    refused = stayfit.federate(two, schema=schema, **QUICK).sites["refused"]
+    assert refused.is_not_null().to_list() == [True, False]
+
+
+def test_sites_of_every_size_take_part_where_no_majority_agrees():
+    incomes = {k: patients(k).with_columns(pl.col("income") * 12**k) for k in range(3)}
+    assert stayfit.federate(incomes, **QUICK).table["present"][0] == 3
+
+
+@pytest.mark.parametrize("other", ["America/New_York", "Asia/Tokyo"])
+def test_a_moment_gets_one_prediction_in_whichever_zone_it_is_written(other, tmp_path):
+    hours = pl.datetime_range(datetime(2026, 1, 1), datetime(2026, 1, 21), "1h", eager=True)
+    rows = pl.DataFrame({"at": hours.dt.replace_time_zone("America/New_York")})
+    rows = rows.with_columns(night=pl.col("at").dt.hour() < 8)
+    moved = rows.with_columns(pl.col("at").dt.convert_time_zone(other))
+    run = stayfit.federate({"here": rows, "there": moved}, target="night", rounds=15)
+    run.model.save(tmp_path / "model.stayfit")
+    model = stayfit.load(tmp_path / "model.stayfit")
+    in_utc = rows.with_columns(pl.col("at").dt.convert_time_zone("UTC"))
+    assert np.array_equal(model.predict_proba(in_utc), model.predict_proba(rows))
+    assert np.mean(model.predict(in_utc) == rows["night"].to_numpy()) > 0.9
+
+
+def test_a_number_that_each_site_gives_its_rows_is_no_feature():
+    numbered = {seed: patients(seed).with_row_index("patient") for seed in range(3)}
+    assert stayfit.federate(numbered, **QUICK).left_out == {"patient": "an identifier"}
+
+
+def test_predict_warns_of_a_column_that_contradicts_the_schema(cli):
+    stayfit.federate({"only": patients(0)}, **QUICK).model.save("model.stayfit")
+    patients(1).write_csv("sound.csv")
+    patients(1).with_columns(pl.col("kilos") * 1000).write_csv("grams.csv")
+    assert "may be broken" not in cli("predict", "model.stayfit", "sound.csv").err
+    done = cli("predict", "model.stayfit", "grams.csv")
+    assert done.code == 0
+    assert '"kilos" in grams.csv may be broken: it is about 970 times larger' in done.err
+
+
 def test_alone_is_default_lightgbm_on_the_site_s_rows():
     rows = patients(0, 800).drop("sex")
     held, kept = split(open_table(rows), rows.columns)
@@ -87,12 +134,14 @@ def test_alone_learns_a_number_too():
 def test_a_mixed_digest_has_the_same_sum_of_labels_as_of_rows(declaration):
     y = np.random.default_rng(0).integers(4, size=803)
     encoded = np.eye(declaration.inputs.width)[y]  # a row that spells out its label
-    digests = mixed_digests(declaration, encoded, y, 8, Chance(np.random.default_rng(0).bytes))
+    digests = mixed_digests(
+        declaration, encoded, y, 8, RandomSource(np.random.default_rng(0).bytes)
+    )
     assert digests.labels == pytest.approx(digests.encoded[:, :4])
     assert digests.counts @ digests.labels == pytest.approx(np.bincount(y))
     assert digests.counts.min() == 8
     assert digests.labels.max(axis=1).mean() < 0.5
-    assert not len(mixed_digests(declaration, encoded[:3], y[:3], 8, Chance()))
+    assert not len(mixed_digests(declaration, encoded[:3], y[:3], 8, RandomSource()))
 
 
 def test_a_site_with_the_schemas_levels_among_many_rare_ones_takes_part():

@@ -104,13 +104,27 @@ def _scored(
 
 def _check(model: Model, table: Table) -> tuple[dict[str, str], dict[str, str]]:
     """The model's columns that its profile shows to be broken, and those in doubt, with why."""
-    if model.profile is None or not len(table):
+    if not len(table):
         return {}, {}
+    if model.profile is None:
+        return {}, _against_schema(model, table)
     from stayfit.drift.check import Policy, check_against_model
 
     drift = check_against_model(model, table, Policy(read=list(model.feature_names_in_)), 0)
     reasons = dict(drift.table.select("column", "reason").iter_rows())
     return {name: reasons[name] for name in drift.dropped}, drift.suspects
+
+
+def _against_schema(model: Model, table: Table) -> dict[str, str]:
+    """A federated model has only its schema, from which a site's rows may rightly differ."""
+    if model.provenance.method != "federate":
+        return {}
+    from stayfit.federation.conformity import column_faults
+    from stayfit.federation.declaration import declaration_of
+
+    declaration = declaration_of(model)
+    faults = column_faults(table, declaration.columns if declaration else ())
+    return {name: f"it {fault}" for name, fault in faults.items()}
 
 
 def _refuse(

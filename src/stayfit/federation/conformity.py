@@ -4,7 +4,7 @@ These are the drift checks for units, range and unseen levels, with the schema a
 Sites may differ widely for good reasons, so only what looks like another unit or coding counts.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import polars as pl
@@ -26,19 +26,13 @@ def check_conformity(
     table: Table, y: np.ndarray, declaration: Declaration, protect: Collection[str]
 ) -> None:
     """Raise if a column is in other units, or has unknown levels, unless it is protected."""
-    protected, faults = set(map(fold, protect)), {}
-    for column in declaration.columns:
-        faults[column.name] = fault_of(column, table.column(column.name))
-    if declaration.ranges:
-        middles = np.convolve(declaration.ranges, [0.5, 0.5], "valid")
-        centre, scale = declaration.target_scaling
-        knots, size = (declaration.ranges[0], declaration.ranges[-1]), typical_size(middles)
-        target = Declared(declaration.target, "number", centre, scale, knots=knots, size=size)
-        # Its size is only known roughly, so only its range can tell.
-        faults[target.name] = _of_numbers(target, y, by_size=False)
-    found = [
-        f'Column "{n}" {why}.' for n, why in faults.items() if why and fold(n) not in protected
-    ]
+    protected = set(map(fold, protect))
+    checked = [column for column in declaration.columns if fold(column.name) not in protected]
+    faults = column_faults(table, checked)
+    is_checked = declaration.ranges and fold(declaration.target) not in protected
+    if is_checked and (fault := _target_fault(y, declaration)):
+        faults[declaration.target] = fault
+    found = [f'Column "{name}" {fault}.' for name, fault in faults.items()]
     if found:
         raise InputError(
             f"{' '.join(found[:3])} Convert it to the schema's units or levels. If the site "
@@ -46,11 +40,27 @@ def check_conformity(
         )
 
 
+def column_faults(table: Table, columns: Iterable[Declared]) -> dict[str, str]:
+    """The declared columns that a table contradicts, each with how it does."""
+    faults = {column.name: fault_of(column, table.column(column.name)) for column in columns}
+    return {name: fault for name, fault in faults.items() if fault}
+
+
+def _target_fault(y: np.ndarray, declaration: Declaration) -> str | None:
+    """A numeric target's size is only known roughly, so only its range can tell."""
+    middles = np.convolve(declaration.ranges, [0.5, 0.5], "valid")
+    centre, scale = declaration.target_scaling
+    knots, size = (declaration.ranges[0], declaration.ranges[-1]), typical_size(middles)
+    target = Declared(declaration.target, "number", centre, scale, knots=knots, size=size)
+    return _of_numbers(target, y, by_size=False)
+
+
 def check_protected(protect: Collection[str], declaration: Declaration) -> None:
     """Raise if a protected column is not in the schema."""
-    names = [*declaration.schema.names, declaration.target]
+    names = declaration.names
+    known = set(map(fold, names))
     for name in protect:
-        if fold(name) not in map(fold, names):
+        if fold(name) not in known:
             raise InputError(
                 f'protect names "{name}", which the schema lacks. {suggestion(name, names)}'
             )

@@ -12,16 +12,18 @@ from typing import Any
 import numpy as np
 from pydantic import ConfigDict, FiniteFloat, TypeAdapter, ValidationError
 
+from stayfit.arguments import FilePath
 from stayfit.errors import InputError
 from stayfit.federation.descent import UNITS, Architecture
 from stayfit.federation.messages import fingerprint
 from stayfit.model.model import Model
 from stayfit.model.outcome import MAX_CLASSES, Outcome
 from stayfit.model.predictors.network import FARTHEST, MAX_WIDTH, Bins, Inputs, Network, Shape
+from stayfit.model.provenance import Label
 from stayfit.table.cells import Kind, Matcher
 from stayfit.table.schema import DATE_PARTS, Column, Schema
+from stayfit.table.zones import check_zone
 
-Label = bool | int | float | str
 MAX_LEVELS = 100  # of a derived column; each is an input, and adds noise to a private digest
 MAX_KNOTS = 65
 MAX_BINS = 1_024  # in all; a wider table gets fewer for each number
@@ -36,7 +38,7 @@ class Declared:
     """A column. ``centre`` and ``scale`` are those of a number, or of a date's year.
 
     A number's ``knots`` span its usual range and cut it into bins. Its ``size`` is the median
-    size of its values other than 0.
+    size of its values other than 0. A date's ``parts`` are read by the clock in ``zone``.
     """
 
     __pydantic_config__ = ConfigDict(extra="forbid")
@@ -49,6 +51,7 @@ class Declared:
     parts: tuple[str, ...] = ()
     knots: tuple[FiniteFloat, ...] = ()
     size: FiniteFloat = 0.0
+    zone: str | None = None
 
     def __post_init__(self) -> None:
         if self.scale <= 0:
@@ -59,6 +62,10 @@ class Declared:
             raise ValueError(f'the size of "{self.name}" cannot be negative')
         if bool(self.parts) != (self.kind == "date") or not set(self.parts) <= set(DATE_PARTS):
             raise ValueError(f'"{self.name}": a date, and only a date, has parts of {DATE_PARTS}')
+        if self.zone is not None:
+            if self.kind != "date":
+                raise ValueError(f'"{self.name}" is no date, so it has no zone')
+            check_zone(self.zone)
 
     def features(self) -> list[tuple[float, float, bool, int]]:
         """The centre, scale, flag and number of codes of each of the column's features."""
@@ -69,8 +76,10 @@ class Declared:
 
     def scaled_knots(self) -> list[np.ndarray]:
         """The knots of each of the column's numeric features, in scales from its centre."""
+        if self.kind == "boolean":
+            return [np.zeros(0)]
         if self.kind != "number":
-            return [_USUAL_KNOTS] * len(self.parts) if self.kind != "boolean" else [np.zeros(0)]
+            return [_USUAL_KNOTS] * len(self.parts)
         if not self.knots:
             return [_USUAL_KNOTS]
         scaled = (np.array(self.knots) - self.centre) / self.scale
@@ -89,8 +98,7 @@ class Declaration:
     ranges: tuple[FiniteFloat, ...] = ()
 
     def __post_init__(self) -> None:
-        names = [self.target, *(column.name for column in self.columns)]
-        if len(names) < 2 or len(set(names)) < len(names):
+        if not self.columns or len(set(self.names)) < len(self.names):
             raise ValueError("it needs columns, each named once and none as the target")
         if bool(self.classes) == bool(self.ranges) or not len(self.classes or self.ranges) >= 2:
             raise ValueError("it needs at least two classes, or else two edges in ranges")
@@ -108,7 +116,14 @@ class Declaration:
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema(tuple(Column(c.name, c.kind, c.levels, c.parts) for c in self.columns))
+        return Schema(
+            tuple(Column(c.name, c.kind, c.levels, c.parts, c.zone) for c in self.columns)
+        )
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the columns, and last that of the target."""
+        return [*(column.name for column in self.columns), self.target]
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -119,16 +134,16 @@ class Declaration:
     def outcome(self) -> Outcome:
         if self.ranges:
             return Outcome("regression", "squared", floor=0.0 if self.ranges[0] >= 0 else None)
-        positive = 1 if self.positive is None else Matcher(self.classes).find(self.positive) or 0
         if len(self.classes) > 2:
             return Outcome("multiclass", "log_loss", self.classes)
+        positive = 1 if self.positive is None else Matcher(self.classes).find(self.positive) or 0
         return Outcome("binary", "log_loss", self.classes, positive)
 
     @cached_property
     def hash(self) -> str:
-        """The name of the schema in requests and ledgers. Knots and sizes count only if given."""
+        """The schema's name in requests and ledgers. Fields added since count only if given."""
         fields = asdict(self)
-        for column, optional in product(fields["columns"], ("knots", "size")):
+        for column, optional in product(fields["columns"], ("knots", "size", "zone")):
             if not column[optional]:
                 del column[optional]
         return fingerprint(fields)
@@ -201,7 +216,10 @@ class Declaration:
         return f'{{\n{"".join(lines)}  "columns": [\n    {columns}\n  ]\n}}\n'
 
 
-def read_declaration(source: Any) -> Declaration:
+type SchemaLike = FilePath | Mapping[str, object] | Declaration
+
+
+def read_declaration(source: SchemaLike) -> Declaration:
     """A declared schema from the path of its JSON file, or from the same content as a dict."""
     if isinstance(source, Declaration):
         return source

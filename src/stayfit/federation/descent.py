@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stayfit.federation.kernels import LONGEST_STEP, take_steps
+from stayfit.federation.kernels import LONGEST_STEP, forward, take_steps
 from stayfit.model.predictors.network import Bins, Network, Shape
 
 UNITS = (128, 32, 128)  # of the first extractor, the second, and the classifier
@@ -54,16 +54,12 @@ class Architecture:
         first, second, hidden = Network.units
         old = Shape(self.shape.width, 0, first, second, hidden, self.shape.outputs).layers(weights)
         wide = np.zeros(self.shape.size, np.float32) if seed is None else self.first_weights(seed)
-        new, extracted = (
-            self.shape.layers(wide),
-            np.r_[:first, self.shape.first + np.arange(second)],
-        )
+        new = self.shape.layers(wide)
+        extracted = np.r_[:first, self.shape.first + np.arange(second)]
         new.first[:, :first], new.hidden[:, :hidden], new.output[:] = 0, 0, 0
         new.first[: self.shape.width, :first], new.second[:, :second] = old.first, old.second
-        new.extracted_bias[extracted], new.hidden[extracted, :hidden] = (
-            old.extracted_bias,
-            old.hidden,
-        )
+        new.extracted_bias[extracted] = old.extracted_bias
+        new.hidden[extracted, :hidden] = old.hidden
         new.hidden_bias[:hidden], new.output[:hidden] = old.hidden_bias, old.output
         new.output_bias[:] = old.output_bias
         return wide
@@ -76,7 +72,10 @@ class Architecture:
 
     def output(self, weights: np.ndarray, rows: np.ndarray, encoded: np.ndarray) -> np.ndarray:
         """The last layer's output."""
-        return self.shape.layers(weights).forward(self.bins.append_to(rows), encoded)
+        layers, binned = self.shape.layers(weights), self.bins.append_to(rows)
+        inputs = (np.ascontiguousarray(part, weights.dtype) for part in (binned, encoded))
+        *_, hidden = forward(layers, *inputs)
+        return hidden @ layers.output + layers.output_bias
 
     def loss(self, weights: np.ndarray, examples: Examples) -> float:
         """The mean loss."""

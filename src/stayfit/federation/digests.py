@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from stayfit.errors import InputError
 from stayfit.federation.declaration import Declaration
 from stayfit.federation.messages import checked_array
-from stayfit.federation.privacy import Chance, noise_scales
+from stayfit.federation.privacy import RandomSource, noise_scales
 from stayfit.federation.settings import MIN_MIXED
 
 PRIVATE_ROWS, PLAIN_ROWS = 128, 8
@@ -32,7 +31,7 @@ class Digests:
         return len(self.counts)
 
 
-def checked_digests(fields: Any, declaration: Declaration) -> Digests:
+def checked_digests(fields: object, declaration: Declaration) -> Digests:
     """Digests from a message, unless they do not suit the schema."""
     if not isinstance(fields, dict) or not isinstance(fields.get("counts"), np.ndarray):
         raise InputError("Its digests are malformed.")
@@ -53,12 +52,12 @@ def checked_digests(fields: Any, declaration: Declaration) -> Digests:
 
 
 def plain_digests(
-    declaration: Declaration, encoded: np.ndarray, y: np.ndarray, size: int, chance: Chance
+    declaration: Declaration, encoded: np.ndarray, y: np.ndarray, size: int, random: RandomSource
 ) -> Digests:
     """Mix each row into one digest of about ``size`` rows, with no noise."""
     values, groups = _mixable(declaration, encoded, y)
     size = max(size, len(y) // MAX_DIGESTS)
-    shuffled = np.argsort(chance.uniform(len(y)))
+    shuffled = np.argsort(random.uniform(len(y)))
     mixed, owners, counts = [], [], []
     for group in np.flatnonzero(np.bincount(groups) >= MIN_MIXED):
         members = values[shuffled[groups[shuffled] == group]]
@@ -73,12 +72,12 @@ def plain_digests(
 
 
 def mixed_digests(
-    declaration: Declaration, encoded: np.ndarray, y: np.ndarray, size: int, chance: Chance
+    declaration: Declaration, encoded: np.ndarray, y: np.ndarray, size: int, random: RandomSource
 ) -> Digests:
     """Plain digests of rows of any class: the mean of the rows, and the mean of their labels."""
     size = max(size, len(y) // MAX_DIGESTS)
     count = max(len(y) // size, 1) if len(y) >= MIN_MIXED else 0
-    owners = np.argsort(chance.uniform(len(y))) % max(count, 1)
+    owners = np.argsort(random.uniform(len(y))) % max(count, 1)
     counts = np.bincount(owners)[:count]
 
     def means(values: np.ndarray) -> np.ndarray:
@@ -100,22 +99,24 @@ def private_digests(
     y: np.ndarray,
     size: int,
     epsilon: float,
-    chance: Chance,
+    random: RandomSource,
 ) -> Digests:
     """Noisy digests. The rows enter only the two noisy releases; all else follows from those."""
     values, groups = _mixable(declaration, encoded, y)
-    radius = math.hypot(declaration.inputs.radius, bool(declaration.ranges))
+    radius = declaration.inputs.radius
+    if declaration.ranges:  # the target's place in its range is one more feature
+        radius = math.hypot(radius, 1)
     count_noise, sum_noise = noise_scales(epsilon, radius)
 
     histogram = np.bincount(groups, minlength=declaration.groups)
-    histogram = histogram + count_noise * chance.normal(declaration.groups)
+    histogram = histogram + count_noise * random.normal(declaration.groups)
     fewest = max(SIGNIFICANT * max(count_noise, sum_noise / radius), MIN_MIXED)
     kept = histogram >= fewest
     size = max(size, histogram[kept].sum() // MAX_DIGESTS)
     buckets = np.where(kept, np.maximum(np.round(histogram / size), 1), 0).astype(int)
 
-    sums = bucket_sums(values, groups, buckets, radius, chance.uniform(len(y)))
-    sums += sum_noise * chance.normal(*sums.shape)
+    sums = bucket_sums(values, groups, buckets, radius, random.uniform(len(y)))
+    sums += sum_noise * random.normal(*sums.shape)
 
     owners = np.repeat(np.arange(declaration.groups), buckets)
     counts = np.maximum(sums[:, -1] / radius, fewest)

@@ -16,6 +16,19 @@ MOMENTUM, MEMORY = 0.9, 0.99  # AdamW's β₁ and β₂
 # Its ε is large, so that a weight with next to no gradient does not take full steps on noise.
 SMALL_GRADIENT = 1e-4
 LONGEST_STEP = 3.0  # by these βs, no weight moves further in a step, in units of the rate
+SPARSE = 0.15  # rows with a lower share of non-zero inputs, as of text, are faster without BLAS
+
+
+@_compiled
+def forward(
+    layers: Layers, rows: np.ndarray, encoded: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The units of the first extractor, of the second, and of the classifier's hidden layer."""
+    half = layers.first.shape[1]
+    first = _activate(_times(rows, layers.first), layers.extracted_bias[:half])
+    second = _activate(_times(encoded, layers.second), layers.extracted_bias[half:])
+    hidden = np.dot(first, layers.hidden[:half]) + np.dot(second, layers.hidden[half:])
+    return first, second, _activate(hidden, layers.hidden_bias)
 
 
 @_compiled
@@ -24,11 +37,7 @@ def backward(
 ) -> np.ndarray:
     """Write the gradient of the *summed* loss, and return its gradient at the first extractor."""
     half = layers.first.shape[1]
-    first = _activate(np.dot(rows, layers.first), layers.extracted_bias[:half])
-    second = _activate(np.dot(encoded, layers.second), layers.extracted_bias[half:])
-    hidden = np.dot(first, layers.hidden[:half]) + np.dot(second, layers.hidden[half:])
-    hidden = _activate(hidden, layers.hidden_bias)
-
+    first, second, hidden = forward(layers, rows, encoded)
     error = _errors(np.dot(hidden, layers.output), layers.output_bias, labels, gradient.output_bias)
     np.dot(hidden.T, error, gradient.output)
     error = _through(np.dot(error, layers.output.T), hidden, gradient.hidden_bias)
@@ -37,8 +46,8 @@ def backward(
     biases = gradient.extracted_bias
     at_first = _through(np.dot(error, layers.hidden[:half].T), first, biases[:half])
     at_second = _through(np.dot(error, layers.hidden[half:].T), second, biases[half:])
-    np.dot(rows.T, at_first, gradient.first)
-    np.dot(encoded.T, at_second, gradient.second)
+    _transposed_times(rows, at_first, gradient.first)
+    _transposed_times(encoded, at_second, gradient.second)
     return at_first
 
 
@@ -69,6 +78,42 @@ def take_steps(
 
 
 @_compiled
+def _is_sparse(rows: np.ndarray) -> bool:
+    """Judged by the first row, since every row has one indicator for each text."""
+    return len(rows) > 0 and np.count_nonzero(rows[0]) < SPARSE * rows.shape[1]
+
+
+@_compiled
+def _times(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """``rows @ weights``."""
+    if not _is_sparse(rows):
+        return np.dot(rows, weights)
+    out = np.zeros((len(rows), weights.shape[1]), weights.dtype)
+    for row in range(rows.shape[0]):
+        for at in range(rows.shape[1]):
+            value = rows[row, at]
+            if value != 0:
+                for unit in range(weights.shape[1]):
+                    out[row, unit] += value * weights[at, unit]
+    return out
+
+
+@_compiled
+def _transposed_times(rows: np.ndarray, errors: np.ndarray, out: np.ndarray) -> None:
+    """Write ``rows.T @ errors`` to ``out``."""
+    if not _is_sparse(rows):
+        np.dot(rows.T, errors, out)
+        return
+    out.fill(0)
+    for row in range(rows.shape[0]):
+        for at in range(rows.shape[1]):
+            value = rows[row, at]
+            if value != 0:
+                for unit in range(errors.shape[1]):
+                    out[at, unit] += value * errors[row, unit]
+
+
+@_compiled
 def _activate(units: np.ndarray, bias: np.ndarray) -> np.ndarray:
     for row in range(units.shape[0]):
         for unit in range(units.shape[1]):
@@ -96,14 +141,16 @@ def _errors(
     at_bias[:] = 0
     rows, outputs = output.shape
     for row in range(rows):
-        top, total = output[row, 0] + bias[0], np.float32(outputs == 1)
+        top, total = output[row, 0] + bias[0], np.float32(1)
         for at in range(outputs):
             output[row, at] += bias[at]
             top = max(top, output[row, at])
-        for at in range(outputs if outputs > 1 else 0):
-            # The floor keeps out subnormal numbers, on which arithmetic is many times slower.
-            output[row, at] = math.exp(max(output[row, at] - top, np.float32(-20)))
-            total += output[row, at]
+        if outputs > 1:  # a softmax
+            total = np.float32(0)
+            for at in range(outputs):
+                # The floor keeps out subnormal numbers, on which arithmetic is many times slower.
+                output[row, at] = math.exp(max(output[row, at] - top, np.float32(-20)))
+                total += output[row, at]
         for at in range(outputs):
             output[row, at] = output[row, at] / total - labels[row, at]
             at_bias[at] += output[row, at]

@@ -47,7 +47,7 @@ def fingerprint(message: Message) -> str:
     return hashlib.sha256(to_bytes(message)).hexdigest()[:32]
 
 
-def checked_array(value: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
+def checked_array(value: object, shape: tuple[int, ...], what: str) -> np.ndarray:
     """An array from another party, unless it has the wrong shape or is not finite."""
     if not isinstance(value, np.ndarray) or value.shape != shape:
         found = f"the shape {value.shape}" if isinstance(value, np.ndarray) else "no array"
@@ -64,7 +64,7 @@ def _store(array: np.ndarray) -> Message:
     }
 
 
-def _restore(value: Message) -> Any:
+def _restore(value: Message) -> Message | np.ndarray:
     if "$floats" not in value:
         return value
     floats = np.frombuffer(base64.b64decode(value["$floats"]), "<f4")

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -14,13 +13,13 @@ from stayfit.federation import descent
 from stayfit.federation.declaration import Declaration
 from stayfit.federation.descent import BATCH, MAX_DECAY, Examples
 from stayfit.federation.digests import Digests, checked_digests
-from stayfit.federation.guidance import Guidance
 from stayfit.federation.messages import MAX_REASON, Message, Transport, checked_array, fingerprint
 from stayfit.federation.replacement import Replacer
 from stayfit.federation.settings import Training
 from stayfit.federation.site import CHECKED_ROWS, NO_DIGESTS
 from stayfit.federation.skew import class_counts, logit_offsets, novelty
 from stayfit.federation.state import Member, State
+from stayfit.federation.synthetic import RowGenerator
 from stayfit.options import check_number
 
 CHECKED_IN_ALL = 2_048  # rows, over all sites, that are enough to judge the moderator's step
@@ -81,7 +80,7 @@ class Moderator:
                 "Give at least as many rounds, or delete it to start afresh."
             )
 
-    def run(self, announce: Callable[[Message], Any] | None = None) -> dict[str, Message]:
+    def run(self, announce: Callable[[Message], object] | None = None) -> dict[str, Message]:
         """Play the remaining rounds, and return each site's closing report."""
         with self._pools.limit(limits=1):  # threads only slow down matrices this small
             while len(self.state.history) < self.training.rounds:
@@ -153,7 +152,7 @@ class Moderator:
             state.decay = min(DECAY_GROWTH * state.decay, MAX_DECAY)
 
     def _ask[Answer](
-        self, task: str, sites: Collection[str], read: Callable[[Message], Answer], **fields: Any
+        self, task: str, sites: Collection[str], read: Callable[[Message], Answer], **fields: object
     ) -> dict[str, Answer]:
         """What ``read`` makes of each reply. A site whose reply is unsound is left out."""
         head = {"task": task, "round": self._round, "schema": self.declaration.hash}
@@ -224,15 +223,15 @@ class Moderator:
     ) -> dict[str, np.ndarray]:
         """The update of a replacement model for each absent site that has digests."""
         state, held, updates = self.state, self._digests(), {}
-        guidance = Guidance(self.declaration.inputs, state.guidance)
-        settings = self._steps, self.training.learning_rate, decay, random
+        generator = RowGenerator(self.declaration.inputs, state.guidance)
+        steps, rate = self._steps, self.training.learning_rate
         for name, share in shares.items():
             member, digests, offsets = state.members[name], held[name], 0.0
             if member.update is None:
                 continue
             if self._classes is not None:
                 offsets = logit_offsets(class_counts(digests, self.declaration), self._classes)
-            replacer = Replacer(self.architecture, guidance, *settings, offsets)
+            replacer = Replacer(self.architecture, generator, steps, rate, decay, random, offsets)
             if member.absence is None:  # it has just left, so its update was to `previous`
                 member.absence = replacer.absence(state.previous, member.update, digests)
             updates[name] = (
@@ -275,24 +274,24 @@ class Moderator:
         state, training, held = self.state, self.training, self._digests()
         if not held:
             return False
-        guidance = Guidance(self.declaration.inputs, state.guidance)
+        generator = RowGenerator(self.declaration.inputs, state.guidance)
         rows = np.array([state.members[name].rows for name in held], float)
         count = math.ceil(MODERATOR_SHARE * self._steps) * BATCH
         counts = random.multinomial(count, rows / rows.sum()).tolist()
         shares = zip(held.values(), counts, strict=True)
-        parts = [guidance.examples(digests, share, random) for digests, share in shares if share]
+        parts = [generator.examples(digests, share, random) for digests, share in shares if share]
         order = random.permutation(count)
         examples = Examples(*(np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)))
         rate = MODERATOR_SHARE * training.learning_rate
         candidate = self.architecture.descend(state.weights, examples, rate, decay)
         if training.guidance == "learned":
-            state.guidance = guidance.trained(self.architecture, candidate, examples).learned
+            state.guidance = generator.trained(self.architecture, candidate, examples).learned
         # The step is sure to help only where plain digests speak for an absent site that is missed.
-        doubtful = (
+        needs_check = (
             any(digests.noise for digests in held.values())
             or max(novelties.values(), default=0) < 1
         )
-        if doubtful and self._gain(candidate, present) <= 0:
+        if needs_check and self._gain(candidate, present) <= 0:
             return False
         state.weights = candidate
         return True
@@ -315,7 +314,7 @@ def _read_validation(reply: Message) -> Message:
     return {"rows": reply["rows"], "gain": _read_gain(reply)}
 
 
-def _read_score(reply: Any) -> Message:
+def _read_score(reply: object) -> Message:
     """Held-out rows, with their loss and score where those are defined."""
     reply = reply if isinstance(reply, dict) else {"rows": 0}
     check_number("Its count of held-out rows", reply.get("rows"), 0, 1e12, whole=True)

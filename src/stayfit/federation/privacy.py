@@ -47,7 +47,7 @@ def noise_scales(epsilon: float, radius: float) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class Chance:
+class RandomSource:
     """Random numbers from a source of bytes: by default, the operating system."""
 
     source: Callable[[int], bytes] = os.urandom

@@ -6,7 +6,7 @@ import numpy as np
 
 from stayfit.federation.descent import BATCH, Architecture, Examples
 from stayfit.federation.digests import Digests
-from stayfit.federation.guidance import Guidance
+from stayfit.federation.synthetic import RowGenerator
 from stayfit.model.predictors.trees import to_scores
 
 # The share that is kept of what digests missed in the site's last real update. All of it would
@@ -35,7 +35,7 @@ class Replacer:
     """Trains one site's replacement model, in one round."""
 
     architecture: Architecture
-    guidance: Guidance
+    generator: RowGenerator
     steps: int
     rate: float
     decay: float
@@ -56,7 +56,7 @@ class Replacer:
         """Descend on the absent-site loss."""
         weights = self.architecture.offset(weights, self.offsets)
         count = self.steps * BATCH
-        rows, encoded, labels = self.guidance.examples(digests, count, self.random)
+        rows, encoded, labels = self.generator.examples(digests, count, self.random)
         if digests.noise:
             taught = self.architecture.output(teacher, rows, encoded) + self.offsets
             numeric = labels.shape[1] == 1

@@ -9,6 +9,7 @@ import polars as pl
 
 from stayfit.errors import StayfitError, quoted
 from stayfit.federation.declaration import Declaration, declaration_of
+from stayfit.federation.digests import Digests
 from stayfit.federation.messages import Message
 from stayfit.federation.moderator import Moderator
 from stayfit.federation.state import Member
@@ -108,7 +109,8 @@ class Federation(Result):
         refused = self.sites.drop_nulls("refused").select("site", "refused").rows()
         lines = [f'Site "{name}" was refused. {reason}' for name, reason in refused[:SHOWN_SITES]]
         if silent := self.table.filter(pl.col("present") == 0)["round"].to_list():
-            lines.append(f"Nobody answered in round{'s' * (len(silent) > 1)} {_in_words(silent)}.")
+            noun = "round" if len(silent) == 1 else "rounds"
+            lines.append(f"Nobody answered in {noun} {_in_words(silent)}.")
         unseen = self.sites.filter(pl.col("refused").is_null(), pl.col("rounds_present") == 0)
         if len(unseen):
             lines.append(
@@ -128,7 +130,8 @@ class Federation(Result):
         bands = [(first - 0.5, last + 0.5) for first, last in _runs(missed)]
         whose = "all sites, the absent too" if self.simulated else "the sites that answered"
         caption = f"The mean over {whose}, weighted by held-out rows."
-        caption += " Shaded rounds had an absent site." * bool(bands)
+        if bands:
+            caption += " Shaded rounds had an absent site."
         trace = Trace("federated", known["round"].to_numpy(), known[figure].to_numpy(), "both")
         return [Plot("Score by round", "round", name, [trace], bands, caption=caption)]
 
@@ -143,7 +146,8 @@ class Federation(Result):
             if not shown[f"{model}_loss"].null_count()
         }
         caption = "Shorter is better."
-        caption += " The largest sites are shown." * (len(shown) < len(scored))
+        if len(shown) < len(scored):
+            caption += " The largest sites are shown."
         figure = Bars(f"{name} at each site", shown["site"].to_list(), bars, caption=caption)
         return [figure] if len(shown) else []
 
@@ -187,9 +191,8 @@ class Federation(Result):
             f'Column "{name}" was left out: it is {why}.' for name, why in self.left_out.items()
         ]
         notes = [*notes[:SHOWN_SITES], "ε covers a site's digests, and not its model updates."]
-        notes += [
-            "A simulation draws its noise from a seed, so it has no guarantee."
-        ] * self.simulated
+        if self.simulated:
+            notes.append("A simulation draws its noise from a seed, so it has no guarantee.")
         return [Text(" ".join(notes), "footnote")]
 
 
@@ -250,14 +253,7 @@ def _site_row(name: str, member: Member, report: Message, declaration: Declarati
     digests, kind, lost = member.digests, "none", []
     if digests is not None:
         kind = "private" if digests.noise else "plain"
-        held = digests.groups
-        if digests.mixed and len(digests):
-            held = (
-                np.flatnonzero(digests.labels.any(axis=0))
-                if declaration.classes
-                else range(declaration.groups)
-            )
-        lost = np.setdiff1d(range(declaration.groups), held).tolist()
+        lost = np.setdiff1d(range(declaration.groups), _groups_in(digests, declaration)).tolist()
     return {
         "site": name,
         "rows": member.rows,
@@ -270,6 +266,15 @@ def _site_row(name: str, member: Member, report: Message, declaration: Declarati
         "lost_classes": [declaration.group_name(group) for group in lost],
         "refused": member.refused,
     }
+
+
+def _groups_in(digests: Digests, declaration: Declaration) -> np.ndarray:
+    """The classes, or ranges of the target, of which some digest holds rows."""
+    if not (digests.mixed and len(digests)):
+        return digests.groups
+    if declaration.classes:
+        return np.flatnonzero(digests.labels.any(axis=0))
+    return np.arange(declaration.groups)
 
 
 def _runs(rounds: list[int]) -> list[tuple[int, int]]:

@@ -1,14 +1,15 @@
 """``federate``: the moderator and every site in one process."""
 
-import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
+from stayfit.arguments import FilePath, ModelLike, TableLike
 from stayfit.errors import InputError, suggestion
 from stayfit.federation.conformity import check_protected
-from stayfit.federation.declaration import Declaration, declaration_of, read_declaration
+from stayfit.federation.consensus import odd_sites
+from stayfit.federation.declaration import Declaration, SchemaLike, declaration_of, read_declaration
 from stayfit.federation.derivation import derive
 from stayfit.federation.ledger import Ledger
 from stayfit.federation.messages import Message, fingerprint
@@ -17,6 +18,8 @@ from stayfit.federation.result import Federation, conclude, starting_weights
 from stayfit.federation.settings import Training, TrainingKeywords
 from stayfit.federation.site import Consent, Site
 from stayfit.federation.state import checkpoint_schema
+from stayfit.keywords import Names
+from stayfit.model.provenance import Label
 from stayfit.model.scorers import GivenScorer, OwnScorer, Scorer, as_scorer
 from stayfit.options import Problem, Task, check_number, keywords, names_of, pick
 from stayfit.progress import progress_bar
@@ -57,18 +60,18 @@ class InProcess:
 
 
 @keywords(Training)
-def federate(
-    sites: Mapping[Any, Any],
+def federate[Name](
+    sites: Mapping[Name, TableLike],
     *,
     target: str,
-    schema: Any = None,
-    baseline: Any = None,
-    absent: Mapping[Any, Iterable[int]] | None = None,
-    ignore: Iterable[str] = (),
-    protect: Iterable[str] = (),
+    schema: SchemaLike | None = None,
+    baseline: ModelLike | None = None,
+    absent: Mapping[Name, Iterable[int]] | Mapping[str, Iterable[int]] | None = None,
+    ignore: Names = (),
+    protect: Names = (),
     task: Task | None = None,
-    positive: Any = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    positive: Label | None = None,
+    checkpoint: FilePath | None = None,
     progress: bool = False,
     **options: Unpack[TrainingKeywords],
 ) -> Federation:
@@ -120,18 +123,20 @@ def federate(
     declaration = declaration_of(own) if schema is None else read_declaration(schema)
     tables = _open_sites(sites, declaration)
     schedule, left_out = _schedule(absent, list(tables)), {}
+    target, ignore, protect = str(target), names_of(ignore), names_of(protect)
     if declaration is None:
+        filled = {name: table for name, table in tables.items() if len(table)}
+        odd = odd_sites(filled, target, [*ignore, *protect])
         problem = Problem(task=task, positive=positive)
-        filled = [table for table in tables.values() if len(table)]
-        declaration, left_out = derive(
-            filled, str(target), names_of(ignore), problem, names_of(protect)
-        )
+        declaration, left_out = derive(list(filled.values()), target, ignore, problem, odd)
         if checkpoint is not None:
             declaration = checkpoint_schema(Path(checkpoint), declaration)
+        # A schema of the sites' own rows can only show a site wrong where a majority agrees.
+        protect += tuple(name for name in declaration.names if fold(name) not in odd)
     else:
-        _check_agreement(declaration, str(target), names_of(ignore), task, positive)
+        _check_agreement(declaration, target, ignore, task, positive)
 
-    members = simulated_sites(tables, declaration, training, scorer, names_of(protect))
+    members = simulated_sites(tables, declaration, training, scorer, protect)
     start = starting_weights(own, declaration)
     moderator = Moderator(InProcess(members, schedule), declaration, training, start)
     hashes = {name: site.rows_hash for name, site in members.items() if isinstance(site, Site)}
@@ -167,7 +172,9 @@ def simulated_sites(
     return members
 
 
-def _open_sites(sites: Any, declaration: Declaration | None) -> dict[str, Table]:
+def _open_sites[Name](
+    sites: Mapping[Name, TableLike], declaration: Declaration | None
+) -> dict[str, Table]:
     """The tables, sorted by name so that the order of a dict changes nothing."""
     if not isinstance(sites, Mapping) or not 0 < len(sites) <= MAX_SITES:
         raise InputError(
@@ -187,12 +194,12 @@ def _open_sites(sites: Any, declaration: Declaration | None) -> dict[str, Table]
     return tables
 
 
-def _name(key: Any) -> str:
+def _name(key: object) -> str:
     """A site's name. Grouping a frame by one column gives keys that are 1-tuples."""
     return str(key[0] if isinstance(key, tuple) and len(key) == 1 else key)
 
 
-def _schedule(absent: Any, names: list[str]) -> dict[str, Collection[int]]:
+def _schedule(absent: object, names: list[str]) -> dict[str, Collection[int]]:
     if not isinstance(absent, Mapping | None):
         raise InputError('absent must map sites to rounds, such as {"north": range(10, 41)}.')
     schedule: dict[str, Collection[int]] = {}
@@ -201,14 +208,20 @@ def _schedule(absent: Any, names: list[str]) -> dict[str, Collection[int]]:
             raise InputError(f'absent names "{name}", which is no site. {suggestion(name, names)}')
         if not isinstance(rounds, range):
             rounds = list(rounds) if isinstance(rounds, Iterable) else [rounds]
-        for number in [*rounds[:1], *rounds[-1:]] if isinstance(rounds, range) else rounds:
+        # A range may be very long, and its ends speak for all of it.
+        checked = [*rounds[:1], *rounds[-1:]] if isinstance(rounds, range) else rounds
+        for number in checked:
             check_number(f'A round in which "{name}" is absent', number, 1, whole=True)
         schedule[name] = rounds
     return schedule
 
 
 def _check_agreement(
-    declaration: Declaration, target: str, ignore: tuple[str, ...], task: Any, positive: Any
+    declaration: Declaration,
+    target: str,
+    ignore: tuple[str, ...],
+    task: Task | None,
+    positive: Label | None,
 ) -> None:
     """Raise if an option contradicts a schema that is already declared."""
     agrees = {

@@ -22,20 +22,22 @@ from stayfit.federation.digests import (
 from stayfit.federation.ledger import Ledger, Release
 from stayfit.federation.local import local_scores
 from stayfit.federation.messages import Message, checked_array, fingerprint
-from stayfit.federation.privacy import Chance
+from stayfit.federation.privacy import RandomSource
 from stayfit.federation.settings import MAX_STEPS, DigestKind, Training
 from stayfit.federation.skew import logit_offsets
 from stayfit.learning.labelled import relabel
 from stayfit.learning.metrics import headline_score, row_losses
+from stayfit.learning.splits import draws
+from stayfit.model.provenance import RowHash
 from stayfit.model.scorers import Scorer
 from stayfit.options import Roles, check_choice, check_number
-from stayfit.table import hashing
 from stayfit.table.table import Table
 
 HELD_OUT, MAX_HELD_OUT = 0.2, 10_000
 MIN_SPLIT = 10  # a site with fewer rows trains on them all
 CHECKED_ROWS = 512  # the most training rows on which a site judges the moderator's step
 NO_DIGESTS, UNMADE = "none", "unmade"
+_TRAINING, _CHECKING, _RELEASING = 1, 2, 4  # each has its own stream of random numbers
 _checked_training = lru_cache(maxsize=1, typed=True)(Training)  # every request repeats them
 
 
@@ -62,8 +64,7 @@ class Site:
         protect: Collection[str] = (),
     ) -> None:
         self.declaration, self.consent, self.ledger, self.seed = declaration, consent, ledger, seed
-        declared = [*declaration.schema.names, declaration.target]
-        names = table.require(declared, "which the schema declares")
+        names = table.require(declaration.names, "which the schema declares")
         labelled = relabel(table, Roles(target=names[-1]), declaration.outcome)
         features = declaration.schema.encode(labelled.table)
         check_conformity(labelled.table, labelled.y, declaration, protect)
@@ -123,7 +124,7 @@ class Site:
         weights = self._adjusted(request, "weights")
         check_number("decay", request["decay"], 0, descent.MAX_DECAY)
         check_number("steps", request["steps"], 1, MAX_STEPS, whole=True)
-        examples = self.draw(request["steps"] * BATCH, self._random(1, request["round"]))
+        examples = self.draw(request["steps"] * BATCH, self._random(_TRAINING, request["round"]))
         descend = self.declaration.architecture.descend
         trained = descend(weights, examples, training.learning_rate, request["decay"])
         return {"update": trained - weights, "rows": len(self.y), "offer": self._offer(training)}
@@ -132,7 +133,7 @@ class Site:
         """How much a candidate lowers the loss on some training rows."""
         check_number("rows", request["rows"], BATCH, CHECKED_ROWS, whole=True)
         count = min(request["rows"], 2 * len(self.y))
-        examples = self.draw(count, self._random(2, request["round"]))
+        examples = self.draw(count, self._random(_CHECKING, request["round"]))
         return {"gain": self._gain(request, examples)}
 
     def _validate(self, request: Message, _: Training) -> Message:
@@ -202,22 +203,24 @@ class Site:
         return {"offer": offer, "digests": digests, "epsilon": self.ledger.epsilon}
 
     def _release(self, training: Training) -> Release:
-        chance = Chance() if self.seed is None else Chance(self._random(4).bytes)
+        random = (
+            RandomSource() if self.seed is None else RandomSource(self._random(_RELEASING).bytes)
+        )
         declaration, kind, size = self.declaration, self._kind(training), training.digest_rows
         encoded, epsilon = declaration.inputs.encode(self.rows), None
         if kind != "private":
             make = mixed_digests if kind == "mixed" else plain_digests
-            made = make(declaration, encoded, self.y, size or PLAIN_ROWS, chance)
+            made = make(declaration, encoded, self.y, size or PLAIN_ROWS, random)
         else:
             epsilon = min(training.epsilon, self.consent.epsilon)
             size = size if size and training.digests == kind else PRIVATE_ROWS
-            made = private_digests(declaration, encoded, self.y, size, epsilon, chance)
+            made = private_digests(declaration, encoded, self.y, size, epsilon, random)
         digests = asdict(made)
         name = f"{len(self.ledger.releases) + 1}-{fingerprint(digests)}"
         return Release(name, kind, epsilon, declaration.hash, self.rows_hash, digests)
 
     def draw(self, count: int, random: np.random.Generator) -> Examples:
-        """Training rows in random order, with what the digest producer makes of them."""
+        """Training rows in random order, as each of the two extractors takes them."""
         drawn = np.resize(random.choice(len(self.y), min(count, len(self.y)), replace=False), count)
         rows, labels = self.rows.take(drawn, axis=0), self.declaration.labels(self.y.take(drawn))
         return Examples(rows, rows * self._shortening.take(drawn, axis=0), labels)
@@ -249,7 +252,8 @@ def split(table: Table, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     A row's own cells decide its side, so it stays there next month, and replacing a row moves no
     other.
     """
-    draws = hashing.to_unit(hashing.numbered(hashing.row_hashes(table, names)), 0)
-    held = (draws < min(HELD_OUT, MAX_HELD_OUT / len(table))) & (len(table) >= MIN_SPLIT)
-    held &= not held.all()
+    share = min(HELD_OUT, MAX_HELD_OUT / len(table))
+    held = draws(table, RowHash(tuple(names), seed=0, numbered=True)) < share
+    if len(table) < MIN_SPLIT or held.all():
+        held[:] = False
     return np.flatnonzero(held), np.flatnonzero(~held)

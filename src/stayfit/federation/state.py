@@ -1,6 +1,5 @@
 """All that the moderator knows between rounds, and its checkpoint."""
 
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -37,7 +36,7 @@ class State:
     run: Message
     weights: np.ndarray
     previous: np.ndarray  # the weights that the last round began with
-    guidance: np.ndarray
+    guidance: np.ndarray  # what the generator of synthetic rows has learnt
     members: dict[str, Member]
     velocity: np.ndarray  # the moderator's momentum
     average: np.ndarray  # a running average of the weights
@@ -77,13 +76,15 @@ class State:
 
 
 def checkpoint_schema(path: Path, derived: Declaration) -> Declaration:
-    """A derived schema, without its knots and sizes if a checkpoint was written without them."""
-    columns = tuple(replace(column, knots=(), size=0.0) for column in derived.columns)
-    plain = replace(derived, columns=columns)
-    with suppress(OSError, ValueError, KeyError, TypeError):  # resuming reports a damaged file
-        if from_bytes(path.read_bytes())["run"]["schema"] == plain.hash:
-            return plain
-    return derived
+    """A derived schema, without the fields that the release which wrote a checkpoint lacked."""
+    try:
+        stored = from_bytes(path.read_bytes())["run"]["schema"]
+    except OSError, ValueError, KeyError, TypeError:  # resuming reports a damaged file
+        return derived
+    no_zones = tuple(replace(column, zone=None) for column in derived.columns)
+    no_knots = tuple(replace(column, knots=(), size=0.0) for column in no_zones)
+    earlier = (replace(derived, columns=columns) for columns in (no_zones, no_knots))
+    return next((schema for schema in earlier if schema.hash == stored), derived)
 
 
 def _upgrade(stored: Message, run: Message, declaration: Declaration) -> None:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -60,14 +60,16 @@ class Folder:
 
     def site_key(self, site: str) -> ec.EllipticCurvePrivateKey:
         path = self.site_file(site, ".key")
-        return _read_key(path, lambda content: serialization.load_ssh_private_key(content, None))
+        load = partial(serialization.load_ssh_private_key, password=None)
+        return _read_key(path, load, ec.EllipticCurvePrivateKey)
 
     def public_keys(self) -> dict[str, ec.EllipticCurvePublicKey]:
         """The sites that may join: those with a public key in the folder."""
         paths = sorted((self.root / "sites").glob("*.pub"))
         if not paths:
             raise InputError(f"{self.root} has no sites/NAME.pub. Run `stayfit federate init`.")
-        keys = {path.stem: _read_key(path, serialization.load_ssh_public_key) for path in paths}
+        load = serialization.load_ssh_public_key
+        keys = {path.stem: _read_key(path, load, ec.EllipticCurvePublicKey) for path in paths}
         if len({key.public_numbers() for key in keys.values()}) < len(keys):
             raise InputError(f"Two sites in {self.root} share a key. Give each its own.")
         return keys
@@ -108,10 +110,10 @@ def _new_key() -> ec.EllipticCurvePrivateKey:
     return ec.generate_private_key(ec.SECP384R1())
 
 
-def _read_key(path: Path, load: Callable[[bytes], Any]) -> Any:
+def _read_key[Key](path: Path, load: Callable[[bytes], object], kind: type[Key]) -> Key:
     try:
         key = load(path.read_bytes())
-        if isinstance(key, ec.EllipticCurvePrivateKey | ec.EllipticCurvePublicKey):
+        if isinstance(key, kind):
             return key
         cause = "it is no ECDSA key"
     except (OSError, ValueError, TypeError, UnsupportedAlgorithm) as error:
@@ -129,7 +131,9 @@ def _certificates(key: ec.EllipticCurvePrivateKey, hosts: Sequence[str]) -> tupl
         for role in ("authority", "moderator")
     )
 
-    def signed(name: x509.Name, owner: ec.EllipticCurvePrivateKey, *extensions: Any) -> bytes:
+    def signed(
+        name: x509.Name, owner: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType
+    ) -> bytes:
         valid = now - timedelta(days=1), now + timedelta(days=VALID_DAYS)
         builder = x509.CertificateBuilder(
             issuer, name, owner.public_key(), x509.random_serial_number(), *valid
@@ -142,7 +146,17 @@ def _certificates(key: ec.EllipticCurvePrivateKey, hosts: Sequence[str]) -> tupl
             builder = builder.add_extension(extension, isinstance(extension, x509.KeyUsage))
         return builder.sign(signer, hashes.SHA384()).public_bytes(Encoding.PEM)
 
-    signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+    signs_certificates = x509.KeyUsage(
+        key_cert_sign=True,
+        crl_sign=True,
+        digital_signature=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
     names = x509.SubjectAlternativeName([_host_name(host) for host in dict.fromkeys(hosts)])
     serves = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
     return signed(issuer, signer, signs_certificates), signed(subject, key, names, serves)

@@ -1,4 +1,4 @@
-"""The guidance producer, which turns digests into synthetic rows of an absent site."""
+"""Synthetic rows of an absent site, made from its digests."""
 
 from dataclasses import dataclass
 
@@ -16,10 +16,10 @@ LEARNED_RATE = 0.01  # slow, or the rows become so easy that they teach the netw
 
 
 @dataclass(frozen=True, eq=False)
-class Guidance:
-    """The inverse of the digest producer, then a gain and a shift for each input.
+class RowGenerator:
+    """Decodes digests into rows, then applies a gain and a shift to each input.
 
-    Fixed guidance leaves those at 1 and 0. Learned guidance trains them on the moderator loss.
+    Those stay at 1 and 0, unless ``guidance="learned"`` trains them on the moderator's loss.
     """
 
     inputs: Inputs
@@ -68,8 +68,8 @@ class Guidance:
 
     def trained(
         self, architecture: Architecture, weights: np.ndarray, examples: Examples
-    ) -> Guidance:
-        """The guidance after a step on the examples, with the network held."""
+    ) -> RowGenerator:
+        """The generator after a step on the examples, with the network held."""
         shape, bins, (rows, encoded, labels) = architecture.shape, architecture.bins, examples
         layers, binned = shape.layers(weights), bins.append_to(rows)
         at_first = backward(layers, binned, encoded, labels, shape.layers(np.empty_like(weights)))
@@ -77,4 +77,6 @@ class Guidance:
         within = np.abs(binned[:, shape.width :]) < 0.5
         np.add.at(at_rows.T, bins.inputs, np.where(within, at_bins / (bins.highs - bins.lows), 0).T)
         gradient = np.stack([(at_rows * self._invert(examples.encoded)).sum(0), at_rows.sum(0)])
-        return Guidance(self.inputs, (self.learned - LEARNED_RATE / BATCH * gradient).clip(-1, 1))
+        return RowGenerator(
+            self.inputs, (self.learned - LEARNED_RATE / BATCH * gradient).clip(-1, 1)
+        )
