@@ -69,6 +69,7 @@ def postgres_server():
 def postgres(postgres_server, tmp_path):
     types = {pl.String: "text", pl.Boolean: "boolean", pl.Date: "date", pl.Float32: "real"}
     types |= {pl.Float64: "float8", pl.Int64: "bigint", pl.Int32: "integer"}
+    types[pl.Duration("us")] = "interval"
 
     def kind(dtype):
         if dtype == pl.Datetime:
@@ -95,9 +96,9 @@ def duckdb(tmp_path):
         with library.connect() as database:
             database.register("given", frame.to_arrow())
             database.execute(f"CREATE TABLE {QUOTED} AS FROM given; SET TimeZone = 'Asia/Tokyo'")
-            found = pl.from_arrow(database.sql(query_of(model, "duckdb", tmp_path)).arrow())
-        assert found.columns[: frame.width] == frame.columns
-        return found[:, frame.width :].to_dict(as_series=False)
+            found = database.sql(query_of(model, "duckdb", tmp_path)).arrow().read_all()
+        assert found.column_names[: frame.width] == frame.columns
+        return found.drop_columns(frame.columns).to_pydict()
 
     return run
 

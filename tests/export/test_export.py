@@ -37,6 +37,7 @@ def model():
 def test_an_export_checks_itself_on_made_up_rows_or_a_table(
     model, tmp_path, name, dialect, runtime
 ):
+    pytest.importorskip(runtime)
     for check, rows in ((True, 500), (untimed(70, 1), 70)):
         written = model.export(tmp_path / name, dialect=dialect, check=check)
         assert (written.runtime, written.rows) == (runtime, rows) and written.difference < 1e-12
@@ -59,12 +60,17 @@ def test_a_check_finds_one_row_whose_spelling_only_stayfit_forgives(model, tmp_p
     rows = untimed(9_000, 1)
     rows = rows.with_columns(rows["region"].scatter(4_321, "south."))
     with pytest.raises(stayfit.StayfitError, match="in row 4,322 of the table"):
-        model.export(tmp_path / "m.onnx", check=rows)
+        model.export(tmp_path / "m.sql", check=rows)
 
 
 def test_without_its_runtime_an_export_is_written_and_says_so(model, tmp_path, monkeypatch):
     monkeypatch.setattr(export, "find_spec", lambda name: None)
-    assert "not checked" in repr(model.export(tmp_path / "m.onnx"))
+    with pytest.raises(stayfit.StayfitError, match="needs onnxruntime, which is not installed"):
+        model.export(tmp_path / "m.onnx", check=untimed(10))
+    assert not any(tmp_path.iterdir())
+    written = model.export(tmp_path / "m.onnx")
+    assert "not checked" in repr(written) and "pip install onnxruntime" in repr(written)
+    assert written.path.stat().st_size == written.size > 0
 
 
 @pytest.mark.parametrize(
@@ -87,7 +93,7 @@ def test_a_refusal_gives_the_reason_and_the_way_out(tmp_path, stored, name, opti
 
 
 def test_another_librarys_learner_is_refused(tmp_path):
-    options = {"learner": LogisticRegression(), "space": {"C": [1.0]}}
+    options = {"learner": LogisticRegression(), "space": {"alpha": [1.0]}}
     learnt = stayfit.tune(untimed(300), **QUICK | options).model
     with pytest.raises(stayfit.InputError, match="without learner="):
         learnt.export(tmp_path / "m.onnx")
@@ -115,8 +121,9 @@ def test_a_long_query_names_a_max_leaves_that_would_fit(model, tmp_path, monkeyp
 def test_a_column_named_prediction_keeps_its_name(model, tmp_path):
     first, *others = model.schema.columns
     renamed = replace(model, schema=Schema((replace(first, name="prediction"), *others)))
-    assert renamed.export(tmp_path / "m.onnx").difference < 1e-12
     assert '"probability_yes_2"' in renamed.export(tmp_path / "m.sql").path.read_text()
+    pytest.importorskip("onnxruntime")
+    assert renamed.export(tmp_path / "m.onnx").difference < 1e-12
 
 
 def test_the_command_checks_on_a_file_and_replaces_nothing_unasked(model, cli):

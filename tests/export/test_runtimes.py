@@ -1,5 +1,6 @@
 """An export, in the runtime that it is for, gives what predict gives."""
 
+import sqlite3
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -207,3 +208,30 @@ def test_sqlite_takes_the_empty_text_of_an_imported_file_for_a_blank(sqlite, tra
 
 def test_onnx_scores_one_row_of_blanks(onnx, trained, fresh):
     assert_as_predicted(onnx(trained, fresh.clear(1)), trained, fresh.clear(1))
+
+
+@pytest.fixture(scope="module")
+def waits():
+    """A model of durations, and its rows."""
+    seconds = np.random.default_rng(0).integers(0, 3 * 86_400, 300) + 0.5
+    rows = pl.DataFrame({"wait": [timedelta(seconds=s) for s in seconds], "y": seconds / 1000})
+    model = stayfit.tune(rows, target="y", trials=1, space={"rounds": [10]}).model
+    return model, rows.select(rows["wait"].scatter(0, None))
+
+
+@pytest.mark.parametrize("database", ["duckdb", "postgres"])
+def test_a_database_reads_a_duration_as_an_interval_or_as_seconds(database, request, waits):
+    (model, rows), run = waits, request.getfixturevalue(database)
+    for given in (rows, rows.select(pl.col("wait").dt.total_milliseconds() / 1000)):
+        assert_as_predicted(run(model, given), model, rows)
+
+
+def test_a_duration_that_a_database_would_misread_stops_the_query(sqlite, waits, tmp_path):
+    duckdb, (model, rows) = pytest.importorskip("duckdb"), waits
+    rows.write_parquet(tmp_path / "rows.parquet")
+    with duckdb.connect() as database:
+        database.read_parquet(str(tmp_path / "rows.parquet")).create("rows")
+        with pytest.raises(duckdb.Error, match='"wait" holds whole numbers of an unknown unit'):
+            database.execute(model.export(tmp_path / "m.sql").path.read_text()).fetchall()
+    with pytest.raises(sqlite3.Error, match="Not a plain number: 36:15:00"):
+        sqlite(model, pl.DataFrame({"wait": ["36:15:00"]}))

@@ -1,7 +1,6 @@
 """A whole model's computation: the user's cells, the features, the scores, and the outputs."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from stayfit.export.encoding import features_of
 from stayfit.export.predictors import scores_of
@@ -19,7 +18,7 @@ class ExportedValue:
     name: str  # as one array
     columns: tuple[str, ...]  # as columns of a table, one for each element
     value: Value
-    labels: tuple[Any, ...] = ()  # if there are any, the value is a position among them
+    labels: tuple[object, ...] = ()  # if there are any, the value is a position among them
 
 
 @dataclass(frozen=True)

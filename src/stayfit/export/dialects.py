@@ -5,18 +5,22 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal
+from types import ModuleType
+from typing import Literal
 
 from stayfit.errors import InputError, import_extra, suggestion
 
 TESTED = ("duckdb", "postgres", "sqlite")
 _HOLE = "stayfit_argument"  # stands for an argument while SQLGlot translates a function
 
+_FINITE = (
+    f"CASE WHEN ABS(CAST({{0}} AS DOUBLE)) <= {sys.float_info.max!r} THEN CAST({{0}} AS DOUBLE) END"
+)
+
 # Each function in DuckDB's SQL, from which SQLGlot translates it.
 _FUNCTIONS = {
     "double": "CAST({0} AS DOUBLE)",
-    "number": f"CASE WHEN ABS(CAST({{0}} AS DOUBLE)) <= {sys.float_info.max!r} "
-    "THEN CAST({0} AS DOUBLE) END",
+    "number": _FINITE,
     "text": "TRIM(COALESCE(CAST({0} AS TEXT), ''))",
     "clock": "EPOCH(CAST(NULLIF(SUBSTRING({0}, 1, 16), '') AS TIMESTAMP))",
     "instant": "EPOCH(CAST(NULLIF({0}, '') AS TIMESTAMPTZ))",
@@ -28,8 +32,11 @@ _FUNCTIONS = {
 }
 _IN_SQLITE = _FUNCTIONS | {
     "double": "CAST({0} AS REAL)",
-    # Any column may hold text, such as the '' of an imported CSV, which CAST would take for 0.
-    "number": "CASE WHEN {0} GLOB '*[0-9]*' THEN CAST({0} AS REAL) END",
+    # Any column may hold text, and CAST would take '' for 0 and '36:15:00' for 36. A query can
+    # only raise an error through a function that fails, as this one does on a bad JSON path.
+    "number": "CASE WHEN {0} NOT GLOB '*[0-9]*' THEN NULL "
+    "WHEN {0} GLOB '*[^0-9.eE+ -]*' THEN JSON_EXTRACT('[]', 'Not a plain number: ' || {0}) "
+    "ELSE CAST({0} AS REAL) END",
     "clock": "CAST(STRFTIME('%s', SUBSTR({0}, 1, 16)) AS REAL)",
     "instant": "CAST(STRFTIME('%s', {0}) AS REAL)",
     "minimum": "MIN({0}, {1})",
@@ -63,16 +70,20 @@ class Dialect:
         shortest = repr(float(number))
         return shortest if len(shortest) <= 12 else f"{number:#.17g}"
 
-    def label(self, label: Any) -> str:
+    def label(self, label: object) -> str:
         """A class, in its own type."""
         if isinstance(label, bool):
             return "TRUE" if label else "FALSE"
         if isinstance(label, float):
             return self.number(label)
-        return str(label) if isinstance(label, int) else self.text(label)
+        return str(label) if isinstance(label, int) else self.text(str(label))
 
     def call(self, function: str, *arguments: str) -> str:
         return _IN_SQLITE[function].format(*arguments)
+
+    def seconds(self, cell: str, name: str) -> str:
+        """A cell of the column ``name``, which holds durations, as seconds."""
+        return self.call("number", cell)
 
     def listed(self, code: str, codes: Sequence[int], *, wanted: bool = True) -> str:
         """Whether a code is among some or, unless that is ``wanted``, is not. NULL stays NULL."""
@@ -105,6 +116,26 @@ class _Translated(Dialect):
 
     def call(self, function: str, *arguments: str) -> str:
         return _translate(_FUNCTIONS[function], self.name).format(*arguments)
+
+    def seconds(self, cell: str, name: str) -> str:
+        """An interval or a time of day, or a number of seconds."""
+        if self.name not in TESTED:
+            return super().seconds(cell, name)
+        text = f"CAST({cell} AS TEXT)"
+        branches = [
+            f"WHEN {text} LIKE '%:%' OR {text} LIKE '%day%' "
+            f"THEN {self.call('double', f'EXTRACT(EPOCH FROM CAST({text} AS INTERVAL))')}"
+        ]
+        if self.name == "duckdb":
+            # DuckDB reads a Parquet duration as a count of a unit that only Arrow's metadata names.
+            message = (
+                f'Column "{name}" holds whole numbers of an unknown unit, where the model expects '
+                "durations. Give it as an INTERVAL, as to_microseconds makes one, or as a DOUBLE "
+                "of seconds."
+            )
+            is_count = f"TYPEOF({cell}) = 'BIGINT' AND {cell} IS NOT NULL"
+            branches.append(f"WHEN {is_count} THEN ERROR({self.text(message)})")
+        return f"CASE {' '.join(branches)} ELSE {self.call('number', text)} END"
 
     def same(self, first: str, second: str) -> str:
         return f"({first} = {second} OR {first} IS NULL AND {second} IS NULL)"
@@ -139,7 +170,7 @@ def _translate(template: str, dialect: str) -> str:
     return translated
 
 
-def _sqlglot() -> Any:
+def _sqlglot() -> ModuleType:
     import_extra("sqlglot.dialects", "sql")
     return import_extra("sqlglot", "sql")
 

@@ -7,13 +7,14 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from stayfit.export.values import Value, steps, where
-from stayfit.table.kinds import NA_LEVELS
+from stayfit.export.values import Operation, Value, steps, where
+from stayfit.table.kinds import NA_LEVELS, Kind
 from stayfit.table.schema import Column
 from stayfit.table.zones import wall_clock
 
 DAY, HOUR = 86_400, 3_600
 ZONE_YEARS = np.array(["1900", "2100"], "datetime64[s]")  # a zone's offsets are written for these
+_READ_AS: dict[Kind, Operation] = {"text": "code", "boolean": "truth", "number": "number"}
 _OTHER_SPELLINGS = ("yes", "no", "true", "false", "1", "0", "1.0", "0.0")
 
 
@@ -22,10 +23,8 @@ def features_of(column: Column) -> list[Value]:
     if column.kind == "date":
         parts = _calendar(_wall_clock(column))
         return [Value("feature", (parts[part],), 1, (column, part)) for part in column.parts]
-    operation = (
-        "code" if column.kind == "text" else "truth" if column.kind == "boolean" else "number"
-    )
-    return [Value("feature", (Value(operation, detail=column),), 1, (column, None))]
+    cell = Value(_READ_AS[column.kind], detail=column)
+    return [Value("feature", (cell,), 1, (column, None))]
 
 
 def spellings(column: Column) -> tuple[dict[str, float], dict[str, float]]:

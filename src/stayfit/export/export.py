@@ -1,6 +1,5 @@
 """``Model.export``: describe the model, write it in a format, check it, and only then save it."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -9,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from stayfit.arguments import FilePath, TableLike
 from stayfit.atomic import whole_file
-from stayfit.errors import InputError, StayfitError, import_extra
+from stayfit.errors import InputError, StayfitError
 from stayfit.export import runtimes
 from stayfit.export.computation import Computation, describe
 from stayfit.export.dialects import TESTED, open_dialect
@@ -21,6 +21,7 @@ from stayfit.export.sql import write_sql
 from stayfit.model.model import Model
 from stayfit.model.outputs import output_columns
 from stayfit.report.text import printable
+from stayfit.table.schema import Column
 from stayfit.table.table import Table, open_table
 
 TOLERANCE = 1e-9  # of a number's size, or of 1 if it is smaller
@@ -72,11 +73,11 @@ class _Written:
 
 def export_model(
     model: Model,
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
     dialect: str | None,
     table: str | Sequence[str] | None,
-    check: Any,
+    check: TableLike | bool | None,
     overwrite: bool = True,
 ) -> Export:
     """See ``Model.export``."""
@@ -92,32 +93,43 @@ def export_model(
         written = _sql(model, computation, dialect or "duckdb", "rows" if table is None else table)
     else:
         written = _onnx(model, computation) if kind == "onnx" else _lightgbm(model, computation)
-    if rows is None and check is not False and find_spec(written.runtime):
+    notes = list(written.notes)
+    if check is not False and not find_spec(written.runtime):
+        if rows is not None:
+            raise StayfitError(f"The export cannot be checked. {_absent(written.runtime)}")
+        notes.insert(0, _absent(written.runtime))
+    elif check is not False and rows is None:
         rows = made_up_rows(model, computation)
     difference = None if rows is None else _difference(model, written, rows)
     with whole_file(path, overwrite=overwrite) as stage:
         stage.write_bytes(written.content)
     runtime, count = (None, 0) if rows is None else (written.runtime, len(rows))
-    return Export(path, kind, len(written.content), runtime, count, difference, written.notes)
+    return Export(path, kind, len(written.content), runtime, count, difference, notes)
+
+
+def _absent(runtime: str) -> str:
+    """Says that the library which would run an export is not installed, and how to get it."""
+    if runtime == "onnxruntime":
+        return (
+            "The check needs onnxruntime, which is not installed. Run pip install onnxruntime, "
+            "on Python 3.14 if it has no build for yours."
+        )
+    return f"The check needs {runtime}, which is not installed. Run pip install {runtime}."
 
 
 def _onnx(model: Model, computation: Computation) -> _Written:
     content, columns = write_onnx(computation, model.id), computation.columns
-    notes = [
-        f'Give "{column.name}" as seconds since 1970 '
-        + (
-            f"in UTC. The graph moves it to {column.zone}."
-            if column.zone
-            else "by the local clock."
-        )
-        for column in columns
-        if column.kind == "date"
-    ]
+    notes = [_about_dates(column) for column in columns if column.kind == "date"]
 
     def run(rows: Table) -> list[Any]:
         return runtimes.run_onnx(content, runtimes.as_stored(rows, columns))
 
     return _Written(content, "onnxruntime", run, notes)
+
+
+def _about_dates(column: Column) -> str:
+    clock = f"in UTC. The graph moves it to {column.zone}" if column.zone else "by the local clock"
+    return f'Give "{column.name}" as seconds since 1970 {clock}.'
 
 
 def _lightgbm(model: Model, computation: Computation) -> _Written:
@@ -166,7 +178,6 @@ def _about_size(computation: Computation, size: int) -> list[str]:
 def _difference(model: Model, written: _Written, rows: Table) -> float:
     """The largest difference from ``predict``. Raises if it is too large, or a decision differs."""
     expected, largest = output_columns(model.outcome, model.scores(rows)), 0.0
-    import_extra(written.runtime, "onnx" if written.runtime == "onnxruntime" else "sql")
     try:
         found = written.run(rows)
     except Exception as error:  # each runtime has errors of its own

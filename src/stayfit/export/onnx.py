@@ -44,11 +44,8 @@ def write_onnx(computation: Computation, model_id: str) -> bytes:
     if not computation.columns:
         raise InputError("This model reads no column, and ONNX needs an input. Export it as SQL.")
     onnx, columns = import_extra("onnx", "onnx"), computation.columns
-    graph, helper, types = (
-        GraphBuilder([column.name for column in columns]),
-        onnx.helper,
-        onnx.TensorProto,
-    )
+    graph = GraphBuilder([column.name for column in columns])
+    helper, types = onnx.helper, onnx.TensorProto
     names = named_apart([output.name for output in computation.outputs], graph.inputs)
     inputs = [
         helper.make_tensor_value_info(

@@ -54,6 +54,7 @@ def _ensemble(
         inputs.append(flags)
         width += count
     left, right = forest.left[inner], forest.right[inner]
+    outputs = np.repeat(forest.outputs[trees], ends - starts)  # of each node's tree
     return graph.node(
         "TreeEnsemble",
         graph.node("Concat", *inputs, axis=1),
@@ -68,9 +69,7 @@ def _ensemble(
         nodes_trueleafs=(forest.left[left] < 0).astype(int).tolist(),
         nodes_falsenodeids=place[right].tolist(),
         nodes_falseleafs=(forest.left[right] < 0).astype(int).tolist(),
-        leaf_targetids=np.repeat(forest.outputs[trees], ends - starts)[
-            forest.left[nodes] < 0
-        ].tolist(),
+        leaf_targetids=outputs[forest.left[nodes] < 0].tolist(),
         leaf_weights=graph.tensor(forest.value[leaves, 0], float),
     )
 

@@ -16,6 +16,7 @@ from stayfit.model.model import Model
 from stayfit.model.outputs import output_columns
 from stayfit.table.schema import Column
 from stayfit.table.table import Table
+from stayfit.table.zones import as_datetimes
 
 TABLE = "rows"  # the name under which a query finds the rows
 
@@ -30,19 +31,21 @@ def as_stored(table: Table, columns: Sequence[Column]) -> pl.DataFrame:
         else:
             cells = pl.Series(table.values(column.name, column.kind, column.zone), nan_to_null=True)
         if column.kind == "date":
-            cells = (cells * 1e3).cast(pl.Int64).cast(pl.Datetime("ms"))
-        if column.zone:  # as moments in UTC, which leaves the export to convert them
-            local = cells.dt.replace_time_zone(
-                column.zone, ambiguous="earliest", non_existent="null"
-            )
-            # For a time that the clocks skipped.
-            hour = pl.Series([np.timedelta64(3_600_000, "ms")])
-            before = (cells - hour).dt.replace_time_zone(
-                column.zone, ambiguous="earliest", non_existent="null"
-            )
-            cells = local.fill_null(before + hour).dt.convert_time_zone("UTC")
+            cells = as_datetimes(cells)
+        if column.zone:  # which leaves the export to convert them
+            cells = _in_utc(cells, column.zone)
         stored.append(cells.alias(column.name))
     return pl.DataFrame(stored or {"row": range(len(table))})
+
+
+def _in_utc(wall: pl.Series, zone: str) -> pl.Series:
+    """Times on a zone's clock as moments in UTC. A skipped one gets the earlier offset."""
+
+    def in_zone(times: pl.Series) -> pl.Series:
+        return times.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+
+    hour = pl.Series([np.timedelta64(3_600_000, "ms")])
+    return in_zone(wall).fill_null(in_zone(wall - hour) + hour).dt.convert_time_zone("UTC")
 
 
 def run_onnx(content: bytes, rows: pl.DataFrame) -> list[Any]:

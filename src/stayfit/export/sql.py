@@ -1,8 +1,7 @@
 """A computation as one SQL query, which works in steps that each add some columns."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 from stayfit.errors import InputError
 from stayfit.export.computation import Computation, ExportedValue
@@ -54,7 +53,9 @@ class _Query(Expressions):
         self.names: list[str] = []  # of them all
         self._uses = Counter(a for step in computation.steps for a in step.arguments)
         self._uses.update(output.value for output in computation.outputs)
-        self._stored: dict[Any, tuple[list[str], int]] = {}  # columns, and the steps up to theirs
+        self._stored: dict[
+            Hashable, tuple[list[str], int]
+        ] = {}  # columns, and the steps up to theirs
         self._needed = 0  # the steps that the expression in hand must come after
         self._prefix = "_sf"
         while any(column.name.lower().startswith(self._prefix) for column in computation.columns):
@@ -107,7 +108,7 @@ class _Query(Expressions):
     def _doubles(self, expressions: list[str]) -> list[str]:
         return [self.dialect.call("double", expression) for expression in expressions]
 
-    def _store(self, key: Any, write: Callable[[], list[str]]) -> list[str]:
+    def _store(self, key: Hashable, write: Callable[[], list[str]]) -> list[str]:
         """The columns for some expressions, in the first step that can compute them."""
         outer = self._needed
         if key not in self._stored:

@@ -6,7 +6,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from stayfit.export.dialects import Dialect
 from stayfit.export.encoding import spellings
@@ -46,7 +45,7 @@ class Expressions:
         """``of``, for expressions that will be written more than once."""
         return self.of(value)
 
-    def labelled(self, position: Value, labels: Sequence[Any]) -> str:
+    def labelled(self, position: Value, labels: Sequence[object]) -> str:
         """The label at a position."""
         names = [self.dialect.label(label) for label in labels]
         if position.operation == "constant":
@@ -89,7 +88,10 @@ class Expressions:
         return f"(({number} + 6) % 7 + 1)" if part == "weekday" else number
 
     def _number(self, value: Value) -> str:
-        return self.dialect.call("number", self.cell(value.detail))
+        column = value.detail
+        if column.is_duration:
+            return self.dialect.seconds(self.cell(column), column.name)
+        return self.dialect.call("number", self.cell(column))
 
     def _clock(self, value: Value) -> str:
         return self.dialect.call(value.operation, self.text(value.detail, lower=False))
@@ -203,6 +205,6 @@ def _case(tests: Sequence[str], results: Sequence[str]) -> str:
     return "\n  ".join(["CASE", *branches]) + "\nEND"
 
 
-def _switch(subject: str, results: dict[Any, str], otherwise: str) -> str:
+def _switch(subject: str, results: dict[int, str] | dict[str, str], otherwise: str) -> str:
     branches = " ".join(f"WHEN {key} THEN {result}" for key, result in results.items())
     return f"CASE {subject} {branches} ELSE {otherwise} END"

@@ -61,6 +61,8 @@ Operation = Literal[
 CELLS = ("number", "truth", "code", "clock", "instant", "has_offset")
 CONDITIONS = ("has_offset", "less", "at_most", "equal", "both", "either", "missing", "is_in")
 
+type Operand = Value | np.ndarray | float  # all but a Value are constants
+
 
 @dataclass(frozen=True, eq=False)
 class Value:
@@ -78,40 +80,40 @@ class Value:
         """Whether it depends on the row."""
         return self.operation in CELLS or any(argument.varies for argument in self.arguments)
 
-    def __add__(self, other: Any) -> Value:
+    def __add__(self, other: Operand) -> Value:
         return apply("add", self, other)
 
-    def __sub__(self, other: Any) -> Value:
+    def __sub__(self, other: Operand) -> Value:
         return apply("subtract", self, other)
 
-    def __rsub__(self, other: Any) -> Value:
+    def __rsub__(self, other: Operand) -> Value:
         return apply("subtract", other, self)
 
-    def __mul__(self, other: Any) -> Value:
+    def __mul__(self, other: Operand) -> Value:
         return apply("multiply", self, other)
 
-    def __rmul__(self, other: Any) -> Value:
+    def __rmul__(self, other: Operand) -> Value:
         return apply("multiply", other, self)
 
-    def __truediv__(self, other: Any) -> Value:
+    def __truediv__(self, other: Operand) -> Value:
         return apply("divide", self, other)
 
-    def __rtruediv__(self, other: Any) -> Value:
+    def __rtruediv__(self, other: Operand) -> Value:
         return apply("divide", other, self)
 
-    def __floordiv__(self, other: Any) -> Value:
+    def __floordiv__(self, other: Operand) -> Value:
         return apply("floor", self / other)
 
-    def __lt__(self, other: Any) -> Value:
+    def __lt__(self, other: Operand) -> Value:
         return apply("less", self, other)
 
-    def __gt__(self, other: Any) -> Value:
+    def __gt__(self, other: Operand) -> Value:
         return apply("less", other, self)
 
-    def __le__(self, other: Any) -> Value:
+    def __le__(self, other: Operand) -> Value:
         return apply("at_most", self, other)
 
-    def __ge__(self, other: Any) -> Value:
+    def __ge__(self, other: Operand) -> Value:
         return apply("at_most", other, self)
 
     def __and__(self, other: Value) -> Value:
@@ -140,17 +142,17 @@ class Value:
         """The position of the first of its largest elements."""
         return Value("argmax", (self,))
 
-    def clip(self, low: Any, high: Any) -> Value:
+    def clip(self, low: Operand, high: Operand) -> Value:
         return apply("minimum", apply("maximum", self, low), high)
 
     def missing(self) -> Value:
         return apply("missing", self)
 
-    def filled(self, fill: Any) -> Value:
+    def filled(self, fill: Operand) -> Value:
         return where(self.missing(), fill, self)
 
 
-def constant(numbers: Any) -> Value:
+def constant(numbers: Operand) -> Value:
     """A number or a vector that is the same in every row. A value is returned as it is."""
     if isinstance(numbers, Value):
         return numbers
@@ -158,19 +160,19 @@ def constant(numbers: Any) -> Value:
     return Value("constant", (), len(vector), vector)
 
 
-def apply(operation: Operation, *arguments: Any) -> Value:
+def apply(operation: Operation, *arguments: Operand) -> Value:
     """An operation on each element, of values or constants."""
     values = tuple(map(constant, arguments))
     return Value(operation, values, max(value.width for value in values))
 
 
-def cases(branches: Iterable[tuple[Value, Any]], otherwise: Any) -> Value:
+def cases(branches: Iterable[tuple[Value, Operand]], otherwise: Operand) -> Value:
     """The value beside the first condition that holds."""
     arguments = [each for branch in branches for each in branch]
     return apply("cases", *arguments, otherwise) if arguments else constant(otherwise)
 
 
-def where(condition: Value, yes: Any, no: Any) -> Value:
+def where(condition: Value, yes: Operand, no: Operand) -> Value:
     return cases([(condition, yes)], no)
 
 
@@ -187,7 +189,9 @@ def within(number: Value, ranges: Sequence[tuple[float, float]], *, missing: boo
     tests = []
     for low, high in ranges:
         bounds = [number > low] if low > -np.inf else []
-        tests.append(all_of([*bounds, number <= high] if high < np.inf or not bounds else bounds))
+        if high < np.inf or not bounds:
+            bounds.append(number <= high)
+        tests.append(all_of(bounds))
     return any_of([*tests, number.missing()] if missing else tests)
 
 
@@ -209,7 +213,7 @@ def steps(number: Value, edges: np.ndarray, heights: np.ndarray) -> Value:
     return Value("steps", (number,), 1, (np.asarray(edges, float), np.asarray(heights, float)))
 
 
-def stack(values: Sequence[Any]) -> Value:
+def stack(values: Sequence[Operand]) -> Value:
     """Numbers side by side."""
     parts = tuple(map(constant, values))
     return parts[0] if len(parts) == 1 else Value("stack", parts, sum(p.width for p in parts))

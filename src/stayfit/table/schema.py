@@ -25,7 +25,7 @@ from stayfit.table.cells import (
 )
 from stayfit.table.kinds import NA_LEVELS, TRUTH, Kind, is_text
 from stayfit.table.table import Table
-from stayfit.table.zones import check_zone, wall_clock_at
+from stayfit.table.zones import as_datetimes, check_zone, wall_clock_at
 
 MIN_CELL = 10  # rows that a level or a profile cell needs in order to be stored
 MAX_LEVELS = 2_000  # the most common ones; the rest are pooled
@@ -51,6 +51,7 @@ class Column:
     levels: tuple[str, ...] = ()
     parts: tuple[str, ...] = ()
     zone: str | None = None  # a name in the IANA database
+    is_duration: bool = False  # whether its numbers are seconds, from durations or times of day
 
     def __post_init__(self) -> None:
         if self.zone is not None:
@@ -199,7 +200,9 @@ def fit_column(series: pl.Series, zone: str | None = None) -> tuple[Column, str]
     values, unread = to_values(series, kind, zone)
     values = np.delete(values, unread) if len(unread) else values
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    column = Column(series.name, kind, zone=zone)
+    column = Column(
+        series.name, kind, zone=zone, is_duration=series.dtype in (pl.Duration, pl.Time)
+    )
     if np.isnan(low):
         return column, "empty"
     if low == high and not (np.isnan(values).any() or len(unread)):
@@ -213,7 +216,7 @@ def fit_column(series: pl.Series, zone: str | None = None) -> tuple[Column, str]
 
 def calendar(seconds: np.ndarray, parts: Sequence[str]) -> list[np.ndarray]:
     """Calendar parts of moments in time. Monday is weekday 1."""
-    moments = (pl.Series(seconds, nan_to_null=True) * 1e3).cast(pl.Int64).cast(pl.Datetime("ms"))
+    moments = as_datetimes(pl.Series(seconds, nan_to_null=True))
     return [getattr(moments.dt, part)().cast(pl.Float64).to_numpy() for part in parts]
 
 

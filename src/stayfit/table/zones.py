@@ -69,6 +69,11 @@ def wall_clock_at(moment: datetime, zone: str | None) -> datetime:
     return utc + _offset_at(utc.replace(second=0, microsecond=0), zone)
 
 
+def as_datetimes(seconds: pl.Series) -> pl.Series:
+    """Seconds since 1970 as times on the wall, to the millisecond."""
+    return (seconds * 1e3).cast(pl.Int64).cast(pl.Datetime("ms"))
+
+
 def check_zone(zone: str) -> None:
     """Raise ValueError unless a zone is known."""
     try:
