@@ -1,14 +1,20 @@
 """Reason codes, and the explanation of a change between two models."""
 
+from dataclasses import replace
+
 import lightgbm
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from samples import untimed
 from scipy.special import logit
 from sklearn.ensemble import RandomForestClassifier
 
 import stayfit
+from stayfit.drift.profiling import profile_of
+from stayfit.options import Roles
+from stayfit.table.table import open_table
 
 QUICK = {"target": "y", "trials": 1, "space": {"rounds": [15]}}
 NUMBERS = ["a", "b", "c", "d"]
@@ -64,6 +70,24 @@ def test_predict_adds_the_reasons(model, rows, cli, count):
     assert pl.read_parquet("s.parquet")[:, -6:].equals(
         stayfit.explain(model, rows).reasons(2)[:count]
     )
+
+
+@pytest.mark.parametrize("kind", ["rules-weighted", "network-binary", "linear"])
+def test_a_row_has_the_same_reasons_alone_and_in_a_batch(cli, request, kind):
+    saved = request.path.parents[1] / "model/saved/v2"
+    model, rows = stayfit.load(saved / f"{kind}.stayfit"), pl.read_parquet(saved / "rows.parquet")
+    if kind != "network-binary":
+        profile = profile_of(open_table(rows), Roles(), model.schema.names)
+        model = replace(model, profile=profile)
+    model.save("m.stayfit")
+    for count in (1, 50):
+        rows.head(count).write_parquet(f"{count}.parquet")
+        flags = "--reasons", 1, "--no-check", "--out", f"scored{count}.parquet"
+        assert cli("predict", "m.stayfit", f"{count}.parquet", *flags).code == 0
+    alone, batch = (pl.read_parquet(f"scored{count}.parquet")[:, -3:] for count in (1, 50))
+    assert_frame_equal(alone, batch[:1], abs_tol=1e-5)
+    against_rows = stayfit.explain(model, rows.head(200)).reasons(1)["reason_1_column"][:50]
+    assert batch["reason_1_column"].eq_missing(against_rows).mean() > 0.7
 
 
 def test_a_change_is_the_difference_of_the_values_over_both_models_columns(model, rows):

@@ -9,6 +9,7 @@ import polars as pl
 
 from stayfit.errors import InputError
 from stayfit.explanation import gradcam
+from stayfit.explanation.background import shap_against_training
 from stayfit.explanation.change import explain_change
 from stayfit.explanation.exact import exact_shap, gam_terms, is_gam
 from stayfit.explanation.reasons import strongest
@@ -106,7 +107,8 @@ def reasons_for(model: Model, table: Table, count: int, links: Any) -> pl.DataFr
         names = pl.DataFrame(schema=dict.fromkeys(model.schema.names or [""], pl.String))
         return strongest(np.zeros((0, names.width)), names, count).clear(len(table))
     subject = _open_subject(open_model(model), table, Roles(), links)
-    return explain_subject(subject, "shap").reasons(count)
+    found = exact_shap(subject) or shap_against_training(subject, model)
+    return _record(subject, "shap", found or _run(subject, "shap", None, 0)).reasons(count)
 
 
 def _change(new: Subject, old: Subject, seed: int) -> Explanation:

@@ -10,25 +10,32 @@ _CELLS_PER_CALL = 4_000_000  # Keeps a call to the model near 32 MB.
 
 
 def sampled_shap(
-    predict: Callable[[np.ndarray], np.ndarray], matrix: np.ndarray, *, seed: int
+    predict: Callable[[np.ndarray], np.ndarray],
+    matrix: np.ndarray,
+    *,
+    seed: int,
+    background: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The values (rows × columns × outputs) and the base. Together they add up to each output."""
+    """The values (rows × columns × outputs) and the base. Together they add up to each output.
+
+    They are against the rows of ``background``, which are by default some of the matrix's own.
+    """
     rng = np.random.default_rng(seed)
     outputs = predict(matrix)
-    background = _spread_over(outputs, rng)
+    if background is None:
+        background = matrix[_spread_over(outputs, rng)]
+    usual = predict(background)
     values = np.zeros((*matrix.shape, outputs.shape[1]))
     step = max(1, _CELLS_PER_CALL // matrix.shape[1] ** 2)
-    for absent in background:
+    for absent, its_output in zip(background, usual, strict=True):
         order = rng.permutation(matrix.shape[1])
         for start in range(0, len(matrix), step):
             rows = slice(start, start + step)
-            ends = outputs[absent], outputs[rows]
+            ends = its_output, outputs[rows]
             for direction in (order, order[::-1]):
-                values[rows, direction] += _gains(
-                    predict, matrix[rows], matrix[absent], direction, ends
-                )
+                values[rows, direction] += _gains(predict, matrix[rows], absent, direction, ends)
     values /= 2 * len(background)
-    return values, outputs[background].mean(axis=0)
+    return values, usual.mean(axis=0)
 
 
 def _spread_over(outputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
