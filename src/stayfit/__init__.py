@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from stayfit.model.model import load as load
     from stayfit.model.predictors.linked import Link as Link
     from stayfit.monitoring.backtest import backtest as backtest
+    from stayfit.monitoring.backtest_result import Backtest as Backtest
     from stayfit.monitoring.monitor import monitor as monitor
-    from stayfit.monitoring.policies import Backtest as Backtest
     from stayfit.monitoring.result import Monitoring as Monitoring
     from stayfit.pipeline.refresh import refresh as refresh
     from stayfit.pipeline.result import Refresh as Refresh
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Backtest": "monitoring.policies",
+    "Backtest": "monitoring.backtest_result",
     "Comparison": "evaluation.result",
     "Constraints": "rules.constraints",
     "Drift": "drift.result",

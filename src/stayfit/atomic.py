@@ -167,7 +167,10 @@ def _stage_in(folder: Path) -> Path:
     with suppress(OSError):
         for left in folder.glob(f"{STAGE}*"):
             if time.time() - left.lstat().st_mtime > ABANDONED:
-                (shutil.rmtree if left.is_dir() else os.unlink)(left)
+                if left.is_dir():
+                    shutil.rmtree(left)
+                else:
+                    left.unlink()
     return folder / f"{STAGE}{secrets.token_hex(6)}"
 
 

@@ -286,3 +286,43 @@ def test_the_files_of_a_folder_do_not_pile_up_for_another_librarys_model(tmp_pat
         stream(30).write_csv(tmp_path / f"{number}.csv")
         frames.append(weakref.ref(files.sheet(open_table(tmp_path / f"{number}.csv"))))
     assert frames[0]() is None and frames[-1]() is not None
+
+
+@pytest.mark.parametrize("in_files", [False, True])
+def test_a_period_in_which_no_row_has_any_weight_calls_for_repair(models, tmp_path, in_files):
+    model, data = models["binary"], stream(2000).with_columns(w=1 - pl.int_range(2000) // 1000)
+    data[:1000].write_parquet(tmp_path / "1.parquet")
+    data[1000:].write_parquet(tmp_path / "2.parquet")
+    result = monitor(model, tmp_path if in_files else data, every="1w", weight="w")
+    assert result.table["action"].to_list() == ["ok", "repair"]
+    assert '"w" is broken: every weight is 0' in result.reason and "Repair" in result.to_html()
+    assert result.metrics["loss"] == pytest.approx(truth(model, data[1000:])["loss"])
+
+
+def test_labels_without_weight_do_not_vouch_for_the_loss(models):
+    counts = pl.int_range(1000) % 2 == 0
+    data = stream(1000).with_columns(pl.when(~counts).then("y"), w=counts.cast(float))
+    result = monitor(models["binary"], data, weight="w")
+    assert result.table["source"][0] == "estimate" and "cannot see" in result.reason
+
+
+def test_a_relational_model_is_monitored_with_its_links(models, cli):
+    def split(rows):
+        rows = rows.with_row_index("id")
+        return rows, {"facts": stayfit.Link(rows.select("id", far="a"), key="id")}
+
+    rows, links = split(stream(2000, 0))
+    options = {"method": "relational", "links": links, "tolerance": 0.2}
+    stayfit.slim(models["binary"], rows, **options).model.save("m.stayfit")
+    rows, links = split(stream(1000))
+    chances = stayfit.load("m.stayfit").predict_proba(rows, links=links)
+    rows.write_csv("rows.csv")
+    links["facts"].table.write_csv("facts.csv")
+    run = cli("monitor", "m.stayfit", "rows.csv", "--links", "facts=facts.csv", "--json")
+    loss = metrics.log_loss(rows["y"], chances)
+    assert json.loads(run.out)["metrics"]["loss"] == pytest.approx(loss)
+    with_history = monitor("m.stayfit", rows, links=links, history=rows)
+    assert with_history.metrics["loss"] == pytest.approx(loss)
+    assert 'linked table "facts"' in cli("monitor", "m.stayfit", "rows.csv").err
+    with pytest.raises(stayfit.InputError, match="links are for a relational model"):
+        monitor(models["binary"], rows, links=links)

@@ -1,13 +1,11 @@
 """``stayfit backtest``."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from cyclopts import Parameter
+from typing import Any, Literal
 
 import stayfit
 from stayfit.cli.cluster import executor_at
-from stayfit.cli.flags import flags
+from stayfit.cli.flags import Several, flags
 from stayfit.cli.run import Output, Run
 from stayfit.options import Gate, Problem, Reading, Roles, Search
 
@@ -22,7 +20,7 @@ def command(
     baseline: str | None = None,
     baseline_until: str | None = None,
     labels_until: str | None = None,
-    protect: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    protect: Several = None,
     on_fault: Literal["drop", "stop"] = "drop",
     slim: bool = False,
     scheduler: str | None = None,

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator
 from contextlib import contextmanager
-from typing import Any
 
 from stayfit.errors import InputError, import_extra
 
@@ -10,7 +9,7 @@ CONNECT_SECONDS = 10
 
 
 @contextmanager
-def executor_at(address: str | None) -> Generator[Any]:
+def executor_at(address: str | None) -> Generator[object]:
     """A client of the scheduler at this address, or None without one."""
     if address is None:
         yield None

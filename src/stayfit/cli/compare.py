@@ -45,13 +45,17 @@ def command(
         Taken as by every command. A comparison makes no random choice.
     """
     run = Run(options, data, baseline, candidate)
-    models = {
-        "baseline": model_or_column(baseline, baseline_column, "baseline"),
-        "candidate": model_or_column(candidate, candidate_column, "candidate"),
-    }
-    for role in (role for role, model in models.items() if model is None):
+    old = model_or_column(baseline, baseline_column, "baseline")
+    new = model_or_column(candidate, candidate_column, "candidate")
+    if old is None or new is None:
+        role = "baseline" if old is None else "candidate"
         raise InputError(f"No {role} was given. Add --{role} FILE or --{role}-column NAME.")
     comparison = stayfit.compare(
-        run.table(data), **models, labels_until=labels_until, seed=seed, **run.options
+        run.table(data),
+        baseline=old,
+        candidate=new,
+        labels_until=labels_until,
+        seed=seed,
+        **run.options,
     )
     return run.finish(comparison, EXIT_CODES[comparison.verdict])

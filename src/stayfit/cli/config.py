@@ -2,15 +2,14 @@
 
 import inspect
 from importlib import import_module
-from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 from cyclopts import App
 from cyclopts.config import Dict
 
 from stayfit.errors import InputError
 
+# The commands that may share the keys at the top of one file.
 SHARING = (
     "refresh",
     "backtest",
@@ -30,7 +29,9 @@ def with_config(app: App, tokens: list[str]) -> list[str]:
 
     Keys at the top serve each command that takes them; those under ``[refresh]`` only that one.
     """
-    spaced = [part for t in tokens for part in (t.split("=", 1) if t[:9] == "--config=" else [t])]
+    spaced = []
+    for token in tokens:
+        spaced += token.split("=", 1) if token.startswith("--config=") else [token]
     if "--config" not in spaced[:-1]:
         return tokens
     import tomllib
@@ -41,7 +42,7 @@ def with_config(app: App, tokens: list[str]) -> list[str]:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read the config file {path}: {cause}.") from error
-    command = next(takewhile(lambda token: token in app, tokens), "")
+    command = tokens[0] if tokens[0] in app else ""
     shared = {k: v for k, v in settings.items() if not (k in app and isinstance(v, dict))}
     shared = {key: value for key, value in shared.items() if not _for_another(key, command)}
     own = settings[command] if isinstance(settings.get(command), dict) else {}
@@ -62,7 +63,7 @@ def _takes(command: str, key: str) -> bool:
     return found is not None and found.kind == found.KEYWORD_ONLY
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """Tables as the NAME=NUMBER pairs that their flags take, and dates as text."""
     if isinstance(value, dict):
         return [f"{name}={number}" for name, number in value.items()]

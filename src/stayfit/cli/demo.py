@@ -23,7 +23,10 @@ def command(*, seed: int = 0, **options: Any) -> int:
     run = Run(options, makes_model=True, also_writes=INPUTS)
     from stayfit.pipeline.demo import FAULTS, ROLES, set_up
 
-    tell = (lambda text: None) if run.output.json else (lambda text: say(text, end="\n\n"))
+    def tell(text: str) -> None:
+        if not run.output.json:
+            say(text, end="\n\n")
+
     tell(
         "Which flights will arrive late? The old model knows January to March, and the history\n"
         f"runs to June. The demo breaks two columns of July's batch on purpose:\n{FAULTS}."
@@ -39,9 +42,8 @@ def command(*, seed: int = 0, **options: Any) -> int:
     truth = story.reveal(result.model).scores("Old model", "New model")
     tell(f"\nOn July's hidden labels, which no step has seen:\n{to_terminal([truth])}")
     history, batch, baseline = (shlex.quote(str(run.folder / name)) for name in INPUTS)
-    roles = " ".join(f"--{role} {name}" for role, name in ROLES.items()) + f" --seed {seed}" * bool(
-        seed
-    )
+    roles = " ".join(f"--{role} {name}" for role, name in ROLES.items())
+    roles += f" --seed {seed}" if seed else ""
     repeat = f"stayfit refresh {history} --batch {batch} --baseline {baseline} {roles}"
     tell(f"To repeat the run:\n{repeat}")
     return code

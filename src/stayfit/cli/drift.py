@@ -1,13 +1,11 @@
 """``stayfit drift``."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from cyclopts import Parameter
+from typing import Any, Literal
 
 import stayfit
 from stayfit.cli import REJECTED
-from stayfit.cli.flags import flags
+from stayfit.cli.flags import Several, flags
 from stayfit.cli.run import Output, Run
 from stayfit.options import Reading, Roles
 
@@ -18,7 +16,7 @@ def command(
     batch: Path,
     /,
     *,
-    protect: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    protect: Several = None,
     preset: Literal["guarded", "strict"] = "guarded",
     drop_irrelevant: bool = False,
     seed: int = 0,

@@ -2,16 +2,14 @@
 
 from io import BytesIO
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from cyclopts import Parameter
+from typing import Any, Literal
 
 import stayfit
-from stayfit.cli.flags import flags
+from stayfit.cli.flags import Several, flags
+from stayfit.cli.links import paths_of, read_links
 from stayfit.cli.run import Output, Run
-from stayfit.cli.slim import read_links
 from stayfit.errors import InputError
-from stayfit.options import Reading, Roles
+from stayfit.options import Reading, Roles, pick
 
 VALUES = "values.parquet"
 
@@ -27,7 +25,7 @@ def command(
     rows: int | None = None,
     row: int | None = None,
     values: bool = False,
-    links: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    links: Several = None,
     seed: int = 0,
     **options: Any,
 ) -> int:
@@ -54,15 +52,8 @@ def command(
     seed
         The seed of every sample.
     """
-    linked = read_links(links)
-    run = Run(
-        options,
-        model,
-        data,
-        baseline,
-        *(link[0] for link in linked.values()),
-        also_writes=(VALUES,),
-    )
+    linked = read_links(links, pick(Reading, options))
+    run = Run(options, model, data, baseline, *paths_of(linked), also_writes=(VALUES,))
     if values and run.folder is None:
         raise InputError("--values needs a folder to write to. Add --out.")
     explanation = stayfit.explain(
@@ -72,7 +63,7 @@ def command(
         baseline=baseline,
         rows=rows,
         row=row,
-        links={name: run.table(link[0]) for name, link in linked.items()},
+        links=linked,
         seed=seed,
         progress=True,
         **run.options,

@@ -1,14 +1,17 @@
 """Flags, made from the records that define each group of keywords."""
 
 import inspect
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Union, get_args, get_origin
 
-from cyclopts import Group, Parameter
+from cyclopts import Group, Parameter, Token
 
 from stayfit.errors import InputError
 from stayfit.options import parameters_of
+
+Several = Annotated[list[str] | None, Parameter(consume_multiple=True)]  # as in --protect a b
 
 _PAIRS = " Give NAME=NUMBER, once for each."
 _LISTS = {tuple[str, ...]: list[str], tuple[float, ...]: list[float]}
@@ -42,7 +45,9 @@ def flags[Command: Callable[..., int]](
 def _flag(parameter: inspect.Parameter, group: Group) -> inspect.Parameter:
     kind, description = get_args(parameter.annotation)[:2]
     settings: dict[str, Any] = {}
-    if "dict[" in str(kind):
+    members = get_args(kind) if get_origin(kind) is Union else (kind,)
+    origins = [get_origin(member) for member in members]
+    if dict in origins:
         settings = {
             "converter": _pairs,
             "consume_multiple": True,
@@ -53,8 +58,10 @@ def _flag(parameter: inspect.Parameter, group: Group) -> inspect.Parameter:
     elif kind in _LISTS:
         kind, description = _LISTS[kind], description + _LISTED
         settings = {"consume_multiple": True}
-    elif kind is Any or "PathLike" in str(kind):
-        kind = str if kind is Any else Path
+    elif os.PathLike in origins:
+        kind = Path
+    elif kind is Any:
+        kind = str
     if parameter.default not in (None, (), False):
         description += f" [default: {parameter.default}]"
     flag = Parameter(help=description, group=group, show_default=False, **settings)
@@ -63,7 +70,7 @@ def _flag(parameter: inspect.Parameter, group: Group) -> inspect.Parameter:
     return parameter.replace(annotation=annotation, default=None)
 
 
-def _pairs(_: Any, tokens: Any) -> Any:
+def _pairs(_: object, tokens: Sequence[Token]) -> float | dict[str, float]:
     """NAME=NUMBER pairs as a dict, or one bare number as itself."""
     try:
         pairs = [str(token.value).rpartition("=") for token in tokens]

@@ -11,9 +11,9 @@ import polars as pl
 
 from stayfit.atomic import refuse_existing
 from stayfit.cli import REJECTED
-from stayfit.cli.flags import flags
+from stayfit.cli.flags import Several, flags
+from stayfit.cli.links import paths_of, read_links
 from stayfit.cli.run import say
-from stayfit.cli.slim import Several, read_links
 from stayfit.errors import StayfitError, quoted
 from stayfit.model.model import Links, Model, load
 from stayfit.model.outputs import named_apart, output_columns
@@ -63,12 +63,12 @@ def command(
         For a relational model: NAME=FILE for each linked table.
     """
     output, reading = pick(ScoredOutput, options), pick(Reading, options)
-    linked = {name: File(link[0], reading) for name, link in read_links(links).items()}
+    linked = read_links(links, reading)
     if reasons is not None:
         check_number("reasons", reasons, 1, whole=True)
     if output.out is not None:
         check_suffix(output.out)
-        inputs = [model, data, *(file.path for file in linked.values())]
+        inputs = [model, data, *paths_of(linked)]
         refuse_existing([output.out], overwrite=output.overwrite, inputs=inputs)
     fitted = load(model)
     with Scratch() as scratch:
@@ -103,7 +103,7 @@ def _scored(
 
 
 def _check(model: Model, table: Table) -> tuple[dict[str, str], dict[str, str]]:
-    """The model's columns that its profile shows to be broken, and those in doubt, with why."""
+    """The model's columns that its profile shows to be broken, and the suspect ones, with why."""
     if not len(table):
         return {}, {}
     if model.profile is None:

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 import stayfit
 from stayfit.cli.cluster import executor_at
-from stayfit.cli.flags import flags
+from stayfit.cli.flags import Several, flags
 from stayfit.cli.run import EXIT_CODES, Output, Run, model_or_column, say
 from stayfit.mlflow import registry
 from stayfit.options import Gate, Problem, Reading, Roles, Search
@@ -27,7 +27,7 @@ def command(
     test: Path | None = None,
     baseline_until: str | None = None,
     labels_until: str | None = None,
-    protect: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    protect: Several = None,
     on_fault: Literal["drop", "stop"] = "drop",
     slim: bool = False,
     rules: Annotated[bool, Parameter(negative="--no-rules")] = True,

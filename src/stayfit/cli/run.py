@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from pathlib import Path
 from secrets import token_hex
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, overload
 
 from stayfit.atomic import publish, refuse_existing
 from stayfit.errors import InputError
@@ -17,6 +17,8 @@ from stayfit.report.text import printable
 
 if TYPE_CHECKING:
     from stayfit.model.model import Model
+    from stayfit.model.scorers import InColumn
+    from stayfit.table.table import File
 
 REPORTS = ("report.html", "report.json", "report.md")
 CANDIDATE, ACCEPTED = MODELS = ("candidate.stayfit", "model.stayfit")
@@ -68,7 +70,11 @@ class Run:
                 inputs=self.inputs,
             )
 
-    def table(self, path: Path | None) -> Any:
+    @overload
+    def table(self, path: Path) -> File: ...
+    @overload
+    def table(self, path: Path | None) -> File | None: ...
+    def table(self, path: Path | None) -> File | None:
         """A path as a table, with the flags for reading it."""
         from stayfit.table.table import File
 
@@ -118,7 +124,7 @@ def say(text: str, end: str = "\n") -> None:
     print(text.rstrip().encode(encoding, "backslashreplace").decode(encoding), end=end, flush=True)
 
 
-def model_or_column(path: Path | None, column: str | None, role: str) -> Any:
+def model_or_column(path: Path | None, column: str | None, role: str) -> Path | InColumn | None:
     """What ``--baseline`` or ``--baseline-column`` gave, and likewise for the candidate."""
     from stayfit.model.scorers import InColumn
 

@@ -4,16 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from cyclopts import Parameter
-
 import stayfit
 from stayfit.cli import REJECTED
-from stayfit.cli.flags import flags
+from stayfit.cli.flags import Several, flags
+from stayfit.cli.links import paths_of, read_links
 from stayfit.cli.run import Output, Run
-from stayfit.errors import InputError
-from stayfit.options import Problem, Reading, Roles
-
-Several = Annotated[list[str] | None, Parameter(consume_multiple=True)]
+from stayfit.options import Problem, Reading, Roles, pick
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,9 +71,9 @@ def command(
     seed
         The seed of the split and of every sample.
     """
-    linked = read_links(links)
+    linked = read_links(links, pick(Reading, options))
     third_file = Path(third[0]) if third and len(third) == 1 and Path(third[0]).is_file() else None
-    inputs = model, data, third_file, *(link[0] for link in linked.values())
+    inputs = model, data, third_file, *paths_of(linked)
     run = Run(options, *inputs, makes_model=True)
     surrogate = stayfit.slim(
         model,
@@ -85,7 +81,7 @@ def command(
         tolerance=tolerance,
         method=method,
         explainer=explainer,
-        links={name: (run.table(path), *rest) for name, (path, *rest) in linked.items()} or None,
+        links=linked or None,
         protect=protect or (),
         n_columns=n_columns,
         min_importance=min_importance,
@@ -97,15 +93,3 @@ def command(
         **run.options,
     )
     return run.finish(surrogate, 0 if surrogate.verified else REJECTED, surrogate.model)
-
-
-def read_links(flags: list[str] | None) -> dict[str, tuple[Any, ...]]:
-    """Each NAME=FILE,KEY,TIME as its file and whichever of the other two it has."""
-    links = {}
-    for flag in flags or ():
-        name, _, rest = flag.partition("=")
-        if not name or not rest or rest.count(",") > 2:
-            raise InputError(f'--links takes NAME=FILE,KEY or NAME=FILE,KEY,TIME, not "{flag}".')
-        path, *columns = rest.split(",")
-        links[name] = Path(path), *columns
-    return links

@@ -63,8 +63,8 @@ def expected_terms(model: Predictions, belief: Belief, outcome: Outcome) -> dict
     right = np.eye(chances.shape[1])[model.decided.astype(int)]
     parts = {"accuracy": right, "loss": -np.log(np.maximum(said, CLIP))}
     parts["auc"] = _auc_if(said, chances)
-    means = {name: (chances * part).sum(axis=1) for name, part in parts.items()}
-    squares = {name: (chances * part**2).sum(axis=1) for name, part in parts.items()}
+    means = {name: np.einsum("ij,ij->i", chances, part) for name, part in parts.items()}
+    squares = {name: np.einsum("ij,ij->i", chances, part**2) for name, part in parts.items()}
     return {n: Terms(means[n], np.maximum(squares[n] - means[n] ** 2, 0)) for n in parts}
 
 

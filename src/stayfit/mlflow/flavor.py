@@ -11,20 +11,32 @@ from importlib import import_module
 from importlib.metadata import requires, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stayfit.arguments import Estimator, FilePath, TableLike
 from stayfit.errors import InputError, StayfitError, import_extra, quoted
 from stayfit.model.model import Model, load
 from stayfit.model.outputs import output_columns
+from stayfit.report.result import Result
+
+if TYPE_CHECKING:
+    import pandas
+    from mlflow import ActiveRun
+    from mlflow.models import Model as MlflowModel
+    from mlflow.models import ModelSignature
+    from mlflow.models.model import ModelInfo
+
+type HasModel = Model | Result | Estimator  # a result's ``model``, or an estimator's ``model_``
 
 FLAVOR, MODULE, FILE, CODE = "stayfit", "stayfit.mlflow", "model.stayfit", "code"
 # Other flavours, whose file is the library's own format and may serve as a baseline.
 _FOREIGN = ("lightgbm", "xgboost", "catboost", "onnx")
+_INPUT_ERRORS = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")  # MLflow's codes
 
 
-def log_model(run_or_model: Any, name: str = "model", **options: Any) -> Any:
+def log_model(run_or_model: HasModel, name: str = "model", **options: Any) -> ModelInfo:
     """Log a model to the active MLflow run, or to a new one, and return its ``ModelInfo``.
 
     Parameters
@@ -43,10 +55,10 @@ def log_model(run_or_model: Any, name: str = "model", **options: Any) -> Any:
 
 
 def save_model(
-    run_or_model: Any,
-    path: str | os.PathLike[str],
+    run_or_model: HasModel,
+    path: FilePath,
     *,
-    mlflow_model: Any = None,
+    mlflow_model: MlflowModel | None = None,
     pip_requirements: Sequence[str] | None = None,
     profile: bool = True,
 ) -> None:
@@ -76,14 +88,14 @@ def save_model(
     described.save(str(folder / "MLmodel"))
 
 
-def load_model(uri: str | os.PathLike[str]) -> Model:
+def load_model(uri: FilePath) -> Model:
     """Open a model by a ``models:/`` or ``runs:/`` URI, or its folder. No code in it is run."""
     with downloaded(uri, foreign=False) as path:
         return load(path)
 
 
 @contextmanager
-def downloaded(uri: str | os.PathLike[str], *, foreign: bool = True) -> Generator[Path]:
+def downloaded(uri: FilePath, *, foreign: bool = True) -> Generator[Path]:
     """The file of a logged model: stayfit's or, if ``foreign``, that of some other libraries."""
     mlflow = import_extra("mlflow", "mlflow")
     uri = str(uri) if Path(uri).exists() else str(uri).replace(os.sep, "/")
@@ -100,7 +112,7 @@ def downloaded(uri: str | os.PathLike[str], *, foreign: bool = True) -> Generato
         yield folder / Path(flavors[known[0]]["data"]).name
 
 
-def model_of(run_or_model: Any) -> Model:
+def model_of(run_or_model: HasModel) -> Model:
     for model in (run_or_model, *(getattr(run_or_model, n, None) for n in ("model", "model_"))):
         if isinstance(model, Model):
             return model
@@ -111,7 +123,7 @@ def model_of(run_or_model: Any) -> Model:
 
 
 @contextmanager
-def active_run() -> Generator[Any]:
+def active_run() -> Generator[ActiveRun]:
     """The caller's MLflow run, or else one that ends with the block."""
     mlflow = import_extra("mlflow", "mlflow")
     if mlflow.active_run():
@@ -129,16 +141,13 @@ def reported(action: str) -> Generator[None]:
         yield
     except (mlflow.MlflowException, OSError) as error:
         cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
-        is_input = getattr(error, "error_code", "") in (
-            "RESOURCE_DOES_NOT_EXIST",
-            "INVALID_PARAMETER_VALUE",
-        )
+        is_input = getattr(error, "error_code", "") in _INPUT_ERRORS
         raise (InputError if is_input else StayfitError)(
             f"MLflow cannot {action}: {cause}. Check the name, and MLFLOW_TRACKING_URI."
         ) from error
 
 
-def _signature(model: Model) -> Any:
+def _signature(model: Model) -> ModelSignature:
     """Inputs of any type, since MLflow would refuse whole numbers for a column of doubles.
 
     The model reads each cell as ``predict`` does, and names one that it cannot.
@@ -189,7 +198,7 @@ class _Served:
 
     model: Model
 
-    def predict(self, data: Any, params: Any = None) -> Any:
+    def predict(self, data: TableLike, params: object = None) -> pandas.DataFrame:
         """A pandas frame with the columns that ``stayfit predict`` adds."""
         import pandas
 

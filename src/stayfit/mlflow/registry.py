@@ -2,11 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from stayfit.errors import InputError, import_extra
 from stayfit.mlflow.flavor import active_run, log_model, reported
 from stayfit.model.model import Model
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
+
+    from stayfit.pipeline.result import Refresh
 
 CHAMPION, PREVIOUS = "champion", "previous"
 ID_TAG = "stayfit.id"
@@ -33,7 +38,7 @@ class Registration:
         return f"{text}, and @{PREVIOUS} is version {self.previous}{warning}."
 
 
-def register(run: Any, name: str) -> Registration:
+def register(run: Refresh, name: str) -> Registration:
     """Log a refresh with its report. If it passed, make its model the champion of ``name``.
 
     The alias ``champion`` moves to the new version, and ``previous`` to where that was.
@@ -44,8 +49,10 @@ def register(run: Any, name: str) -> Registration:
     champion_of(name)
     with reported(f'register "{name}"'), active_run() as active:
         _log_run(run, name)
-        logged = None if run.model is None else log_model(run.model)
-        if logged is None or run.verdict != "pass":
+        if run.model is None:
+            return Registration(name, active.info.run_id)
+        logged = log_model(run.model)
+        if run.verdict != "pass":
             return Registration(name, active.info.run_id)
         new = mlflow.register_model(logged.model_uri, name, tags={ID_TAG: run.model.id})
         client, old = mlflow.MlflowClient(), champion_of(name)
@@ -58,7 +65,7 @@ def register(run: Any, name: str) -> Registration:
     return Registration(name, active.info.run_id, str(new.version), str(old.version), gated)
 
 
-def champion_of(name: str) -> Any:
+def champion_of(name: str) -> ModelVersion | None:
     """The champion's version, or None. Raises if the name or the registry cannot be used."""
     mlflow = import_extra("mlflow", "mlflow")
     if not isinstance(name, str) or not name.strip() or any(mark in name for mark in "/:@"):
@@ -81,7 +88,7 @@ def _is_parent(model_id: str | None, model: Model) -> bool:
     return any(parent.id == model_id for parent in model.provenance.ancestors[:1])
 
 
-def _log_run(run: Any, name: str) -> None:
+def _log_run(run: Refresh, name: str) -> None:
     mlflow = import_extra("mlflow", "mlflow")
     mlflow.set_tags({"stayfit.name": name, "verdict": run.verdict, "reason": run.reason})
     if run.model is not None:

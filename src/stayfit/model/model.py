@@ -24,12 +24,13 @@ from stayfit.threads import row_blocks
 
 if TYPE_CHECKING:
     from stayfit.export.export import Export
+    from stayfit.model.predictors.linked import Link
 
 PLAIN_ROWS = 64  # up to this many dicts are encoded faster without building a frame
 BLOCK_CELLS = 1 << 23  # cells that are encoded at a time, which bounds the memory of predict
 MAX_ANCESTORS = 60
 
-type Links = Mapping[str, TableLike] | None
+type Links = Mapping[str, TableLike | Link] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

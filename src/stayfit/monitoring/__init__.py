@@ -1,1 +1,1 @@
-"""Between refreshes: `monitor` watches a model, and `backtest` replays a history."""
+"""Between refreshes: `monitor` checks a model, and `backtest` replays a history."""

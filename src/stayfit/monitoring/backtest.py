@@ -9,6 +9,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 import polars as pl
 
+from stayfit.arguments import ModelLike, Moment, TableLike
 from stayfit.errors import InputError
 from stayfit.evaluation.baseline import judged
 from stayfit.evaluation.changes import baseline_errors, telling_threshold
@@ -26,8 +27,8 @@ from stayfit.model.model import Model
 from stayfit.model.predictions import Predictions
 from stayfit.model.predictors.bag import Bag, Generation
 from stayfit.model.scorers import GivenScorer, OwnScorer, Scorer, as_scorer
-from stayfit.monitoring.periods import group_rows, period_starts
-from stayfit.monitoring.policies import POLICIES, Backtest
+from stayfit.monitoring.backtest_result import POLICIES, Backtest
+from stayfit.monitoring.periods import PeriodRows, group_rows, period_starts
 from stayfit.options import Gate, Problem, Roles, Search, check_number, keywords, names_of, pick
 from stayfit.pipeline.refresh import refresh
 from stayfit.progress import progress_bar
@@ -40,13 +41,13 @@ LIGHTGBM_ROUNDS = 100
 
 @keywords(Roles, Problem, Gate, Search)
 def backtest(
-    history: Any,
+    history: TableLike,
     *,
     periods: int = 12,
     every: str | float | None = None,
-    baseline: Any = None,
-    baseline_until: Any = None,
-    labels_until: Any = None,
+    baseline: ModelLike | None = None,
+    baseline_until: Moment | None = None,
+    labels_until: Moment | None = None,
     protect: Iterable[str] = (),
     on_fault: Literal["drop", "stop"] = "drop",
     slim: bool = False,
@@ -90,7 +91,7 @@ def backtest(
         raise InputError("A backtest needs the baseline itself, not its predictions.")
     table = open_table(history, "the history", kinds=first.kinds if first else None)
     rows = read_rows(table, options, [first] if first else [], labels_until, training=True)[0]
-    (_, known), (_, skipped), *scored = _periods(rows, periods, every)
+    known, ((_, skipped), *scored) = _periods(rows, periods, every)
     if first:
         _refuse_seen(first, baseline_until, rows, scored)
     protect = names_of(protect)
@@ -146,7 +147,7 @@ def period_figures(rows: Labelled, old: Predictions, new: Predictions) -> dict[s
 
 
 def _refuse_seen(
-    baseline: Scorer, until: Any, rows: Labelled, scored: list[tuple[Any, np.ndarray]]
+    baseline: Scorer, until: Moment | None, rows: Labelled, scored: list[PeriodRows]
 ) -> None:
     """Raise if the baseline is known to have been trained on a period that is scored."""
     if until is not None:
@@ -182,16 +183,15 @@ def _retrained(table: Table, first: Scorer, options: Mapping[str, Any]) -> Score
     return OwnScorer("baseline", Model(schema, rows.outcome, bag))
 
 
-def _periods(rows: Labelled, count: int, every: Any) -> list[tuple[Any, np.ndarray]]:
-    """One period that is not scored, and those that are. Each is a key and its rows.
-
-    The rows before them all come first, without a key.
-    """
+def _periods(
+    rows: Labelled, count: int, every: str | float | None
+) -> tuple[np.ndarray, list[PeriodRows]]:
+    """The rows for the first model, and the periods after them. The first is not scored."""
     if every is not None:
         groups = group_rows(period_starts(rows.table, rows.roles.time, every))
     else:
         groups = _even_periods(rows, count + 1)
-    merged: list[tuple[Any, np.ndarray]] = []
+    merged: list[PeriodRows] = []
     for key, own in groups:  # a short period, such as an unfinished one, joins the one before
         if merged and len(own) < PERIOD_ROWS and len(merged[-1][1]) >= PERIOD_ROWS:
             key, own = merged[-1][0], np.union1d(merged.pop()[1], own)
@@ -210,10 +210,10 @@ def _periods(rows: Labelled, count: int, every: Any) -> list[tuple[Any, np.ndarr
         )
     first = usable[-count - 1 :][0]
     before = np.sort(np.concatenate([own for _, own in merged[:first]]))
-    return [(None, before), *merged[first:]]
+    return before, merged[first:]
 
 
-def _even_periods(rows: Labelled, count: int) -> list[tuple[Any, np.ndarray]]:
+def _even_periods(rows: Labelled, count: int) -> list[PeriodRows]:
     """The earlier rows, and then runs of about equal size. Equal times stay together."""
     times = np.arange(len(rows)) if rows.times is None else rows.times
     order = np.argsort(times, kind="stable")

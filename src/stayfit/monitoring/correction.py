@@ -1,4 +1,4 @@
-"""A second opinion: what the targets are likely to be, without trusting a broken column.
+"""What the targets are likely to be, without trusting a broken column.
 
 A model is confidently wrong under a fault, so its own probabilities cannot estimate its score.
 """
@@ -24,6 +24,7 @@ from stayfit.model.predictors.bag import raw_to_scores
 from stayfit.table.profile import ColumnProfile, Profile
 from stayfit.table.schema import Schema, fit_schema
 from stayfit.table.table import Table
+from stayfit.table.zones import as_datetimes
 
 DRAWS = 12  # values of a broken column over which the model is averaged
 PARTNERS = 3  # related columns by which those values are drawn
@@ -50,70 +51,67 @@ class Refit:
 
 
 def refit(history: Labelled, columns: Sequence[str]) -> Refit:
+    """Train a quick model on some columns of the history, with early stopping."""
     rows = history.take(evenly(np.arange(len(history)), REFIT_ROWS))
-    schema = fit_schema(
-        rows.table, [n for n in rows.table.names if n not in columns or n in rows.roles.reserved]
-    )[0]
-    held = np.random.default_rng(0).random(len(rows)) < 0.2
+    unread = [n for n in rows.table.names if n not in columns or n in rows.roles.reserved]
+    schema, _ = fit_schema(rows.table, unread)
+    is_held = np.random.default_rng(0).random(len(rows)) < 0.2
+    train, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
     booster = Booster(rows.encode(schema), rows.outcome, schema.categorical)
-    boosted = booster.boost(REFIT, REFIT_ROUNDS, np.flatnonzero(~held), np.flatnonzero(held))
-    return Refit(
-        schema, boosted.after(int(boosted.curve.argmin()) + 1), rows.take(np.flatnonzero(held))
-    )
+    boosted = booster.boost(REFIT, REFIT_ROUNDS, train, held)
+    return Refit(schema, boosted.after(int(boosted.curve.argmin()) + 1), rows.take(held))
 
 
 @dataclass(frozen=True, eq=False)
-class SecondOpinion:
+class Correction:
+    """Maps a rescaled column back. Any other is left out of a quick model, or averaged over."""
+
     model: Judged
-    known: Expectations
+    expected: Expectations
     profile: Profile | None
     history: Labelled | None
     _refits: dict[frozenset[str], tuple[Refit, Expectations]] = field(default_factory=dict)
 
-    def on(self, cells: Table, faults: Mapping[str, Fault], scores: np.ndarray) -> Belief | None:
-        """``scores`` are the model's own for these rows, as it runs."""
-        outcome, own = self.model.outcome, self.model.model
-        entries = (
-            {entry.column.name: entry for entry in self.profile.columns} if self.profile else {}
-        )
-        rescaled = [
-            n for n, fault in faults.items() if fault.kind in ("units", "range") and n in entries
-        ]
+    def belief(
+        self, cells: Table, faults: Mapping[str, Fault], as_run: np.ndarray
+    ) -> Belief | None:
+        """The rows' likely targets, if they can be told. ``as_run`` are the model's own scores."""
+        profiles = self.profile.columns if self.profile else ()
+        entries = {entry.column.name: entry for entry in profiles}
+        scales = (name for name, fault in faults.items() if fault.kind in ("units", "range"))
+        rescaled = [name for name in scales if name in entries]
         lost = [name for name in faults if name not in rescaled]
         cells = cells.with_columns([_old_scale(cells, entries[name]) for name in rescaled])
         if not lost:
-            return belief_in(self.model.predict(cells).scores, outcome, self.known)
+            return self._calibrated(self.model.predict(cells).scores)
         if self.history is not None:
             belief = self._refitted(cells, lost)
-        elif own and self.profile and all(name in entries for name in lost):
+        elif self.model.model and self.profile and all(name in entries for name in lost):
             belief = self._averaged(cells, self.profile, lost)
         else:
             return None
-        blanked = all(fault.kind == "missing" for fault in faults.values())
-        if (
-            belief is None
-            or not blanked
-            or not (own_belief := belief_in(scores, outcome, self.known))
-        ):
-            return belief
-        # Where the cells did arrive, the model is as right as ever.
-        intact = np.all([~np.isnan(entries[name].column.encode(cells)[0]) for name in lost], axis=0)
-        for ours, theirs in zip(vars(belief).values(), vars(own_belief).values(), strict=True):
-            if ours is not None:
-                ours[intact] = theirs[intact]
+        only_blanks = all(fault.kind == "missing" for fault in faults.values())
+        if belief and only_blanks and (own := self._calibrated(as_run)):
+            # Where the cells did arrive, the model is as right as ever.
+            blanks = [np.isnan(entries[name].column.encode(cells)[0]) for name in lost]
+            return _overwritten(belief, own, ~np.any(blanks, axis=0))
         return belief
 
+    def _calibrated(self, scores: np.ndarray) -> Belief | None:
+        return belief_in(scores, self.model.outcome, self.expected)
+
     def _refitted(self, cells: Table, lost: list[str]) -> Belief | None:
+        """The belief of a quick model of the history that does without the broken columns."""
         assert self.history is not None
         table, key = self.history.table, frozenset(lost)
         read = self.model.scorer.columns(table, self.model.reserved)
         if not (kept := [name for name in read if name not in map(table.find, lost)]):
             return None
         if key not in self._refits:
-            second = refit(self.history, kept)
-            self._refits[key] = second, second.expectations()
-        second, known = self._refits[key]
-        return belief_in(second.scores(cells), self.model.outcome, known)
+            quick = refit(self.history, kept)
+            self._refits[key] = quick, quick.expectations()
+        quick, expected = self._refits[key]
+        return belief_in(quick.scores(cells), self.model.outcome, expected)
 
     def _averaged(self, cells: Table, profile: Profile, lost: list[str]) -> Belief | None:
         """The model's mean belief over values that the broken columns could have had."""
@@ -129,20 +127,27 @@ class SecondOpinion:
         beliefs = []
         for columns in zip(*drawn, strict=True):
             scores = self.model.predict(cells.with_columns(columns)).scores
-            if (belief := belief_in(scores, self.model.outcome, self.known)) is None:
+            if (belief := self._calibrated(scores)) is None:
                 return None
             beliefs.append(belief)
         scores = np.array([belief.scores for belief in beliefs])
         if self.model.outcome.classes:
             return Belief(scores.mean(axis=0))
-        squared, losses = (
-            np.mean([vars(b)[key] for b in beliefs], axis=0) for key in ("squared", "losses")
-        )
+        squared = np.array([belief.squared for belief in beliefs]).mean(axis=0)
+        losses = np.array([belief.losses for belief in beliefs]).mean(axis=0)
         growth = 1 + scores.var(axis=0) / np.maximum(squared, 1e-300)
         linear = self.model.outcome.metric in ("absolute", "quantile")
         return Belief(
             scores.mean(axis=0), squared * growth, losses * growth ** (0.5 if linear else 1)
         )
+
+
+def _overwritten(belief: Belief, other: Belief, rows: np.ndarray) -> Belief:
+    """The belief, changed in place to the other's in some rows."""
+    for own, others in zip(vars(belief).values(), vars(other).values(), strict=True):
+        if own is not None:
+            own[rows] = others[rows]
+    return belief
 
 
 def _old_scale(cells: Table, entry: ColumnProfile) -> pl.Series:
@@ -162,20 +167,15 @@ def _chances_of_bins(cells: Table, profile: Profile, column: int, lost: list[str
         first, second = relations.pairs[pair].tolist()
         partner = profile.columns[second if first == column else first]
         name = partner.column.name
-        if (
-            column in (first, second)
-            and name not in lost
-            and cells.find(name)
-            and len(evidence) < PARTNERS
-        ):
+        is_usable = column in (first, second) and name not in lost and cells.find(name)
+        if is_usable and len(evidence) < PARTNERS:
             joint = relations.joints[pair] if second == column else relations.joints[pair].T
             given = joint[:, : len(prior)] + prior  # one row's worth, for bins that were empty
             lift = given / given.sum(axis=1, keepdims=True) / np.maximum(prior, 1e-12)
             evidence.append(lift[bins_of(partner, cells)])
     # The partners tell much the same, so their evidence is not counted in full.
-    chances = prior * np.prod([np.ones((len(cells), 1)) * prior**0, *evidence], axis=0) ** (
-        max(len(evidence), 1) ** -0.5
-    )
+    lift = np.prod([np.ones((len(cells), len(prior))), *evidence], axis=0)
+    chances = prior * lift ** (1 / np.sqrt(max(len(evidence), 1)))
     return chances / chances.sum(axis=1, keepdims=True)
 
 
@@ -190,8 +190,4 @@ def _bin_values(entry: ColumnProfile) -> pl.Series:
     for position in np.unique(bins).tolist():
         values[position] = np.quantile(known[bins == position], 0.5, method="lower")
     series = pl.Series([*map(float, values), None], dtype=pl.Float64)
-    return (
-        (series * 1e3).cast(pl.Int64).cast(pl.Datetime("ms"))
-        if entry.column.kind == "date"
-        else series
-    )
+    return as_datetimes(series) if entry.column.kind == "date" else series

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from stayfit.arguments import ModelLike, TableLike
 from stayfit.drift.check import Policy, check_against_profile
-from stayfit.drift.profiling import profile_table
+from stayfit.drift.profiling import profile_of
 from stayfit.drift.result import Drift
 from stayfit.errors import InputError
 from stayfit.evaluation.baseline import Judged, judged
@@ -17,8 +18,10 @@ from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import mean, row_losses
 from stayfit.learning.splits import evenly
 from stayfit.model.expectations import Expectations
+from stayfit.model.model import Links
+from stayfit.model.predictors.linked import as_links
 from stayfit.model.scorers import OwnScorer, as_model
-from stayfit.monitoring.opinions import refit
+from stayfit.monitoring.correction import refit
 from stayfit.options import Roles, pick
 from stayfit.table.cells import Kind, fold
 from stayfit.table.profile import Profile
@@ -30,11 +33,13 @@ MEMORISED = 0.9  # a model's loss on the history, over a quick fit's on rows tha
 
 
 @dataclass(frozen=True, eq=False)
-class Watched:
+class Deployment:
     model: Judged
     roles: Roles
     columns: list[str]
-    known: Expectations | None  # None for an older model, whose first period then stands in
+    expected: (
+        Expectations | None
+    )  # None for an older model, which is compared with its first period
     profile: Profile | None
     history: Labelled | None
     notes: list[str]
@@ -43,10 +48,9 @@ class Watched:
     @property
     def kinds(self) -> dict[str, Kind]:
         """The types with which a file is read, so that codes stay text as they were."""
-        scorer = self.model.scorer
-        return (
-            scorer.kinds if self.model.model or not self.history else self.history.table.text_kinds
-        )
+        if self.model.model is None and self.history is not None:
+            return self.history.table.text_kinds
+        return self.model.scorer.kinds
 
     def require_roles(self, table: Table) -> None:
         """Raise if a column that the user named is absent. The target may be yet to come."""
@@ -62,8 +66,15 @@ class Watched:
         return check_against_profile(self.profile, cells, Policy(read=self.columns), 0)
 
 
-def watch(model: Any, history: Any, options: Mapping[str, Any]) -> Watched:
+def open_deployment(
+    model: ModelLike, history: TableLike | None, links: Links, options: Mapping[str, Any]
+) -> Deployment:
+    """A model with what it stores, and from the history whatever it does not."""
     scorer = as_model(model)
+    if links:
+        if not (isinstance(scorer, OwnScorer) and scorer.reads_links):
+            raise InputError("links are for a relational model, and this one reads no other table.")
+        scorer = replace(scorer, links=as_links(links))
     own = scorer.model if isinstance(scorer, OwnScorer) else None
     notes, rows = [], None
     if history is not None:
@@ -72,35 +83,30 @@ def watch(model: Any, history: Any, options: Mapping[str, Any]) -> Watched:
         rows = read_rows(table, options, [scorer], None, training=False)[0]
     if own:
         roles = pick(Roles, scorer.inherited, options)
-        watched = Judged(scorer, own.outcome, roles.reserved, None)
-        columns, known, profile = own.schema.names, own.provenance.expectations, own.profile
-        if known and fold(roles.domain) != fold(scorer.inherited.get("domain")):
-            known = replace(known, domains={})  # those are another column's
+        running = Judged(scorer, own.outcome, roles.reserved, None)
+        columns, expected, profile = own.schema.names, own.provenance.expectations, own.profile
+        if expected and fold(roles.domain) != fold(scorer.inherited.get("domain")):
+            expected = replace(expected, domains={})  # those are another column's
     elif rows is None:
         raise InputError(
             "Another library's model does not know what to expect. Give history: labelled rows, "
             "best ones that it was not trained on."
         )
     else:
-        roles, watched, known, profile = rows.roles, judged(scorer, rows), None, None
+        roles, running, expected, profile = rows.roles, judged(scorer, rows), None, None
         columns = scorer.columns(rows.table, roles.reserved)
     if rows is not None and len(rows) < FEWEST_ROWS:
         raise InputError(
             f"{rows.table.subject} has only {len(rows)} labelled rows. Give at least {FEWEST_ROWS}."
         )
-    if rows is not None and known is None:
-        known, notes = _measured(watched, rows, columns)
-    if rows is not None and profile is None:
-        unread = tuple(
-            name for name in rows.table.names if name not in (*columns, *rows.roles.reserved)
-        )
-        profile = profile_table(rows.table, replace(rows.roles, ignore=rows.roles.ignore + unread))[
-            0
-        ]
+    if rows is not None and expected is None:
+        expected, notes = _measured(running, rows, columns)
+    if rows is not None and profile is None and columns:
+        profile = profile_of(rows.table, rows.roles, columns)
     if profile is None:
         notes.append("The model has no profile, so its columns are not checked. Give history.")
     required = {role: options[role] for role in ("time", "domain", "weight") if options.get(role)}
-    return Watched(watched, roles, columns, known, profile, rows, notes, required)
+    return Deployment(running, roles, columns, expected, profile, rows, notes, required)
 
 
 def _measured(
@@ -108,16 +114,19 @@ def _measured(
 ) -> tuple[Expectations, list[str]]:
     """What the history shows. A model that was trained on it does too well there to go by."""
     rows = history.take(evenly(np.arange(len(history)), REFERENCE_ROWS))
-    known, quick = expectations_of(rows, model.predict(rows.table)), refit(history, columns)
-    honest = quick.expectations()
+    expected = expectations_of(rows, model.predict(rows.table))
+    if model.scorer.reads_links or not columns:  # a quick model could not match it
+        return expected, []
+    quick = refit(history, columns)
+    held_out = quick.expectations()
     scores = model.predict(quick.held.table).scores
     loss = mean(row_losses(quick.held.y, scores, rows.outcome), quick.held.weight)
-    if honest.loss is None or loss >= MEMORISED * honest.loss.mean:
-        return known, []
+    if held_out.loss is None or loss >= MEMORISED * held_out.loss.mean:
+        return expected, []
     note = (
         "The model does so well on the history that it must have been trained on it. Its expected "
         "loss is therefore that of a quick model on rows left out. Rows that it never saw are "
         "better."
     )
-    usual = {"loss": honest.loss, "domains": honest.domains, "errors": honest.errors}
-    return replace(known, **usual, calibration=(1.0, 0.0), misses=honest.misses), [note]
+    usual = {"loss": held_out.loss, "domains": held_out.domains, "errors": held_out.errors}
+    return replace(expected, **usual, calibration=(1.0, 0.0), misses=held_out.misses), [note]

@@ -1,7 +1,7 @@
 """Cutting rows into periods of time."""
 
 import re
-from typing import Any
+from datetime import date
 
 import numpy as np
 import polars as pl
@@ -10,11 +10,15 @@ from stayfit.errors import InputError
 from stayfit.table.cells import kind_of
 from stayfit.table.table import Table
 from stayfit.table.times import times_of
+from stayfit.table.zones import as_datetimes
+
+type PeriodKey = date | float | str  # its start, or its file's name
+type PeriodRows = tuple[PeriodKey, np.ndarray]  # with the positions of its rows
 
 _LENGTH = re.compile(r"(\d*)\s*(m|min|h|d|w|mo|q|y)")
 
 
-def period_starts(table: Table, time: str | None, every: Any) -> pl.Series:
+def period_starts(table: Table, time: str | None, every: str | float) -> pl.Series:
     """The start of each row's period: a date, a moment by the clock on the wall, or a number."""
     if time is None:
         raise InputError("every needs a time column. Name one with time.")
@@ -37,12 +41,12 @@ def period_starts(table: Table, time: str | None, every: Any) -> pl.Series:
             f'every is "{every}", which is ambiguous. Give "{count}mo" for months, or '
             f'"{count}min" for minutes.'
         )
-    moments = pl.Series((table.values(time, "date") * 1e3).astype(np.int64)).cast(pl.Datetime("ms"))
+    moments = as_datetimes(pl.Series(table.values(time, "date")))
     starts = moments.dt.truncate(f"{count}{unit}")
     return starts if unit in ("m", "h") else starts.dt.date()
 
 
-def group_rows(keys: pl.Series) -> list[tuple[Any, np.ndarray]]:
+def group_rows(keys: pl.Series) -> list[PeriodRows]:
     """Each key in rising order, with the positions of its rows."""
     groups = (
         keys.alias("key").to_frame().with_row_index("row").group_by("key").agg("row").sort("key")
@@ -57,6 +61,6 @@ def on_axis(periods: pl.Series) -> tuple[np.ndarray, bool]:
     """Where periods lie on a chart, and whether that is in seconds since 1970."""
     if periods.dtype.is_temporal():
         return periods.cast(pl.Datetime("ms")).dt.epoch("s").to_numpy(), True
-    return periods.to_numpy() if periods.dtype.is_numeric() else np.arange(
-        1, len(periods) + 1
-    ), False
+    if periods.dtype.is_numeric():
+        return periods.to_numpy(), False
+    return np.arange(1, len(periods) + 1), False

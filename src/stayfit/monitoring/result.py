@@ -48,7 +48,7 @@ _SOURCES = {
     "labels": "measured",
     "some labels": "from some labels",
     "estimate": "estimated",
-    "second opinion": "by a second opinion",
+    "corrected estimate": "estimated, allowing for the fault",
     "none": "unknown",
 }
 
@@ -77,7 +77,7 @@ class Monitoring(Result):
     domains: pl.DataFrame | None
     notes: list[str]
     _drifts: Sequence[Drift | None]
-    _known: Expectations
+    _expected: Expectations
     _outcome: Outcome
 
     def summary(self) -> list[Block]:
@@ -113,9 +113,9 @@ class Monitoring(Result):
     @property
     def _scores(self) -> dict[str, str]:
         loss = LOSS_NAMES[self._outcome.metric]
-        names = _SCORES | (
-            {} if self._outcome.metric == "squared" else {"loss": loss[0].upper() + loss[1:]}
-        )
+        names = dict(_SCORES)
+        if self._outcome.metric != "squared":  # which the RMSE already shows
+            names["loss"] = loss[0].upper() + loss[1:]
         return {key: name for key, name in names.items() if key in self.table.columns}
 
     def _periods(self) -> Grid:
@@ -145,7 +145,9 @@ class Monitoring(Result):
         for key, name in self._scores.items():
             values, low, high = (table[key + end].to_numpy() for end in ("", "_low", "_high"))
             traces = [Trace("", [*x, *x[::-1]], [*low, *high[::-1]], "area", muted=True)]
-            traces += [usual(self._known.loss.mean)] if key == "loss" and self._known.loss else []
+            traces += (
+                [usual(self._expected.loss.mean)] if key == "loss" and self._expected.loss else []
+            )
             kinds = {"measured": measured, "estimated": ~measured}
             traces += [Trace(kind, x[own], values[own], "both") for kind, own in kinds.items()]
             plots.append(
@@ -158,25 +160,23 @@ class Monitoring(Result):
         ]
         plots.append(plot("Rows", volumes))
         if "flagged" in table.columns:
-            traces = [usual(self._known.answers[0][0]), Trace("now", x, table["flagged"], "both")]
+            traces = [
+                usual(self._expected.answers[0][0]),
+                Trace("now", x, table["flagged"], "both"),
+            ]
             plots.append(plot("Share flagged", traces, percent=True))
         if "mean_prediction" in table.columns:
             plots.append(plot("Mean prediction", [Trace("", x, table["mean_prediction"], "both")]))
         caption = (
             "The stability index (PSI) of the predictions. Above 0.25 is commonly called large."
         )
-        return [
-            *plots,
-            plot(
-                "Shift in the predictions", [Trace("", x, table["prediction_psi"], "both")], caption
-            ),
-        ]
+        shifts = [Trace("", x, table["prediction_psi"], "both")]
+        return [*plots, plot("Shift in the predictions", shifts, caption)]
 
     def _columns(self) -> list[Block]:
         """Columns by period, each linked to its distribution in the period where it is worst."""
-        shown = [(str(p), d) for p, d in zip(self.table["period"], self._drifts, strict=True) if d][
-            -PERIODS:
-        ]
+        periods = zip(self.table["period"], self._drifts, strict=True)
+        shown = [(str(period), drift) for period, drift in periods if drift][-PERIODS:]
         if not shown:
             return []
         indices = [
@@ -188,14 +188,10 @@ class Monitoring(Result):
         names = sorted(sizes, key=lambda name: (not any(broken[name]), -max(sizes[name])))[:COLUMNS]
         pictures = []
         for number, name in enumerate(names):
-            worst = max(
-                range(len(shown)),
-                key=lambda p: (broken[name][p], p if broken[name][p] else sizes[name][p]),
-            )
-            picture = shown[worst][1].distribution(name)
-            pictures.append(
-                replace(picture, title=f"{name}, in {shown[worst][0]}", anchor=f"column-{number}")
-            )
+            broken_in = np.flatnonzero(broken[name])
+            period, drift = shown[broken_in[-1] if len(broken_in) else np.argmax(sizes[name])]
+            title, anchor = f"{name}, in {period}", f"column-{number}"
+            pictures.append(replace(drift.distribution(name), title=title, anchor=anchor))
         heat = Heat(
             [period for period, _ in shown],
             {name: [min(size / 0.5, 1.0) for size in sizes[name]] for name in names},

@@ -1,6 +1,7 @@
 """The rows that a model has scored, read a file at a time and gathered by period."""
 
 import glob
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -12,13 +13,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from stayfit.arguments import TableLike
 from stayfit.errors import InputError, quoted
 from stayfit.learning.labelled import weights_of
 from stayfit.learning.splits import evenly
+from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Predictions
-from stayfit.monitoring.periods import group_rows, period_starts
+from stayfit.monitoring.deployment import Deployment
+from stayfit.monitoring.periods import PeriodKey, PeriodRows, group_rows, period_starts
 from stayfit.monitoring.unreadable import score_anyway
-from stayfit.monitoring.watched import Watched
 from stayfit.table.cells import fold, partition
 from stayfit.table.reading import PARQUET, WORKBOOK
 from stayfit.table.table import File, Table, open_table
@@ -33,8 +36,8 @@ _SUFFIXES = (".csv", ".tsv", ".txt", *PARQUET, *WORKBOOK)
 class Period:
     """A few numbers for each row, and the cells of a sample. A missing label is NaN."""
 
-    key: Any
-    model: Predictions
+    key: PeriodKey
+    predictions: Predictions
     y: np.ndarray
     weight: np.ndarray | None
     domains: np.ndarray  # each row's position among the stream's domains
@@ -45,24 +48,41 @@ class Period:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def weighs_nothing(self) -> bool:
+        """Whether the rows have weights, and all are zero."""
+        return self.weight is not None and not self.weight.any()
+
+    def labels(self, rows: np.ndarray, outcome: Outcome) -> np.ndarray:
+        """The targets of some labelled rows: positions of classes, or numbers."""
+        return self.y[rows].astype(int) if outcome.classes else self.y[rows]
+
+    def weights(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.weight is None else self.weight[rows]
+
+    def take(self, rows: np.ndarray) -> Period:
+        """Some rows, without a sample of their cells."""
+        own = self.predictions.take(rows), self.y[rows], self.weights(rows), self.domains[rows]
+        return Period(self.key, *own, self.cells.clear(), rows[:0], self.unreadable)
+
     def followed_by(self, other: Period) -> Period:
         """Both parts, with a sample in which each has its share."""
-        count = len(self) + len(other)
-        sizes = [-(-SAMPLE_ROWS * len(part) // count) for part in (self, other)]
-        first, second = (
-            evenly(np.arange(len(p.cells)), n) for p, n in zip((self, other), sizes, strict=True)
-        )
-        scores = np.concatenate([self.model.scores, other.model.scores])
-        weighted = self.weight is not None and other.weight is not None
+
+        def share_of(part: Period) -> np.ndarray:
+            size = math.ceil(SAMPLE_ROWS * len(part) / (len(self) + len(other)))
+            return evenly(np.arange(len(part.cells)), size)
+
+        first, second = share_of(self), share_of(other)
+        scores = np.concatenate([self.predictions.scores, other.predictions.scores])
+        decided = np.append(self.predictions.decided, other.predictions.decided)
+        weight = None
+        if self.weight is not None and other.weight is not None:
+            weight = np.append(self.weight, other.weight)
         return Period(
             self.key,
-            replace(
-                self.model,
-                scores=scores,
-                decided=np.append(self.model.decided, other.model.decided),
-            ),
+            replace(self.predictions, scores=scores, decided=decided),
             np.append(self.y, other.y),
-            np.append(np.asarray(self.weight), np.asarray(other.weight)) if weighted else None,
+            weight,
             np.append(self.domains, other.domains),
             pl.concat([self.cells[first], other.cells[second]], how="diagonal_relaxed"),
             np.append(self.sampled[first], len(self) + other.sampled[second]),
@@ -70,17 +90,11 @@ class Period:
         )
 
 
-def files_of(data: Any) -> list[Any]:
+def files_of(data: TableLike) -> list[TableLike]:
     """The files in a folder or of a glob, by name. Any other table is one."""
-    given = (
-        data
-        if isinstance(data, File)
-        else File(Path(data))
-        if isinstance(data, str | os.PathLike)
-        else None
-    )
-    if given is None or given.path.is_file():
-        return [data]
+    given = File(Path(data)) if isinstance(data, str | os.PathLike) else data
+    if not isinstance(given, File) or given.path.is_file():
+        return [given]
     if given.path.is_dir():
         paths = [p for p in given.path.iterdir() if p.suffix.lower() in _SUFFIXES]
     else:
@@ -94,37 +108,37 @@ def files_of(data: Any) -> list[Any]:
 
 
 def read_periods(
-    files: Sequence[Any], watched: Watched, every: Any
+    files: Sequence[TableLike], deployment: Deployment, every: str | float | None
 ) -> tuple[list[Period], list[str]]:
     """The periods in order, and the domains' names. Without ``every``, each file is a period."""
-    periods: dict[Any, Period] = {}
-    starts: dict[Any, Any] = {}
+    periods: dict[PeriodKey, Period] = {}
+    starts: dict[PeriodKey, Any] = {}  # by which the periods are sorted
     domains: dict[str, tuple[int, str]] = {}
     spellings: dict[str, str] = {}
-    for table in _tables(files, watched):
+    for table in _tables(files, deployment):
         if every is None:
             name = table.file.path.name if table.file else "all"
             groups = [(table.name if name in periods else name, np.arange(len(table)))]
-            starts[groups[0][0]] = _middle_time(table, watched.roles.time)
+            starts[groups[0][0]] = _middle_time(table, deployment.roles.time)
         else:
-            groups = group_rows(period_starts(table, watched.roles.time, every))
+            groups = group_rows(period_starts(table, deployment.roles.time, every))
             starts |= {key: key for key, _ in groups}
         if len(starts) > MAX_PERIODS:
             raise InputError(f"That makes over {MAX_PERIODS:,} periods. Give a longer every.")
-        for part in _parts(table, groups, watched, domains):
+        for part in _parts(table, groups, deployment, domains):
             part = replace(part, cells=_respelt(part.cells, spellings))
             periods[part.key] = periods[part.key].followed_by(part) if part.key in periods else part
     keys = periods if None in starts.values() else sorted(periods, key=lambda key: starts[key])
     return [periods[key] for key in keys], [name for _, name in domains.values()]
 
 
-def _tables(files: Sequence[Any], watched: Watched) -> Iterator[Table]:
+def _tables(files: Sequence[TableLike], deployment: Deployment) -> Iterator[Table]:
     """Each file that has rows. Only the target may come and go, since labels arrive late."""
     first: tuple[str, dict[str, str]] | None = None
-    target = fold(watched.roles.target)
+    target = fold(deployment.roles.target)
     for file in files:
-        table = open_table(file, kinds=watched.kinds, allow_empty=len(files) > 1)
-        watched.require_roles(table)
+        table = open_table(file, kinds=deployment.kinds, allow_empty=len(files) > 1)
+        deployment.require_roles(table)
         names = {fold(name): name for name in table.names if fold(name) != target}
         first = first or (table.name, names)
         if odd := [(first[1] | names)[key] for key in sorted(first[1].keys() ^ names.keys())]:
@@ -138,12 +152,12 @@ def _tables(files: Sequence[Any], watched: Watched) -> Iterator[Table]:
 
 def _parts(
     table: Table,
-    groups: Sequence[tuple[Any, np.ndarray]],
-    watched: Watched,
+    groups: Sequence[PeriodRows],
+    deployment: Deployment,
     domains: dict[str, tuple[int, str]],
 ) -> Iterator[Period]:
     """What one file holds of each period."""
-    model, roles = watched.model, watched.roles
+    model, roles = deployment.model, deployment.roles
     try:
         whole = model.predict(table)
     except InputError:  # each period is then scored alone, so that one's fault spoils no other
@@ -153,19 +167,21 @@ def _parts(
     weight, codes = _weights(table, roles.weight), _domain_codes(table, roles.domain, domains)
     cells = table.frame.drop(target) if target else table.frame
     for key, rows in groups:
-        found, stopped = (
-            score_anyway(watched, table.take(rows)) if whole is None else (whole.take(rows), {})
-        )
+        if whole is None:
+            found, unreadable = score_anyway(deployment, table.take(rows))
+        else:
+            found, unreadable = whole.take(rows), {}
         own = y[rows], None if weight is None else weight[rows], codes[rows]
         sample = evenly(np.arange(len(rows)), SAMPLE_ROWS)
-        yield Period(key, found, *own, cells[rows[sample]], sample, stopped)
+        yield Period(key, found, *own, cells[rows[sample]], sample, unreadable)
 
 
 def _weights(table: Table, name: str | None) -> np.ndarray | None:
     """The weights on their own scale, which the files of one period share."""
     if name is None or not table.find(name):
         return None
-    return weights_of(table, name) * table.values(name, "number").mean()
+    weights = table.values(name, "number")
+    return weights_of(table, name) * weights.mean() if weights.any() else weights
 
 
 def _domain_codes(table: Table, name: str | None, known: dict[str, tuple[int, str]]) -> np.ndarray:

@@ -3,10 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import numpy as np
+    import polars as pl
 
 Status = Literal["pass", "fail", "inconclusive", "neutral"]
-Numbers = Any  # a sequence or a one-dimensional array
+type Numbers = Sequence[Any] | np.ndarray | pl.Series
 
 
 @dataclass(frozen=True)
@@ -108,11 +112,11 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Heat:
-    """A row of cells for each name, shaded from 0 to 1 or marked, and linked to an anchor."""
+    """A row of cells for each name, shaded from 0 to 1 or flagged, and linked to an anchor."""
 
     labels: Sequence[str]  # of the cells
     shades: Mapping[str, Sequence[float]]
-    marks: Mapping[str, Sequence[bool]]
+    flagged: Mapping[str, Sequence[bool]]
     anchors: Mapping[str, str]
     caption: str = ""
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import cycle
 from typing import Any
 
 from stayfit.report.blocks import Bars, Histogram, Plot, show
@@ -34,11 +35,11 @@ class Axis:
     @property
     def ticks(self) -> list[tuple[float, str]]:
         count = round((self.high - self.low) / self.step)
-        values = [round(self.low / self.step + i) * self.step for i in range(count + 1)]
-        values = [self.low + i * self.step for i in range(count + 1)] if self.dates else values
         if self.dates:
+            values = [self.low + i * self.step for i in range(count + 1)]
             form = "%Y-%m-%d" if self.step >= DAY else "%d %b %H:%M"
             return [(self.at(v), f"{EPOCH + timedelta(seconds=v):{form}}") for v in values]
+        values = [round(self.low / self.step + i) * self.step for i in range(count + 1)]
         return [(self.at(v), f"{v * 100:g}%" if self.percent else _tick(v)) for v in values]
 
 
@@ -106,12 +107,11 @@ def lay_out_plot(plot: Plot) -> dict[str, Any]:
         step = unit * (math.ceil((last - first) / 4 / unit) or 1)
         x = Axis(first, first + 4 * step, step, LEFT, RIGHT - 18, False, dates=True)
     y = axis((v for t in plot.traces for v in t.y), BOTTOM, TOP, percent="y" in plot.percent)
-    traces, coloured = [], 0
+    traces, colours = [], cycle(f"c{index}" for index in range(COLOURS))
     for trace in plot.traces:
         pairs = zip(trace.x, trace.y, strict=True)
         points = [(x.at(float(a)), y.at(float(b))) for a, b in pairs if math.isfinite(a + b)]
-        colour = "old" if trace.muted else f"c{coloured % COLOURS}"
-        coloured += not trace.muted
+        colour = "old" if trace.muted else next(colours)
         traces.append({"name": trace.name, "style": trace.style, "colour": colour, "at": points})
     bands = [(x.at(max(a, x.low)), x.at(min(b, x.high))) for a, b in plot.bands]
     legend = [(trace["name"], trace["colour"]) for trace in traces if trace["name"] and trace["at"]]

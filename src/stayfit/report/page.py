@@ -6,6 +6,7 @@ from itertools import groupby
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from stayfit.report import blocks as kinds
 from stayfit.report import charts
 from stayfit.report.blocks import Block, Figure, Heading, show
 
@@ -26,5 +27,7 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(show=show, kind=lambda block: type(block).__name__)
-    return environment.get_template("page.html", globals={"charts": charts})
+    environment.filters.update(show=show)
+    # For {% if block is a(kinds.Verdict) %}.
+    environment.tests.update(a=lambda block, kind: isinstance(block, kind))
+    return environment.get_template("page.html", globals={"charts": charts, "kinds": kinds})

@@ -72,7 +72,7 @@ class Result:
         return f'<iframe title="{self.title}" sandbox style="{style}" srcdoc="{page}"></iframe>'
 
 
-def jsonable(value: Any) -> Any:
+def jsonable(value: object) -> Any:
     """A value in strict JSON terms: frames as lists of rows, a model as its ``info``."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
@@ -87,8 +87,8 @@ def jsonable(value: Any) -> Any:
     for attribute in ("to_dicts", "tolist"):
         if hasattr(value, attribute):
             return jsonable(getattr(value, attribute)())
-    if isinstance(getattr(value, "info", None), Mapping):
-        return jsonable(value.info)
+    if isinstance(info := getattr(value, "info", None), Mapping):
+        return jsonable(info)
     if is_dataclass(value):
         return _public_fields(value)
     return value.isoformat() if isinstance(value, date) else str(value)

@@ -67,16 +67,14 @@ def _terminal_grid(grid: Grid) -> str:
         return ""
     rows = [[printable(cell) for cell in row] for row in (grid.headings, *grid.cells)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join(
-            " " * (width - cell_len(cell)) + cell
-            if numeric
-            else cell + " " * (width - cell_len(cell))
-            for cell, width, numeric in zip(row, widths, grid.numeric, strict=True)
-        ).rstrip()
-        for row in rows
-    ]
+    numeric = grid.numeric
+    lines = ["  ".join(map(_padded, row, widths, numeric, strict=True)).rstrip() for row in rows]
     return "\n".join(filter(None, [printable(grid.title), *lines, grid.remainder]))
+
+
+def _padded(cell: str, width: int, to_the_right: bool) -> str:
+    spaces = " " * (width - cell_len(cell))
+    return spaces + cell if to_the_right else cell + spaces
 
 
 def _markdown_block(block: Block) -> str:
@@ -88,7 +86,7 @@ def _markdown_block(block: Block) -> str:
         case Heading():
             return f"## {_escape(block.text)}"
         case Text():
-            return "> " * (block.tone == "warning") + _escape(block.text)
+            return ("> " if block.tone == "warning" else "") + _escape(block.text)
         case Code():
             fence = "`" * max(3, 1 + max(map(len, re.findall("`*", block.text))))
             return "\n".join([fence, *map(printable, block.text.splitlines()), fence])

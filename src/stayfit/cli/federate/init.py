@@ -7,8 +7,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from stayfit.cli.federate.serve import PORT
-from stayfit.cli.federate.simulate import Several
-from stayfit.cli.flags import flags
+from stayfit.cli.flags import Several, flags
 from stayfit.cli.run import say
 from stayfit.errors import InputError
 from stayfit.options import Problem, Reading, Task, pick
@@ -73,7 +72,7 @@ def command(
         *(f'Left out "{name}": it is {why}.' for name, why in left_out.items()),
         f"1. Review {folder.schema}. Every site will see its levels, scales and knots.",
         "2. Give each site schema.json, ca.crt and its own sites/NAME.key, in the same layout.",
-        f"3. Here:      stayfit federate serve {where}{' --host 0.0.0.0' * bool(host)}",
+        f"3. Here:      stayfit federate serve {where}{' --host 0.0.0.0' if host else ''}",
         f"4. Each site: stayfit federate join {where} ROWS.csv --site {sites[0]}{address}",
     ]
     say("\n".join(map(printable, lines)))

@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stayfit.cli.federate.serve import PORT, tell
-from stayfit.cli.federate.simulate import Several
-from stayfit.cli.flags import flags
+from stayfit.cli.flags import Several, flags
 from stayfit.cli.run import say
 from stayfit.errors import InputError
 from stayfit.federation.settings import DigestKind, check_epsilon

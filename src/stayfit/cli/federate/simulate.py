@@ -3,12 +3,10 @@
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-from cyclopts import Parameter
+from typing import TYPE_CHECKING, Any
 
 import stayfit
-from stayfit.cli.flags import flags
+from stayfit.cli.flags import Several, flags
 from stayfit.cli.run import Output, Run
 from stayfit.errors import InputError
 from stayfit.federation.settings import MAX_ROUNDS, Training
@@ -17,7 +15,6 @@ from stayfit.options import Reading, Task, pick
 if TYPE_CHECKING:
     from stayfit.federation.declaration import Declaration
 
-Several = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 _ROUNDS = re.compile(r"\s*(\d{1,6})\s*(-\s*(\d{1,6})?)?\s*")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from stayfit.model.model import Model
+from stayfit.model.model import Links, Model
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Interpreter, Predictions
 from stayfit.model.provenance import Provenance
@@ -20,6 +20,7 @@ from stayfit.table.table import Table
 class OwnScorer(Scorer):
     model: Model
     fills: Mapping[str, Any] = field(default_factory=dict)  # for columns that are gone for good
+    links: Links = None  # the linked tables of a relational model
 
     @property
     def classes(self) -> list[Any]:
@@ -51,6 +52,8 @@ class OwnScorer(Scorer):
 
     def predict(self, table: Table, outcome: Outcome, reserved: Sequence[str] = ()) -> Predictions:
         filled = [pl.Series(name, [cell] * len(table)) for name, cell in self.fills.items()]
-        scores = self.model.scores(table.with_columns(filled) if filled else table)
+        scores = self.model.scores(
+            table.with_columns(filled) if filled else table, links=self.links
+        )
         interpreter = Interpreter(self.role, "own", self.classes)
         return interpreter.align(scores, self.model.outcome, outcome)
