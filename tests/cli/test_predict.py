@@ -119,8 +119,20 @@ def test_only_an_earlier_output_is_replaced_and_only_when_asked(cli, model, batc
     assert len(pl.read_csv("s.csv")) == len(batch)
 
 
-def test_scoring_imports_no_training_library(model, batch):
+@pytest.mark.parametrize(
+    "words",
+    [
+        "predict MODEL new.csv --out s.csv",
+        "drift MODEL new.csv",
+        "monitor MODEL new.csv",
+        "compare labelled.csv --baseline MODEL --candidate MODEL",
+        "export MODEL m.sql --dialect sqlite",
+    ],
+)
+def test_a_command_that_does_not_train_imports_no_training_library(model, rows, batch, words):
+    rows.tail(1000).write_csv("labelled.csv")
     script = "import sys, stayfit.cli as c; assert c.main(sys.argv[1:]) == 0; print(*sys.modules)"
-    command = [sys.executable, "-c", script, "predict", model, "new.csv", "--out", "s.csv"]
+    arguments = [model if word == "MODEL" else word for word in words.split()]
+    command = [sys.executable, "-c", script, *arguments]
     modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert not {"sklearn", "lightgbm", "pandas", "optuna"} & set(modules)
+    assert not {"sklearn", "scipy.stats", "lightgbm", "pandas", "optuna"} & set(modules)

@@ -72,7 +72,7 @@ def test_columns_joined_wrongly_together_are_dropped_together():
     assert drift.dropped == ["a", "b", "c"]
 
 
-def test_with_one_lead_either_column_could_be_the_broken_one():
+def test_with_one_partner_either_column_could_be_the_broken_one():
     drift = stayfit.check_drift(OLD["a", "b"], shuffled(NEW["a", "b"], "b"))
     assert drift.dropped == [] and "unverifiable" in reason(drift, "b")
 
@@ -162,13 +162,19 @@ def test_a_saved_profile_holds_no_rare_name_and_no_small_cell(tmp_path):
     model = stayfit.refresh(rare, target="y", trials=1, rules=False).model
     assert "Secret" not in repr([model.schema, model.profile, model.info])
     assert max(model.profile.columns[0].quantiles) < OLD["a"].sort()[-9]
+    # Small cells share their total evenly, so none tells its own count.
+    few_blanks = OLD.with_columns(OLD["a"].scatter(range(4), None))
+    profile = stayfit.tune(few_blanks, target="y", trials=1).model.profile
+    assert profile.columns[0].counts[-1] not in (0, 4)
+    joints = profile.relations.joints
+    assert all(len(np.unique(joint[(joint > 0) & (joint < 10)])) <= 1 for joint in joints)
 
 
 samples = st.lists(st.integers(-5, 5) | st.floats(-5, 5), min_size=1, max_size=60)
 
 
 @given(samples, samples)
-def test_the_ks_statistic_is_scipys(first, second):
+def test_the_ks_statistic_is_the_largest_gap_between_the_distributions(first, second):
     first, second = np.sort(np.array(first, float)), np.sort(np.array(second, float))
     gaps = [abs(np.mean(first <= v) - np.mean(second <= v)) for v in [*first, *second]]
     assert ks_statistic(first, second) == pytest.approx(max(gaps), abs=1e-12)

@@ -36,7 +36,7 @@ def test_a_placeholder_or_the_wrong_sign_is_dropped(words, rows):
     assert words in drift.table.filter(decision="drop")["reason"].item()
 
 
-def test_a_placeholder_just_below_zero_is_a_doubt_until_the_batch_is_large():
+def test_a_placeholder_just_below_zero_is_only_suspect_until_the_batch_is_large():
     batch = people(1000, 1).with_columns(in_a_third("income", -1))
     assert stayfit.check_drift(OLD, batch, target="y").dropped == ["income"]
     few = stayfit.check_drift(OLD, batch.head(30), target="y")
@@ -58,4 +58,6 @@ def test_the_gate_replays_them():
     baseline = stayfit.refresh(OLD, target="y", trials=1, rules=False).model
     batch = people(600, 1).with_columns(FAULTS['"-999"'], FAULTS['"1970-01-01"'])
     run = stayfit.refresh(OLD, batch=batch, baseline=baseline, trials=1, rules=False)
-    assert run.dropped == ["age", "joined"] and run.intact_comparison is not None
+    assert run.dropped == ["age", "joined"]
+    broken, intact = (c.metrics["baseline_loss"] for c in (run.comparison, run.intact_comparison))
+    assert broken > 10 * intact

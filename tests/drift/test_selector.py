@@ -15,6 +15,7 @@ OLD, BATCH = untimed(2000), blank(untimed(900, seed=1), "b").drop("y")
 def test_it_passes_scikit_learns_checks():
     results = check_estimator(DriftSelector(), on_fail=None, on_skip=None)
     assert [r["check_name"] for r in results if r["status"] == "failed"] == []
+    assert sum(result["status"] == "passed" for result in results) > 30
 
 
 @pytest.mark.parametrize("convert", ["clone", "to_pandas", "to_arrow"])

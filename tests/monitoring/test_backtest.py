@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import lightgbm
 import numpy as np
 import polars as pl
@@ -52,6 +55,9 @@ def test_the_command_replays_rows_in_their_order(cli, task):
     untimed(600, task=task).write_csv("history.csv")
     run = cli("backtest", "history.csv", "--target=y", "--periods=2", "--trials=1", "--out=o")
     assert run.code == 0 and "Over 2 periods" in run.out
+    # The later 300 rows make three periods, of which the first is not scored.
+    table = pl.DataFrame(json.loads(Path("o/report.json").read_text())["table"])
+    assert table.filter(policy="keep")["period", "rows"].rows() == [(400, 100), (500, 100)]
 
 
 def test_a_history_without_enough_periods_is_refused():
@@ -71,10 +77,18 @@ def test_a_baseline_that_saw_a_scored_period_is_refused(time):
             stayfit.backtest(history, periods=1, **given, **QUICK)
 
 
-def test_a_new_class_waits_for_enough_rows():
-    new = (pl.int_range(2400) >= 1970) & (pl.int_range(2400) % 10 == 0)
+@pytest.mark.parametrize(("first", "learnt"), [(1970, False), (1700, True)])
+def test_a_new_class_waits_for_enough_rows(monkeypatch, first, learnt):
+    def refresh(*arguments, **options):
+        runs.append(stayfit.refresh(*arguments, **options))
+        return runs[-1]
+
+    runs = []
+    monkeypatch.setattr("stayfit.monitoring.backtest.refresh", refresh)
+    new = (pl.int_range(2400) >= first) & (pl.int_range(2400) % 10 == 0)
     history = HISTORY.with_columns(y=pl.when(new).then(pl.lit("maybe")).otherwise("y"))
     replay = stayfit.backtest(history, time="day", every=20, periods=1, **QUICK)
+    assert ("maybe" in runs[-1].model.classes_) == learnt
     assert replay.table["loss"].is_finite().all()
 
 

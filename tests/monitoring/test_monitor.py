@@ -73,7 +73,7 @@ def test_scores_are_real_with_labels_and_estimated_without(models, task):
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("fault", ["blank", "half blank", "units", "history"])
-def test_a_second_opinion_says_what_a_fault_costs(models, task, fault):
+def test_a_corrected_estimate_says_what_a_fault_costs(models, task, fault):
     model, data = models[task], stream(3000, task=task)
     broken = blank(data, "a", 0.5 if fault == "half blank" else 1)
     broken = data.with_columns(pl.col("a") * 1000) if fault == "units" else broken
@@ -326,3 +326,14 @@ def test_a_relational_model_is_monitored_with_its_links(models, cli):
     assert 'linked table "facts"' in cli("monitor", "m.stayfit", "rows.csv").err
     with pytest.raises(stayfit.InputError, match="links are for a relational model"):
         monitor(models["binary"], rows, links=links)
+
+
+def test_daily_runs_need_more_evidence_than_weekly_ones(models):
+    model, data = models["regression"], stream(400, task="regression")
+    data = data.with_columns(day=pl.date(2026, 1, 5))
+    predicted, calls = pl.Series(model.predict(data)), {"1w": 0, "1d": 0}
+    for noise in np.linspace(1, 1.4, 21):
+        worse = data.with_columns(y=predicted + noise * (data["y"] - predicted))
+        for every in calls:
+            calls[every] += monitor(model, worse, every=every).action == "retrain"
+    assert 0 < calls["1d"] < calls["1w"]

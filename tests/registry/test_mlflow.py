@@ -117,9 +117,11 @@ def test_only_a_pass_moves_the_champion_and_moving_it_back_rolls_back(registry, 
     assert scored.code == 0 and scored.out == cli("predict", "june/model.stayfit", "june.csv").out
 
 
-def test_replacing_a_champion_that_was_not_the_baseline_is_said(registry, run):
-    stayfit.mlflow.register(run, "churn")
-    assert "not this run's baseline" in str(stayfit.mlflow.register(run, "churn"))
+def test_a_model_that_was_not_gated_against_the_champion_does_not_replace_it(registry, run):
+    assert stayfit.mlflow.register(run, "churn").promoted
+    second = stayfit.mlflow.register(run, "churn")
+    assert not second.promoted and "not this run's baseline" in str(second)
+    assert aliases(registry) == {"champion": 1, "challenger": 2}
 
 
 def test_another_librarys_registered_model_is_a_baseline_unless_it_is_a_pickle(registry):

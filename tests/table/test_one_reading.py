@@ -158,7 +158,7 @@ DAYS = pd.date_range("2020-01-01", periods=400).strftime("%d.%m.%Y").tolist()
 
 
 @pytest.mark.parametrize(
-    ("cells", "strays"),
+    ("cells", "words"),
     [
         (NUMBERS, 1),
         (NUMBERS, 150),
@@ -167,9 +167,9 @@ DAYS = pd.date_range("2020-01-01", periods=400).strftime("%d.%m.%Y").tolist()
         ([f"{n},5" for n in NUMBERS], 1),
     ],
 )
-def test_a_word_among_numbers_or_dates_is_named(cells, strays, tmp_path):
+def test_a_word_among_numbers_or_dates_is_named(cells, words, tmp_path):
     frame = pl.DataFrame({"a": cells}).with_columns(y="a")
-    frame = frame.with_columns(frame["a"].clone().scatter(range(7, 7 + strays), "tbd"))
+    frame = frame.with_columns(frame["a"].clone().scatter(range(7, 7 + words), "tbd"))
     frame.write_csv(tmp_path / "t.csv", separator=";")
     for form in (frame, tmp_path / "t.csv"):
         with pytest.raises(stayfit.InputError, match=r'"a" .* "tbd" in row 8.*categorical'):

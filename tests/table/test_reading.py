@@ -48,6 +48,7 @@ VARIANTS = {
     "clean": CLEAN,
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
+    "utf-32": CLEAN.encode("utf-32"),
     "cp1252": CLEAN.encode("cp1252"),
     "crlf": changed("\n", "\r\n"),
     "cr": changed("\n", "\r"),

@@ -27,6 +27,11 @@ def test_a_formula_is_written_as_text_in_a_cell_and_in_a_heading(formula, separa
         assert cell.replace("'", "") == formula.replace("'", "")
 
 
+def test_each_column_keeps_its_own_cells_where_only_some_are_formulas():
+    frame = pl.DataFrame({"a": ["x", None, "=1"], "n": [1, 2, 3], "b": ["@2", "-3", None]})
+    assert parsed(frame)[1:] == [["x", "1", "'@2"], ["", "2", "-3"], ["'=1", "3", ""]]
+
+
 def test_a_formula_stays_text_where_a_spreadsheet_splits_at_semicolons():
     assert parsed(pl.DataFrame({"a": ["x;=1+1;y"]}), split_at=";")[1] == ["x", "'=1+1", "y"]
 

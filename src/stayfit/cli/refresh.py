@@ -67,7 +67,8 @@ def command(
     rules
         Describe the model in a few rules.
     register
-        Log the run in MLflow. On a pass, also register the model under this name, as champion.
+        Log the run in MLflow. On a pass, also register the model under this name. It becomes the
+        champion if it was gated against the one before.
     scheduler
         The address of a Dask scheduler that runs the trials.
     seed

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from stayfit.pipeline.result import Refresh
 
-CHAMPION, PREVIOUS = "champion", "previous"
+CHAMPION, PREVIOUS, CHALLENGER = "champion", "previous", "challenger"  # aliases
 ID_TAG = "stayfit.id"
 
 
@@ -23,25 +23,30 @@ class Registration:
 
     name: str
     run_id: str
-    version: str | None = None  # the new champion
-    previous: str | None = None  # the champion before it
-    gated: bool = True  # False if the run's baseline was not that champion
+    version: str | None = None  # the new version
+    previous: str | None = None  # the champion before the run
+    promoted: bool = False  # whether the new version is now the champion
 
     def __str__(self) -> str:
         logged = f"Logged as MLflow run {self.run_id}."
         if self.version is None:
             return f"{logged} Nothing was registered, so the champion stays."
+        if not self.promoted:
+            return (
+                f"{logged} models:/{self.name}@{CHALLENGER} is now version {self.version}. The "
+                f"champion stays version {self.previous}, since it was not this run's baseline."
+            )
         text = f"{logged} models:/{self.name}@{CHAMPION} is now version {self.version}"
         if self.previous is None:
             return f"{text}."
-        warning = "" if self.gated else ", which was not this run's baseline"
-        return f"{text}, and @{PREVIOUS} is version {self.previous}{warning}."
+        return f"{text}, and @{PREVIOUS} is version {self.previous}."
 
 
 def register(run: Refresh, name: str) -> Registration:
     """Log a refresh with its report. If it passed, make its model the champion of ``name``.
 
-    The alias ``champion`` moves to the new version, and ``previous`` to where that was.
+    The alias ``champion`` moves to the new version, and ``previous`` to where that was. A model
+    that was not gated against the champion only gets the alias ``challenger``.
     """
     if not hasattr(run, "verdict") or not hasattr(run, "model"):
         raise InputError(f"register takes the result of refresh, not a {type(run).__name__}.")
@@ -56,13 +61,12 @@ def register(run: Refresh, name: str) -> Registration:
             return Registration(name, active.info.run_id)
         new = mlflow.register_model(logged.model_uri, name, tags={ID_TAG: run.model.id})
         client, old = mlflow.MlflowClient(), champion_of(name)
-        if old is not None:  # first, so that a failure between the two leaves the way back
+        promoted = old is None or _is_parent(old.tags.get(ID_TAG), run.model)
+        if old and promoted:  # first, so that a failure between the two leaves the way back
             client.set_registered_model_alias(name, PREVIOUS, old.version)
-        client.set_registered_model_alias(name, CHAMPION, new.version)
-    if old is None:
-        return Registration(name, active.info.run_id, str(new.version))
-    gated = _is_parent(old.tags.get(ID_TAG), run.model)
-    return Registration(name, active.info.run_id, str(new.version), str(old.version), gated)
+        client.set_registered_model_alias(name, CHAMPION if promoted else CHALLENGER, new.version)
+    previous = None if old is None else str(old.version)
+    return Registration(name, active.info.run_id, str(new.version), previous, promoted)
 
 
 def champion_of(name: str) -> ModelVersion | None:

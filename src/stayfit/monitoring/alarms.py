@@ -14,8 +14,8 @@ from stayfit.monitoring.stream import Period
 from stayfit.report.blocks import show
 from stayfit.table.cells import fold
 
-RUNS = 52  # in a year, of which 4% may raise a false alarm between them
-OVERALL, BY_DOMAIN, SHIFTS = 0.04 / RUNS, 0.004 / RUNS, 0.002 / RUNS
+FEWEST_RUNS = 52  # in a year
+OVERALL, BY_DOMAIN, SHIFTS = 0.04, 0.004, 0.002  # each test's chance of a false alarm in a year
 WINDOWS = 1, 2, 4, 8  # of the last labelled periods. They overlap, and so count as about two tests
 MATERIAL = 0.04  # a rise in the loss that is worth a refresh
 FEWEST_ROWS = 50  # whose loss is tested
@@ -46,11 +46,15 @@ def _mean_loss(sums: np.ndarray) -> Level | None:
 
 
 def higher_loss(
-    periods: Sequence[np.ndarray], expected: Expectations, domains: Sequence[str], outcome: Outcome
+    periods: Sequence[np.ndarray],
+    expected: Expectations,
+    domains: Sequence[str],
+    outcome: Outcome,
+    runs: float,
 ) -> str:
     """A reason to retrain, if the last periods' loss is clearly above the usual. Otherwise "".
 
-    ``periods`` holds the ``loss_sums`` of each labelled period so far.
+    ``periods`` holds the ``loss_sums`` of each labelled period so far. A year has ``runs`` tests.
     """
     if expected.loss is None:
         return ""
@@ -66,7 +70,7 @@ def higher_loss(
             if now is None or now.mean <= (1 + MATERIAL) * usual.mean:
                 continue
             with_swing = Level(usual.mean, np.sqrt(usual.error**2 + swing**2 / count))
-            if _clearly_above(now, with_swing, level / 2):
+            if _clearly_above(now, with_swing, level / runs / 2):
                 return _rise(now, usual, outcome, count, where)
     return ""
 
@@ -84,7 +88,9 @@ def usual_in(domain: str, expected: Expectations) -> Level | None:
     )
 
 
-def prediction_shift(period: Period, expected: Expectations, outcome: Outcome) -> tuple[float, str]:
+def prediction_shift(
+    period: Period, expected: Expectations, outcome: Outcome, runs: float
+) -> tuple[float, str]:
     """The stability index (PSI) of the predictions, and in words any shift that is large."""
     summary = summary_score(period.predictions.scores, outcome)
     bins = np.bincount(np.searchsorted(expected.edges, summary), minlength=len(expected.shares))
@@ -98,7 +104,7 @@ def prediction_shift(period: Period, expected: Expectations, outcome: Outcome) -
         if outcome.classes or place:  # a share of the rows
             spread = max(spread, np.sqrt(usual * (1 - usual)))
             large = LARGE_SHIFT * max(min(usual, 1 - usual), 0.02)
-        chance = -ndtri(SHIFTS / 2 / len(terms)) * spread * np.sqrt(sampling)
+        chance = -ndtri(SHIFTS / runs / 2 / len(terms)) * spread * np.sqrt(sampling)
         if abs(level - usual) > large and max(level - high, low - level) > chance:
             return index, _shift(outcome, place, usual, level)
     steady = all(high - low <= LARGE_SHIFT * abs(usual) for usual, low, high in expected.answers)

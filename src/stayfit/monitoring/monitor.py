@@ -13,7 +13,9 @@ from stayfit.learning.labelled import Labelled
 from stayfit.model.expectations import Expectations
 from stayfit.model.model import Links
 from stayfit.model.outcome import Outcome
+from stayfit.monitoring.alarms import FEWEST_RUNS
 from stayfit.monitoring.deployment import open_deployment
+from stayfit.monitoring.periods import periods_in_a_year
 from stayfit.monitoring.result import Monitoring
 from stayfit.monitoring.scoring import COMPLETE, usable_labels
 from stayfit.monitoring.stream import Period, files_of, read_periods
@@ -83,7 +85,7 @@ def monitor(
         notes.append(
             f"{len(periods) - len(large)} periods have under {MIN_ROWS} rows, and are left out."
         )
-    timeline = Timeline(deployment, expected, domains)
+    timeline = Timeline(deployment, expected, domains, max(periods_in_a_year(every), FEWEST_RUNS))
     with progress_bar("Checking", len(large), progress) as advance:
         for period in large:
             timeline.add(period)

@@ -16,6 +16,7 @@ type PeriodKey = date | float | str  # its start, or its file's name
 type PeriodRows = tuple[PeriodKey, np.ndarray]  # with the positions of its rows
 
 _LENGTH = re.compile(r"(\d*)\s*(m|min|h|d|w|mo|q|y)")
+_IN_A_YEAR = {"min": 525_600, "h": 8_760, "d": 365, "w": 52, "mo": 12, "q": 4, "y": 1}
 
 
 def period_starts(table: Table, time: str | None, every: str | float) -> pl.Series:
@@ -44,6 +45,12 @@ def period_starts(table: Table, time: str | None, every: str | float) -> pl.Seri
     moments = as_datetimes(pl.Series(table.values(time, "date")))
     starts = moments.dt.truncate(f"{count}{unit}")
     return starts if unit in ("m", "h") else starts.dt.date()
+
+
+def periods_in_a_year(every: str | float | None) -> float:
+    """How many periods of this length a year has. 0 if it is no length of time."""
+    length = _LENGTH.fullmatch(str(every).strip().lower())
+    return _IN_A_YEAR[length[2]] / int(length[1] or 1) if length else 0
 
 
 def group_rows(keys: pl.Series) -> list[PeriodRows]:

@@ -30,8 +30,11 @@ _NO_WEIGHT = Fault("constant", "every weight is 0, so no row counts and the loss
 class Timeline:
     """The periods so far. Each one's action rests on it and on those before it."""
 
-    def __init__(self, deployment: Deployment, expected: Expectations, domains: list[str]) -> None:
+    def __init__(
+        self, deployment: Deployment, expected: Expectations, domains: list[str], runs: float
+    ) -> None:
         self.deployment, self.expected, self.domains = deployment, expected, domains
+        self.runs = runs  # in a year, over which the chance of a false alarm is spread
         self.outcome = deployment.model.outcome
         self.correction = Correction(
             deployment.model, expected, deployment.profile, deployment.history
@@ -56,7 +59,7 @@ class Timeline:
             faults[str(self.deployment.roles.weight)] = _NO_WEIGHT
         if not faults:
             self._learn_from(period, scores)
-        psi, shift = prediction_shift(period, self.expected, self.outcome)
+        psi, shift = prediction_shift(period, self.expected, self.outcome, self.runs)
         if faults:
             cost = "" if has_no_weight else self._cost(scores)
             action, reason = "repair", " ".join(filter(None, [_about(faults), cost, shift]))
@@ -108,7 +111,7 @@ class Timeline:
         """The action and its reason, for a period without a fault."""
         has_labels = scores.usable.any()
         loss_is_tested = has_labels and self.expected.loss is not None
-        if rise := higher_loss(self.losses, self.expected, self.domains, self.outcome):
+        if rise := higher_loss(self.losses, self.expected, self.domains, self.outcome, self.runs):
             return "retrain", f"{rise} {shift}".strip()
         if shift and not loss_is_tested:
             return "retrain", (
