@@ -100,7 +100,7 @@ def test_the_result_tells_who_was_absent_and_what_each_site_gains(run, sites):
     assert (north["rounds_present"], north["epsilon"], north["digests"]) == (5, 4, "private")
     assert north["lost_classes"] == ["cedar", "elm"]
     assert north["rows"] + north["held_out"] == 900
-    held = sites["north"][split(open_table(sites["north"]), sites["north"].columns)[0]]
+    held = sites["north"][split(open_table(sites["north"]), sites["north"].columns).held]
     assert north["federated"] == pytest.approx(accuracy(run, held))
     assert north["alone"] > 0.98  # its two classes are nearly six σ apart
     assert "6 to 40" in run.to_html()

@@ -117,7 +117,8 @@ def test_predict_warns_of_a_column_that_contradicts_the_schema(cli):
 
 def test_alone_is_default_lightgbm_on_the_site_s_rows():
     rows = patients(0, 800).drop("sex")
-    held, kept = split(open_table(rows), rows.columns)
+    parts = split(open_table(rows), rows.columns)
+    kept, held = parts.train, parts.held
     x, y = rows.drop("ill").to_numpy(), rows["ill"].to_numpy()
     own = lightgbm.LGBMClassifier(verbose=-1, n_jobs=1).fit(x[kept], y[kept])
     expected = roc_auc_score(y[held], own.predict_proba(x[held])[:, 1])

@@ -158,6 +158,19 @@ def test_rules_that_add_nothing_are_left_out():
     assert len(RuleTreeRegressor().fit(x, np.ones(3000)).rules_) == 1
 
 
+def test_many_classes_are_told_apart_by_the_levels_of_a_text():
+    shop = np.random.default_rng(0).integers(24, size=3000)
+    frame = pl.DataFrame({"shop": [f"shop {number}" for number in shop]})
+    assert RuleTreeClassifier(12, beta=1).fit(frame, shop % 12).score(frame, shop % 12) == 1
+
+
+def test_the_model_s_profile_shows_a_column_in_other_units(loans):
+    frame, targets, _ = loans
+    model = RuleTreeClassifier(6).fit(frame, targets["binary"]).model_
+    assert stayfit.check_drift(model, frame).dropped == []
+    assert stayfit.check_drift(model, frame.with_columns(pl.col("age") * 12)).dropped == ["age"]
+
+
 def test_heavy_rows_decide():
     x = np.tile(np.arange(4.0), 200)[:, None]
     heavy = np.arange(800) < 200

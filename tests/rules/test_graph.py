@@ -62,7 +62,7 @@ FORMULAS = {
 @pytest.mark.parametrize(("seed", "classes"), [(0, 2), (1, 3)])
 def test_the_whole_graph_gives_the_brute_force_optimum(seed, classes, impurity):
     space, labels, weights = small(seed, classes=classes, support=15)
-    graph = Graph(space, costs.class_cost(costs.spread(labels, weights, classes), impurity))
+    graph = Graph(space, costs.class_cost(costs.one_hot(labels, weights, classes), impurity))
     assert growth.enumerate_all(graph, growth.Effort())
     expected = brute_force(
         space, lambda rows: FORMULAS[impurity](np.bincount(labels[rows], weights[rows])), 5
@@ -73,7 +73,7 @@ def test_the_whole_graph_gives_the_brute_force_optimum(seed, classes, impurity):
 @pytest.mark.parametrize("seed", range(4))
 def test_growth_comes_within_a_percent_of_the_optimum(seed):
     space, labels, weights = small(seed, rows=2000, sizes=(3, 4, 3))
-    objective = costs.class_cost(costs.spread(labels, weights, 2), Impurity())
+    objective = costs.class_cost(costs.one_hot(labels, weights, 2), Impurity())
     whole, grown = Graph(space, objective), Graph(space, objective)
     assert growth.enumerate_all(whole, growth.Effort())
     growth.grow(grown, 6, growth.ROUNDS, growth.Effort())
@@ -83,7 +83,7 @@ def test_growth_comes_within_a_percent_of_the_optimum(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_flow_program_matches_the_program_with_a_row_for_each_row(seed):
     space, labels, _ = small(seed)
-    graph = Graph(space, costs.class_cost(costs.spread(labels, np.ones(240), 2), GINI))
+    graph = Graph(space, costs.class_cost(costs.one_hot(labels, np.ones(240), 2), GINI))
     assert growth.enumerate_all(graph, growth.Effort())
     covers = np.column_stack([covered(space, path) for path in graph.paths]).astype(float)
     same_class = labels[:, None] == labels
@@ -103,7 +103,7 @@ def test_the_flow_program_matches_the_program_with_a_row_for_each_row(seed):
 def test_every_node_totals_the_rows_that_it_covers(seed):
     space, labels, weights = small(seed, rows=1001, sizes=(20, 62, 9), classes=3, support=5)
     space.codes[::7, 1] = MISSING
-    objective = costs.class_cost(costs.spread(labels, weights, 3), Impurity())
+    objective = costs.class_cost(costs.one_hot(labels, weights, 3), Impurity())
     graph = Graph(space, objective)
     growth.grow(graph, 6, 3, growth.Effort())
     expected = [objective.stats[covered(space, path)].sum(axis=0) for path in graph.paths]
@@ -118,7 +118,7 @@ def test_a_scan_finds_a_range_and_the_side_of_missing_values():
     space, _, weights = small(0, rows=3000, sizes=(2, 30))
     space.codes[::9, 1] = MISSING
     labels = np.isin(space.codes[:, 1], [*range(8, 19), MISSING]).astype(int)
-    graph = Graph(space, costs.class_cost(costs.spread(labels, weights, 2), Impurity()))
+    graph = Graph(space, costs.class_cost(costs.one_hot(labels, weights, 2), Impurity()))
     _, feature, mask = graph.ranked(ROOT)[0]
     assert graph.costs[ROOT] > 1000
     assert all(graph.costs[side] < 1e-6 for side in graph.split(ROOT, feature, mask))
@@ -137,7 +137,7 @@ def test_a_linear_rule_costs_its_ridge_objective():
 def test_a_mixture_rule_costs_its_change_in_the_quadratic_objective():
     rng = np.random.default_rng(0)
     labels, residual = rng.integers(0, 3, 60), rng.uniform(0, 1, 60)
-    objective = costs.mixture_cost(costs.spread(labels, np.ones(60), 3), residual, 0.4)
+    objective = costs.mixture_cost(costs.one_hot(labels, np.ones(60), 3), residual, 0.4)
     shares = (np.bincount(labels) / 60)[labels]
     expected = ((residual - 0.4 * shares) ** 2).sum() - (residual**2).sum()
     assert objective.price(objective.stats.sum(axis=0)[None])[0] == pytest.approx(expected)

@@ -27,7 +27,7 @@ from stayfit.federation.settings import MAX_STEPS, DigestKind, Training
 from stayfit.federation.skew import logit_offsets
 from stayfit.learning.labelled import relabel
 from stayfit.learning.metrics import headline_score, row_losses
-from stayfit.learning.splits import draws
+from stayfit.learning.splits import Split, draws
 from stayfit.model.provenance import RowHash
 from stayfit.model.scorers import Scorer
 from stayfit.options import Roles, check_choice, check_number
@@ -69,7 +69,8 @@ class Site:
         features = declaration.schema.encode(labelled.table)
         check_conformity(labelled.table, labelled.y, declaration, protect)
         rows = declaration.inputs.expand(features)
-        held, kept = split(labelled.table, names)
+        parts = split(labelled.table, names)
+        kept, held = parts.train, parts.held
         self.rows, self.y = rows[kept], labelled.y[kept]
         self.held_rows, self.held_y = rows[held], labelled.y[held]
         self._features = features[kept], features[held]
@@ -246,8 +247,8 @@ class Site:
         return np.random.default_rng(None if self.seed is None else (*self.seed, *purpose))
 
 
-def split(table: Table, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The held-out and the training rows.
+def split(table: Table, names: list[str]) -> Split:
+    """The training and the held-out rows.
 
     A row's own cells decide its side, so it stays there next month, and replacing a row moves no
     other.
@@ -256,4 +257,4 @@ def split(table: Table, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     held = draws(table, RowHash(tuple(names), seed=0, numbered=True)) < share
     if len(table) < MIN_SPLIT or held.all():
         held[:] = False
-    return np.flatnonzero(held), np.flatnonzero(~held)
+    return Split.holding(held)

@@ -24,6 +24,11 @@ class Split:
     train: np.ndarray
     held: np.ndarray
 
+    @classmethod
+    def holding(cls, marked: np.ndarray) -> Split:
+        """The split that holds out the marked rows."""
+        return cls(np.flatnonzero(~marked), np.flatnonzero(marked))
+
 
 def new_row_hash(rows: Labelled, columns: list[str], seed: int) -> RowHash:
     """A hash of the group, or else of these columns."""
@@ -96,10 +101,15 @@ def evenly(positions: np.ndarray, most: int) -> np.ndarray:
     return positions[np.linspace(0, len(positions) - 1, most).astype(int)]
 
 
-def latest_or_random(rows: Labelled, count: int, seed: int) -> np.ndarray:
-    """Mark about ``count`` rows: the latest, or random ones without a time, in whole groups.
+def random_rows(count: int, most: int, seed: int) -> np.ndarray:
+    """At most so many of ``count`` positions, drawn at random and then sorted."""
+    return np.sort(np.random.default_rng(seed).choice(count, min(count, most), replace=False))
 
-    Unlike ``hold_out``, it never cuts between equal times, so it may mark none.
+
+def latest_or_random(rows: Labelled, count: int, seed: int) -> Split:
+    """Hold out about ``count`` rows: the latest, or random ones without a time, in whole groups.
+
+    Unlike ``Timeline``, it never cuts between equal times, so it may hold out none.
     """
     group = rows.roles.group
     groups = distinct(rows.table.column(group))[1] if group else np.arange(len(rows))
@@ -110,4 +120,6 @@ def latest_or_random(rows: Labelled, count: int, seed: int) -> np.ndarray:
         places = (np.bincount(groups, rows.times) / np.maximum(sizes, 1))[groups]
     border = np.sort(places)[-count]
     too_many = np.mean(places >= border) > 0.5 and border < places.max()
-    return places > border if too_many or border == places.min() else places >= border
+    return Split.holding(
+        places > border if too_many or border == places.min() else places >= border
+    )

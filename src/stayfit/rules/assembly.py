@@ -9,7 +9,7 @@ from stayfit.model.model import Model
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors.rules import Slope, Test, WeightedRules
 from stayfit.report import blocks
-from stayfit.rules.conditions import Condition, locate, to_condition
+from stayfit.rules.conditions import RuleCondition, locate, to_condition
 from stayfit.rules.constraints import Constraints, Settings
 from stayfit.rules.kernels import MISSING
 from stayfit.rules.layers import Layer
@@ -22,7 +22,7 @@ from stayfit.rules.values import Values, fit_values
 
 
 @dataclass(frozen=True)
-class Assembled:
+class RuleModel:
     """A model and its rules, in the same order."""
 
     found: SearchResult
@@ -47,7 +47,7 @@ class Assembled:
 
 def assemble(
     sample: Sample, found: SearchResult, settings: Settings, constraints: Constraints
-) -> Assembled:
+) -> RuleModel:
     """Fit the values of found rules on all the rows, and word them."""
     outcome, space = sample.outcome, found.space
     leaves = [space.leaf_of(tree) for tree in found.trees]
@@ -57,7 +57,7 @@ def assemble(
     )
 
     @cache
-    def condition(feature: int, mask: int) -> Condition:
+    def condition(feature: int, mask: int) -> RuleCondition:
         return to_condition(sample.schema, found.layers[feature], mask, space.has_missing[feature])
 
     # Rules are numbered as the search left them, and then put in the order in which they are read.
@@ -84,7 +84,7 @@ def assemble(
     kept = sample.schema.positions(schema.names).tolist()
     predictor = _predictor(found, paths, values, np.array(numbers), kept, outcome)
     model = Model(schema, outcome, predictor)
-    return Assembled(found, model, predictor, tuple(rules), target, tuple(drawings))
+    return RuleModel(found, model, predictor, tuple(rules), target, tuple(drawings))
 
 
 def _rule(
@@ -94,7 +94,7 @@ def _rule(
     number: int,
     values: Values,
     tree: int,
-    conditions: tuple[Condition, ...],
+    conditions: tuple[RuleCondition, ...],
 ) -> Rule:
     rows = found.space.rows(path)
     if sample.classes:

@@ -8,8 +8,8 @@ import polars as pl
 from stayfit.errors import ConstraintError
 from stayfit.learning import metrics
 from stayfit.model.outcome import Outcome
-from stayfit.rules.assembly import Assembled
-from stayfit.rules.constraints import ON_PREDICTIONS, Constraints
+from stayfit.rules.assembly import RuleModel
+from stayfit.rules.constraints import OF_POSITIVE, ON_PREDICTIONS, Constraints
 from stayfit.rules.margins import margins, purity_margin
 from stayfit.rules.sample import Sample
 
@@ -28,7 +28,9 @@ _COLUMNS = {
 def shortfall(constraint: str, limit: float, value: float, margin: float = 0.0) -> float:
     """Return by how much a value misses its limit and margin, or 0."""
     missed = margin + (limit - value if constraint.startswith("min") else value - limit)
-    return missed if missed > (1e-12 if constraint in ON_PREDICTIONS[1:] else 1e-9) else 0.0
+    return (
+        missed if missed > (1e-12 if constraint in ("max_error", *OF_POSITIVE) else 1e-9) else 0.0
+    )
 
 
 def keeps(measured: Measured, needed: dict[str, float]) -> bool:
@@ -36,7 +38,7 @@ def keeps(measured: Measured, needed: dict[str, float]) -> bool:
     return not any(shortfall(name, *pair, needed.get(name, 0.0)) for name, pair in measured.items())
 
 
-def margins_of(sample: Sample, model: Assembled, constraints: Constraints) -> dict[str, float]:
+def margins_of(sample: Sample, model: RuleModel, constraints: Constraints) -> dict[str, float]:
     """Return the margins that a model needs on its training rows."""
     if not constraints.on_predictions:
         return {}
@@ -51,7 +53,7 @@ def margins_of(sample: Sample, model: Assembled, constraints: Constraints) -> di
     return needed
 
 
-def misses(sample: Sample, model: Assembled, constraints: Constraints) -> dict[str, float]:
+def misses(sample: Sample, model: RuleModel, constraints: Constraints) -> dict[str, float]:
     """Return by how much a model misses each limit and its margin, on its training rows."""
     needed, measured = margins_of(sample, model, constraints), measure(sample, model, constraints)
     return {name: shortfall(name, *pair, needed.get(name, 0.0)) for name, pair in measured.items()}
@@ -71,14 +73,10 @@ def explained(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None =
     return metrics.headline_score(y, predicted, Outcome("regression", "squared"), weights)[1]
 
 
-def score(sample: Sample, model: Assembled) -> dict[str, float]:
+def score(sample: Sample, model: RuleModel) -> dict[str, float]:
     """Return the usual scores of a model."""
-    scores, outcome, y, weights = (
-        model.scores(sample),
-        sample.outcome,
-        sample.target,
-        sample.weights,
-    )
+    scores, outcome = model.scores(sample), sample.outcome
+    y, weights = sample.target, sample.weights
     error = error_of(sample, outcome.decide(scores))
     if not sample.classes:
         return {"r2": explained(y, scores, weights), "rmse": error}
@@ -88,20 +86,16 @@ def score(sample: Sample, model: Assembled) -> dict[str, float]:
     return found | {"log_loss": metrics.mean(metrics.row_losses(y, scores, outcome), weights)}
 
 
-def measure(sample: Sample, model: Assembled, constraints: Constraints) -> Measured:
+def measure(sample: Sample, model: RuleModel, constraints: Constraints) -> Measured:
     """Measure every constraint that is set, from the model's own predictions and rules."""
     read = [rule.columns for rule in model.rules]
-    support, apart, paired = (
-        constraints.min_support,
-        constraints.never_together,
-        constraints.only_together,
-    )
+    apart, paired = constraints.never_together, constraints.only_together
     values = {
         "max_columns": len(set().union(*read)),
         "max_cost": constraints.cost_of(set().union(*read)),
         "min_support": min(rule.support for rule in model.rules),
     }
-    if support is not None and support < 1:
+    if constraints.min_support is not None and constraints.min_support < 1:
         values["min_support"] /= len(model.found.space.codes)
     if constraints.min_purity is not None:
         values["min_purity"] = _least_purity(sample, model)
@@ -141,7 +135,7 @@ def failure(
             )
         elif name in ON_PREDICTIONS:
             kept.append(f"{name}={limit:g}")
-    size = f"at most {rules} rule{'s' * (rules > 1)}"
+    size = "at most 1 rule" if rules == 1 else f"at most {rules} rules"
     opening = (
         f"No tree of {size} can meet the constraints."
         if proven
@@ -182,7 +176,7 @@ def on_labels(sample: Sample, predicted: np.ndarray, constraints: Constraints) -
     return _with_limits(values, constraints)
 
 
-def _least_purity(sample: Sample, model: Assembled) -> float:
+def _least_purity(sample: Sample, model: RuleModel) -> float:
     """The purity of the least pure decided rule; if none is decided, that of the purest."""
     covers, purities = model.predictor.covers(model.features(sample)), {True: [], False: []}
     for rule, rows in zip(model.rules, covers.T, strict=True):

@@ -10,7 +10,7 @@ from stayfit.rules.constraints import Constraints
 from stayfit.rules.costs import Impurity
 from stayfit.rules.formulation import SAFETY, SLACK_PENALTY, formulate
 from stayfit.rules.graph import ROOT, Graph
-from stayfit.rules.growth import Effort, enumerate_all, grow, nudges
+from stayfit.rules.growth import Effort, enumerate_all, grow, nearby_splits
 from stayfit.rules.programs import SharedConstraints, solve_flow, solve_master
 from stayfit.rules.sample import Sample
 from stayfit.rules.space import Space, Tree
@@ -55,11 +55,12 @@ def constrained_tree(
     )
     objective, rows = formulate(sample, constraints, impurity)
     graph = Graph(space, objective)
-    search = _Search(graph, classes, rows, size, effort)
+    search = _ColumnGeneration(graph, classes, rows, size, effort)
     whole = enumerate_all(graph, effort)
     trees: list[LabelledTree] = []
-    for _ in range(1 + REGROWTHS * (not whole)):
-        grow(graph, size, REGROWTH_ROUNDS * (not whole), effort)
+    regrowths, rounds = (0, 0) if whole else (REGROWTHS, REGROWTH_ROUNDS)
+    for _ in range(1 + regrowths):
+        grow(graph, size, rounds, effort)
         search.generate(trees)
         if effort.spent():
             break
@@ -77,7 +78,7 @@ def constrained_tree(
 
 
 @dataclass(frozen=True)
-class _Search:
+class _ColumnGeneration:
     """`rows.usage` is constraints by labels by statistics."""
 
     graph: Graph
@@ -154,7 +155,7 @@ class _Search:
                 node = graph.nodes[tree.path]
                 splits = [split[1:] for split in graph.ranked(node)[:POLISH_SPLITS]]
                 if tree.sides:
-                    moved = nudges(graph, node, tree, self.effort.chance)
+                    moved = nearby_splits(graph, node, tree, self.effort.rng)
                     splits += [(tree.feature, mask) for mask in moved]
                 for sides in filter(None, [graph.split(node, *split) for split in splits]):
                     pairs |= {(node, side) for side in sides}

@@ -11,7 +11,7 @@ from stayfit.table.schema import Column, Schema
 
 
 @dataclass(frozen=True)
-class Condition:
+class RuleCondition:
     """What one rule demands of one column, or of one calendar `part` of a date.
 
     Attributes
@@ -37,7 +37,7 @@ class Condition:
     text: str
 
 
-def to_condition(schema: Schema, layer: Layer, mask: int, has_missing: bool) -> Condition:
+def to_condition(schema: Schema, layer: Layer, mask: int, has_missing: bool) -> RuleCondition:
     """Read a set of bins. The text names missing values only if the training rows had some."""
     column, part = locate(schema, layer.position)
     name, missing = schema.features[layer.position], bool(mask >> MISSING)
@@ -60,7 +60,7 @@ def to_condition(schema: Schema, layer: Layer, mask: int, has_missing: bool) -> 
     elif missing and has_missing:
         words += " or missing"
     cased = len({level.casefold() for level in column.levels}) < len(column.levels)
-    return Condition(
+    return RuleCondition(
         column.name, column.kind, part, ranges, levels, excluded, missing, cased, words
     )
 
@@ -72,7 +72,7 @@ def locate(schema: Schema, position: int) -> tuple[Column, str | None]:
     return column, parts.get(schema.features[position])
 
 
-def join_conditions(conditions: Sequence[Condition]) -> str:
+def join_conditions(conditions: Sequence[RuleCondition]) -> str:
     """Write a rule as one sentence."""
     texts = [condition.text for condition in conditions]
     if len(texts) > 1:
@@ -107,22 +107,20 @@ def _number_words(ranges: Sequence[tuple[float, float]], name: str) -> str | Non
 
 
 def _truth_words(ranges: Sequence[tuple[float, float]], name: str) -> str | None:
-    held = truths(ranges)
-    return None if len(held) == 2 else "".join(f"{name} is {('no', 'yes')[v]}" for v in held)
+    held = [value for value in (0, 1) if any(low < value <= high for low, high in ranges)]
+    if len(held) == 1:
+        return f"{name} is {'yes' if held[0] else 'no'}"
+    return None if held else ""
 
 
 def _level_words(levels: Sequence[str], excluded: bool, name: str) -> str | None:
     if not levels:
         return None if excluded else ""
+    negation = "not " if excluded else ""
     if len(levels) == 1:
-        return f"{name} is {'not ' * excluded}{levels[0]}"
+        return f"{name} is {negation}{levels[0]}"
     listed = ", ".join(f'"{level}"' if "," in level else level for level in levels)
-    return f"{name} {'not ' * excluded}in {{{listed}}}"
-
-
-def truths(ranges: Sequence[tuple[float, float]]) -> list[int]:
-    """Return which of 0 (no) and 1 (yes) lie in the ranges."""
-    return [value for value in (0, 1) if any(low < value <= high for low, high in ranges)]
+    return f"{name} {negation}in {{{listed}}}"
 
 
 def _digits(number: float) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Literal, get_args
 
 from stayfit.errors import InputError, quoted
 from stayfit.options import check_choice, check_number
@@ -148,13 +148,16 @@ class Settings:
             check_number("seconds", self.seconds, 1e-3)
 
 
-def _name(column: Any) -> str:
+def _name(column: object) -> str:
     """A column's name. An array's columns may be given by position."""
     return f"x{column}" if isinstance(column, int) else str(column)
 
 
-def _pairs(option: str, pairs: Any) -> Pairs:
-    listed = list(pairs) if isinstance(pairs, list | tuple | set) else [pairs] * (pairs is not None)
+def _pairs(option: str, pairs: object) -> Pairs:
+    """Pairs of names, from one pair or several."""
+    if pairs is None:
+        return ()
+    listed = list(pairs) if isinstance(pairs, list | tuple | set) else [pairs]
     if len(listed) == 2 and all(isinstance(item, str | int) for item in listed):
         listed = [listed]
     for pair in listed:

@@ -34,7 +34,7 @@ class RuleCosts:
     ----------
     stats
         Rows by statistics. The first is 1, so that a total starts with its number of rows.
-    kind, knobs
+    kind, settings
         The formula and its settings, as `kernels.price` reads them.
     ratios
         Pairs of statistics. Text levels are lined up by the ratio of each pair in turn.
@@ -44,24 +44,24 @@ class RuleCosts:
 
     stats: np.ndarray
     kind: int
-    knobs: np.ndarray
+    settings: np.ndarray
     ratios: np.ndarray
     prices: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
 
     def price(self, totals: np.ndarray) -> np.ndarray:
         """Return the cost of a rule with each of the totals."""
         costs = np.empty(len(totals))
-        kernels.price(totals.copy(), self.kind, self.knobs, self.prices, costs)
+        kernels.price(totals.copy(), self.kind, self.settings, self.prices, costs)
         return costs
 
     def with_impurity(self, impurity: Impurity) -> RuleCosts:
         """Return a class objective with other terms."""
-        knobs = self.knobs.copy()
-        knobs[kernels.ERRORS : kernels.COVERAGE + 1] = astuple(impurity)
-        return replace(self, knobs=knobs)
+        settings = self.settings.copy()
+        settings[kernels.ERRORS : kernels.COVERAGE + 1] = astuple(impurity)
+        return replace(self, settings=settings)
 
 
-def spread(codes: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+def one_hot(codes: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
     """Return rows by `count` zeros, with each row's weight in the place of its code."""
     table = np.zeros((len(codes), count))
     table[np.arange(len(codes)), codes] = weights
@@ -78,7 +78,7 @@ def class_cost(
     count = classes.shape[1]
     stats = _stack(classes) if cells is None else _stack(classes, cells)
     ratios = [(s, 0) for s in range(2 if count == 2 else 1, stats.shape[1])]
-    return RuleCosts(stats, kernels.CLASSES, _knobs(count), np.array(ratios)).with_impurity(
+    return RuleCosts(stats, kernels.CLASSES, _settings(count), np.array(ratios)).with_impurity(
         impurity
     )
 
@@ -86,20 +86,20 @@ def class_cost(
 def newton_cost(gradient: np.ndarray, hessian: np.ndarray, ridge: float) -> RuleCosts:
     """Price -G² / (H + ridge), summed over outputs. Squared error is the case of no ridge."""
     count = gradient.shape[1]
-    knobs = _knobs(count)
-    knobs[kernels.RIDGE] = ridge + kernels.TINY
+    settings = _settings(count)
+    settings[kernels.RIDGE] = ridge + kernels.TINY
     ratios = [(k, k + count) for k in range(1, count + 1)]
-    return RuleCosts(_stack(gradient, hessian), kernels.NEWTON, knobs, np.array(ratios))
+    return RuleCosts(_stack(gradient, hessian), kernels.NEWTON, settings, np.array(ratios))
 
 
 def mixture_cost(classes: np.ndarray, residual: np.ndarray, share: float) -> RuleCosts:
     """Price -2wK·Σresidual + w²K²n, for a tree of weight w whose rule gives a class the share K."""
     count = classes.shape[1]
-    knobs = _knobs(count)
-    knobs[kernels.SHARE] = share
+    settings = _settings(count)
+    settings[kernels.SHARE] = share
     ratios = [(k, 0) for k in range(1, count + 1)]
     stats = _stack(classes, classes * residual[:, None])
-    return RuleCosts(stats, kernels.MIXTURE, knobs, np.array(ratios))
+    return RuleCosts(stats, kernels.MIXTURE, settings, np.array(ratios))
 
 
 def linear_cost(
@@ -112,16 +112,16 @@ def linear_cost(
     stats = np.ones((len(target), 1 + len(first)))
     for place, (a, b) in enumerate(zip(first, second, strict=True), start=1):
         stats[:, place] = design[:, a] * design[:, b] * weights
-    knobs = _knobs(size)
-    knobs[kernels.RIDGE] = ridge
-    return RuleCosts(stats, kernels.LINEAR, knobs, np.array([(size, 1)]))
+    settings = _settings(size)
+    settings[kernels.RIDGE] = ridge
+    return RuleCosts(stats, kernels.LINEAR, settings, np.array([(size, 1)]))
 
 
 def _stack(*blocks: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.hstack([np.ones((len(blocks[0]), 1)), *blocks]))
 
 
-def _knobs(outputs: int) -> np.ndarray:
-    knobs = np.zeros(kernels.SHARE + 1)
-    knobs[kernels.OUTPUTS] = outputs
-    return knobs
+def _settings(outputs: int) -> np.ndarray:
+    settings = np.zeros(kernels.SHARE + 1)
+    settings[kernels.OUTPUTS] = outputs
+    return settings

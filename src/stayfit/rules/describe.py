@@ -2,30 +2,31 @@
 
 import random
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from stayfit.arguments import TableLike
+from stayfit.learning.splits import random_rows
 from stayfit.model.model import Model
 from stayfit.rules.checks import explained
 from stayfit.rules.constraints import Constraints, Settings
 from stayfit.rules.fitting import HELD_OUT, fit_sample, to_result, with_held_out
 from stayfit.rules.growth import Effort
 from stayfit.rules.result import Rules
-from stayfit.rules.sample import Sample, draw_rows
+from stayfit.rules.sample import Sample
 from stayfit.table.schema import fit_schema
 
 # Enough to place a handful of splits, and to measure the agreement within about a percent.
 DESCRIBED_ROWS = 20_000
 
 
-def describe_model(model: Model, rows: Any, *, max_rules: int = 8, seed: int = 0) -> Rules:
+def describe_model(model: Model, rows: TableLike, *, max_rules: int = 8, seed: int = 0) -> Rules:
     """Fit one small tree to a model's probabilities or numbers, on at least two unlabelled rows.
 
     The result's `agreement` is measured on rows that the tree was not fitted to.
     """
     table = model.open(rows)
-    table = table.take(draw_rows(len(table), DESCRIBED_ROWS, seed))
+    table = table.take(random_rows(len(table), DESCRIBED_ROWS, seed))
     scores, outcome = model.scores(table), replace(model.outcome, floor=None)
     names = set(model.feature_names_in_)
     schema = model.schema.select(names)
@@ -39,10 +40,10 @@ def describe_model(model: Model, rows: Any, *, max_rules: int = 8, seed: int = 0
         target=outcome.decide(scores).astype(int if outcome.classes else float),
         weights=np.ones(len(table)),
         groups=np.zeros(len(table), int),
-        chances=outcome.probabilities(scores) if outcome.classes else None,
+        probabilities=outcome.probabilities(scores) if outcome.classes else None,
     )
-    order = np.random.default_rng(seed).permutation(len(table))
-    held_rows, kept_rows = np.split(order, [max(1, round(HELD_OUT * len(order)))])
+    held_rows = random_rows(len(table), max(1, round(HELD_OUT * len(table))), seed)
+    kept_rows = np.delete(np.arange(len(table)), held_rows)
     kept, held, free = sample.take(kept_rows), sample.take(held_rows), Constraints()
     settings = Settings(max_rules=max_rules, max_conditions=3, beta=1)
     best, importance = fit_sample(kept, settings, free, Effort(random.Random(seed)), seed)

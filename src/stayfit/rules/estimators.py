@@ -1,8 +1,9 @@
 """Rule trees as scikit-learn estimators."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from typing import Any, Self
+from typing import Any, Self, TypeGuard, cast
 
 import numpy as np
 import polars as pl
@@ -10,20 +11,33 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
+from stayfit.arguments import Array, TableLike
 from stayfit.errors import InputError
 from stayfit.learning.labelled import label
+from stayfit.model.predictors.rules import WeightedRules
+from stayfit.model.provenance import Label
 from stayfit.options import check_number
 from stayfit.rules.constraints import Constraints, Leaves, Mixing, Priority, Settings
-from stayfit.rules.fitting import SMALL_ROWS, fit_rules
+from stayfit.rules.fitting import fit_rules
 from stayfit.rules.request import require_positive
+from stayfit.rules.sample import SMALL_ROWS
 from stayfit.table.table import Table, open_table
+
+type Features = TableLike | Array | Sequence[Sequence[object]]
+type PerRow = Array | Sequence[object] | str  # a value for each row, or the name of their column
+type Limits = Constraints | Mapping[str, object]
 
 
 class _RuleTree(BaseEstimator):
     """What the classifier and the regressor share."""
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, test: tuple[Any, Any] | None = None
+        self,
+        X: Features,
+        y: PerRow,
+        sample_weight: PerRow | None = None,
+        *,
+        test: tuple[Features, PerRow] | None = None,
     ) -> Self:
         """Find the rules.
 
@@ -83,24 +97,24 @@ class _RuleTree(BaseEstimator):
             self.feature_names_in_ = np.array(names, object)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Features) -> np.ndarray:
         """Return each row's class or number."""
         table = self._table(X)
         return self.model_.predict(table)
 
-    def rule_weights(self, X: Any) -> np.ndarray:
+    def rule_weights(self, X: Features) -> np.ndarray:
         """Return rows by rules: each rule's weight where it covers the row. Rows sum to 1."""
         table = self._table(X)
-        predictor: Any = self.model_.predictor
+        predictor = cast(WeightedRules, self.model_.predictor)
         return predictor.covers(self.model_.schema.encode(table)) * predictor.weights
 
-    def _table(self, X: Any) -> Table:
+    def _table(self, X: Features) -> Table:
         check_is_fitted(self)
         if _is_table(X) and hasattr(self, "feature_names_in_"):
             return self.model_.open(X)
         return _named(X, self._names, type(self).__name__, by_position=True)
 
-    def _problem(self, y: pl.Series) -> dict[str, Any]:
+    def _problem(self, y: pl.Series) -> dict[str, object]:
         return {"task": "regression"}
 
     def __sklearn_tags__(self) -> Tags:
@@ -158,8 +172,8 @@ class RuleTreeClassifier(ClassifierMixin, _RuleTree):
         max_conditions: int = 4,
         beta: int | None = None,
         priority: Priority = "purity",
-        constraints: Constraints | None = None,
-        positive: Any = None,
+        constraints: Limits | None = None,
+        positive: Label | None = None,
         seconds: float | None = None,
         *,
         mixing: Mixing = "log_odds",
@@ -184,12 +198,12 @@ class RuleTreeClassifier(ClassifierMixin, _RuleTree):
         """The sorted classes."""
         return self.model_.classes_
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Features) -> np.ndarray:
         """Return rows by classes, in the order of `classes_`."""
         table = self._table(X)
         return self.model_.predict_proba(table)
 
-    def _problem(self, y: pl.Series) -> dict[str, Any]:
+    def _problem(self, y: pl.Series) -> dict[str, object]:
         if y.dtype.is_float() and (y.filter(y.is_finite()) % 1 != 0).any():
             raise InputError("Unknown label type: y is continuous. Use RuleTreeRegressor.")
         if y.n_unique() == 1:
@@ -223,7 +237,7 @@ class RuleTreeRegressor(RegressorMixin, _RuleTree):
         leaves: Leaves = "constant",
         beta: int | None = None,
         priority: Priority = "purity",
-        constraints: Constraints | None = None,
+        constraints: Limits | None = None,
         seconds: float | None = None,
         *,
         ordered: bool = False,
@@ -251,7 +265,7 @@ def _as_constraints(given: Any) -> Constraints:
         raise InputError(f"constraints must be a stayfit.Constraints ({error}).") from error
 
 
-def _is_table(X: Any) -> bool:
+def _is_table(X: object) -> TypeGuard[TableLike]:
     if isinstance(X, list) and X:
         return isinstance(X[0], dict)
     return isinstance(X, str | os.PathLike) or type(X) is dict or hasattr(X, "columns")
@@ -271,7 +285,7 @@ def _open(X: Any, fewest: int = 1) -> Table:
     return open_table(checked.toarray() if hasattr(checked, "toarray") else checked, "X")
 
 
-def _named(X: Any, names: list[str], estimator: str, by_position: bool = False) -> Table:
+def _named(X: Features, names: list[str], estimator: str, by_position: bool = False) -> Table:
     """Open rows that are not the training rows. An array takes the training columns' names."""
     table = _open(X)
     if _is_table(X) and not by_position:
@@ -284,7 +298,7 @@ def _named(X: Any, names: list[str], estimator: str, by_position: bool = False) 
     return Table(table.frame.rename(dict(zip(table.names, names, strict=True))), "X")
 
 
-def _name_roles(table: Table, y: Any, sample_weight: Any) -> dict[str, str]:
+def _name_roles(table: Table, y: PerRow, sample_weight: PerRow | None) -> dict[str, str]:
     """Name the target and the weight, apart from the table's own columns."""
 
     def unused(name: str) -> str:
@@ -295,7 +309,7 @@ def _name_roles(table: Table, y: Any, sample_weight: Any) -> dict[str, str]:
     return {"target": target} | ({} if sample_weight is None else {"weight": weight})
 
 
-def _attach(table: Table, roles: dict[str, str], y: Any, sample_weight: Any) -> Table:
+def _attach(table: Table, roles: dict[str, str], y: PerRow, sample_weight: PerRow | None) -> Table:
     """Add the targets and the weights to a table, as columns."""
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")

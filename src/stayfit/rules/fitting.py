@@ -4,24 +4,25 @@ import math
 import random
 import time
 from dataclasses import asdict, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
 
+from stayfit.arguments import TableLike
+from stayfit.drift.profiling import profile_of
 from stayfit.errors import ConstraintError
 from stayfit.learning.labelled import Labelled, relabel
 from stayfit.learning.seen import provenance_of
 from stayfit.learning.splits import latest_or_random
 from stayfit.progress import progress_bar
-from stayfit.rules.assembly import Assembled
+from stayfit.rules.assembly import RuleModel
 from stayfit.rules.checks import failure, margins_of, measure, misses, score, tabulate
 from stayfit.rules.constraints import Constraints, Settings
 from stayfit.rules.growth import Effort
 from stayfit.rules.layers import measure_graph
-from stayfit.rules.request import encode, settle
+from stayfit.rules.request import check_request, encode
 from stayfit.rules.result import Rules
-from stayfit.rules.sample import Sample, importances
+from stayfit.rules.sample import SMALL_ROWS, Sample, importances
 from stayfit.rules.selection import select
 from stayfit.table.schema import fit_schema
 from stayfit.table.table import open_table
@@ -29,7 +30,6 @@ from stayfit.table.table import open_table
 # Without test rows, a second fit without this share of the rows is scored on it.
 HELD_OUT = 0.2
 FEWEST_TO_HOLD_OUT = 100
-SMALL_ROWS = 1_000
 # The part of `seconds` that the delivered model gets when there is a second fit.
 MAIN_SHARE = 0.65
 # The search ends a little early, to leave time for the rules' values and their scores.
@@ -41,7 +41,7 @@ def fit_rules(
     settings: Settings,
     constraints: Constraints,
     *,
-    test: Any = None,
+    test: TableLike | None = None,
     estimate: bool = False,
     seed: int = 0,
     progress: bool = False,
@@ -59,7 +59,7 @@ def fit_rules(
     deadline = time.monotonic() + SEARCH_SHARE * (settings.seconds or math.inf)
     if labelled.weight is not None and not labelled.weight.all():
         labelled = labelled.take(np.flatnonzero(labelled.weight))
-    constraints = settle(labelled, settings, constraints)
+    constraints = check_request(labelled, settings, constraints)
     reserved = [*labelled.roles.reserved, *filter(None, [constraints.sensitive])]
     schema, left_out = fit_schema(labelled.table, reserved)
     sample = encode(labelled, schema, constraints)
@@ -67,8 +67,8 @@ def fit_rules(
     if test is not None:
         test = open_table(test, "the test rows", kinds=schema.kinds)
         held = encode(relabel(test, labelled.roles, labelled.outcome), schema, constraints)
-    estimate |= constraints.on_predictions
-    estimate &= held is None and len(sample) >= FEWEST_TO_HOLD_OUT
+    can_estimate = held is None and len(sample) >= FEWEST_TO_HOLD_OUT
+    estimate = can_estimate and (estimate or constraints.on_predictions)
     with progress_bar("Searching for rules", None, progress) as advance:
         effort = Effort(random.Random(seed), deadline, advance)
         with effort.part(MAIN_SHARE if estimate else 1):
@@ -83,12 +83,14 @@ def fit_rules(
             rules = _estimate(rules, labelled, sample, settings, constraints, effort, seed)
     details = {"rules": asdict(settings), "constraints": asdict(constraints), "seed": seed}
     model = replace(rules.model, provenance=provenance_of(labelled, "rules", details=details))
+    if read := model.schema.names:
+        model = replace(model, profile=profile_of(labelled.table, labelled.roles, read, seed))
     return replace(rules, model=model, left_out=left_out, unlabelled=labelled.unlabelled)
 
 
 def fit_sample(
     sample: Sample, settings: Settings, constraints: Constraints, effort: Effort, seed: int
-) -> tuple[Assembled, np.ndarray]:
+) -> tuple[RuleModel, np.ndarray]:
     """Return the best model that keeps the constraints, or else the nearest; and importances."""
     sample = _in_fixed_order(sample)
     importance = importances(sample, seed)
@@ -98,7 +100,7 @@ def fit_sample(
 
 def to_result(
     sample: Sample,
-    best: Assembled,
+    best: RuleModel,
     importance: np.ndarray,
     constraints: Constraints,
     timed_out: bool,
@@ -137,7 +139,7 @@ def to_result(
 
 
 def with_held_out(
-    rules: Rules, model: Assembled, held: Sample, constraints: Constraints, rows: str
+    rules: Rules, model: RuleModel, held: Sample, constraints: Constraints, rows: str
 ) -> Rules:
     """Add the figures of a model on rows that it never saw."""
     training = {name: (limit, value) for name, limit, value in rules.constraints[:, :3].iter_rows()}
@@ -155,16 +157,16 @@ def _estimate(
     seed: int,
 ) -> Rules:
     """Score a second fit on rows left out of it, since the delivered rules have seen them all."""
-    out = latest_or_random(labelled, round(HELD_OUT * len(labelled)), seed)
-    kept, held = np.flatnonzero(~out), np.flatnonzero(out)
+    split = latest_or_random(labelled, round(HELD_OUT * len(labelled)), seed)
+    kept, held = split.train, split.held
     if not (len(kept) and len(held)) or effort.spent():
         return rules
     try:
-        twin, _ = fit_sample(sample.take(kept), settings, constraints, effort, seed)
+        refitted, _ = fit_sample(sample.take(kept), settings, constraints, effort, seed)
     except ConstraintError:  # min_support exceeds the rows that are left
         return rules
     note = f"{len(held):,} rows, scored by a second fit on the other {len(kept):,}"
-    return with_held_out(rules, twin, sample.take(held), constraints, note)
+    return with_held_out(rules, refitted, sample.take(held), constraints, note)
 
 
 def _in_fixed_order(sample: Sample) -> Sample:

@@ -28,7 +28,7 @@ def formulate(
     """
     classes, groups = sample.classes, sample.groups
     cell_of = groups * classes + sample.target
-    cells = costs.spread(cell_of, sample.weights, (groups.max() + 1) * classes)
+    cells = costs.one_hot(cell_of, sample.weights, (groups.max() + 1) * classes)
     rows = _linear_rows(
         constraints, cells.sum(axis=0).reshape(-1, classes), sample.outcome.positive
     )
@@ -71,5 +71,6 @@ def _rates(
         (constraints.max_recall_gap, called * is_positive, mass[:, positive]),
     )
     for gap, counted, sizes in gaps:
-        for a, b in itertools.permutations(np.flatnonzero(sizes), 2) if gap is not None else ():
-            yield counted * ((group == a) / sizes[a] - (group == b) / sizes[b]), gap or 0.0, 1.0
+        if gap is not None:
+            for a, b in itertools.permutations(np.flatnonzero(sizes), 2):
+                yield counted * ((group == a) / sizes[a] - (group == b) / sizes[b]), gap, 1.0

@@ -7,14 +7,16 @@ import numpy as np
 
 from stayfit.rules import kernels
 from stayfit.rules.costs import RuleCosts
-from stayfit.rules.kernels import MISSING, WIDTH
-from stayfit.rules.space import Path, Space, Tree, narrow
+from stayfit.rules.kernels import WIDTH
+from stayfit.rules.space import Path, Space, Tree, count_ranges, narrow
 
 ROOT = 0
 # Histograms are kept up to this size, since a child's is its parent's minus its sibling's.
 HISTOGRAM_BYTES = 96 << 20
 # A threshold, the best range that ends at it, and the best range from that range's other end.
 RANGE_PASSES = 3
+# Text levels are lined up once for each class, but only for so many of a node's largest.
+MAX_ORDERINGS = 6
 
 Split = tuple[float, int, int]
 """The change in cost, the feature and the bins on one side."""
@@ -39,17 +41,17 @@ class Graph:
         self._totals = np.zeros((256, size))
         kernels.add_rows(objective.stats, space.rows(()), self._totals[ROOT])
         self._scratch = (
-            np.zeros((2, 4 * WIDTH + 4, size)),
+            np.zeros((3, 2 * WIDTH + 2, size)),
             np.zeros(WIDTH, np.int64),
-            np.zeros(4 * WIDTH + 4),
+            np.zeros(2 * WIDTH + 2),
         )
         self.reprice(objective)
 
     def reprice(self, objective: RuleCosts) -> None:
         """Take new costs for the same statistics."""
-        knobs = objective.knobs.copy()
-        knobs[kernels.SUPPORT] = self.space.support
-        self.objective = replace(objective, knobs=knobs)
+        settings = objective.settings.copy()
+        settings[kernels.SUPPORT] = self.space.support
+        self.objective = replace(objective, settings=settings)
         self._ranked: dict[int, list[Split]] = {}
         self._costs = np.empty(0)
 
@@ -100,9 +102,9 @@ class Graph:
             self._ranked[node] = self._scan(node) if enough else []
         return self._ranked[node]
 
-    def solve(self, most: int, arcs: np.ndarray | None = None) -> Frontier:
+    def solve(self, most: int) -> Frontier:
         """Find the cheapest tree of each size up to `most`, by dynamic programming."""
-        arcs = self.arcs if arcs is None else arcs
+        arcs = self.arcs
         value = np.full((len(self.paths), most + 1), np.inf)
         value[:, 1] = self.costs
         choice = np.empty((len(self.paths), most + 1, 2), np.int32)
@@ -170,13 +172,20 @@ class Graph:
         known[node] = histogram
         return histogram
 
+    def _orderings(self, node: int) -> np.ndarray:
+        """The ratios by which to line up text levels. A ratio's later statistic is its weight."""
+        ratios = self.objective.ratios
+        if len(ratios) <= MAX_ORDERINGS:
+            return ratios
+        weights = self._totals[node, ratios.max(axis=1)]
+        return ratios[np.argsort(-weights, kind="stable")[:MAX_ORDERINGS]]
+
     def _scan(self, node: int) -> list[Split]:
         space, objective, path = self.space, self.objective, self.paths[node]
         features = space.open_features(path)
         passes = np.where(space.text, 1, RANGE_PASSES)
         for feature, mask in path:
-            values = mask & ~(1 << MISSING)
-            if (values & ~(values << 1)).bit_count() > 1:
+            if count_ranges(mask) > 1:
                 passes[feature] = 1
         costs, masks = np.empty(len(features)), np.zeros(len(features), np.int64)
         unsplit = float(objective.price(self._totals[node : node + 1])[0])
@@ -187,9 +196,9 @@ class Graph:
             features,
             space.text,
             passes,
-            objective.ratios,
+            self._orderings(node),
             objective.kind,
-            objective.knobs,
+            objective.settings,
             objective.prices,
             *self._scratch,
             costs,

@@ -32,7 +32,7 @@ ENUMERABLE_ARCS = 60_000
 class Effort:
     """The randomness and the time that a search has. `tick` is called after each round."""
 
-    chance: random.Random = field(default_factory=lambda: random.Random(0))
+    rng: random.Random = field(default_factory=lambda: random.Random(0))
     deadline: float = math.inf
     tick: Callable[[], object] = lambda: None
     timed_out: bool = False
@@ -64,11 +64,11 @@ def grow(graph: Graph, size: int, rounds: int, effort: Effort, start: Tree | Non
         if effort.spent() or (number >= SURE_ROUNDS and len(graph.paths) > CHEAP_NODES * size):
             break
         # Every other round works on a tree of another size, to leave a local optimum.
-        most = effort.chance.randint(max(2, size // 2), size + size // 2) if number % 2 else size
+        most = effort.rng.randint(max(2, size // 2), size + size // 2) if number % 2 else size
         for tree in graph.solve(most).best(most).walk():
             if effort.spent():
                 break
-            _vary(graph, tree, tried, effort.chance)
+            _vary(graph, tree, tried, effort.rng)
         effort.tick()
 
 
@@ -108,7 +108,7 @@ def graft(graph: Graph, node: int, tree: Tree) -> None:
         graft(graph, side, subtree)
 
 
-def _vary(graph: Graph, tree: Tree, tried: dict[int, set[int]], chance: random.Random) -> None:
+def _vary(graph: Graph, tree: Tree, tried: dict[int, set[int]], rng: random.Random) -> None:
     """Add alternatives to one split of a tree, or splits below one of its leaves."""
     node = graph.nodes[tree.path]
     if not tree.sides:
@@ -121,26 +121,26 @@ def _vary(graph: Graph, tree: Tree, tried: dict[int, set[int]], chance: random.R
         split_greedily(graph, node, tree.size, first=untried)
     elif ranked := graph.ranked(node):
         # A split that gains little by itself may still lead to the best tree.
-        feature = chance.choice(ranked)[1]
-        split_greedily(graph, node, tree.size, first=_any_split(graph, node, feature, chance))
+        feature = rng.choice(ranked)[1]
+        split_greedily(graph, node, tree.size, first=_any_split(graph, node, feature, rng))
     if below := [subtree for subtree in tree.walk() if subtree.sides][1:]:
-        lifted = chance.choice(below)
+        lifted = rng.choice(below)
         # The lifted split takes the bins on either side of it, wherever it had none of them.
         mask = _extend(graph, lifted)
         for side in graph.split(node, lifted.feature, mask) or ():
             graft(graph, side, tree)
         split_greedily(graph, node, tree.size, first=(0.0, lifted.feature, mask))
-    for mask in nudges(graph, node, tree, chance):
+    for mask in nearby_splits(graph, node, tree, rng):
         for side, subtree in zip(graph.split(node, tree.feature, mask) or (), tree.sides):  # noqa: B905
             graft(graph, side, subtree)
 
 
-def _any_split(graph: Graph, node: int, feature: int, chance: random.Random) -> Split:
+def _any_split(graph: Graph, node: int, feature: int, rng: random.Random) -> Split:
     """Draw a set of levels, or a run of bins."""
     if graph.space.text[feature]:
-        return 0.0, feature, chance.getrandbits(WIDTH)
+        return 0.0, feature, rng.getrandbits(WIDTH)
     admitted = graph.admitted(node, feature) & ~(1 << MISSING)
-    low, high = sorted(chance.sample(range(admitted.bit_length() + 2), 2))
+    low, high = sorted(rng.sample(range(admitted.bit_length() + 2), 2))
     return 0.0, feature, (1 << high) - (1 << low)
 
 
@@ -158,12 +158,12 @@ def _extend(graph: Graph, tree: Tree) -> int:
     return mask
 
 
-def nudges(graph: Graph, node: int, tree: Tree, chance: random.Random) -> Iterator[int]:
+def nearby_splits(graph: Graph, node: int, tree: Tree, rng: random.Random) -> Iterator[int]:
     """Yield the split's bins with a threshold moved, or with one level on the other side."""
     admitted, mask = graph.admitted(node, tree.feature), tree.mask
     if graph.space.text[tree.feature]:
         levels = [b for b in range(WIDTH) if admitted >> b & 1]
-        for level in chance.sample(levels, min(FLIPS, len(levels))):
+        for level in rng.sample(levels, min(FLIPS, len(levels))):
             yield mask ^ 1 << level
         return
     if graph.space.has_missing[tree.feature]:

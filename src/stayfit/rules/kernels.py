@@ -34,8 +34,10 @@ RANGE_GAIN = 0.03
 PROMISING = 0.2
 TINY = 1e-12
 
-_kernel = kernel(error_model="numpy", no_cfunc_wrapper=True)
-_inner = numba.njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True)
+# The kernels allocate nothing, so they can do without numba's reference counting.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_kernel = kernel(**_OPTIONS)
+_inner = numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True, fastmath={"reassoc"})
 
 
 def _emit_count(_context: Any, word: Any) -> Any:
@@ -122,21 +124,21 @@ def fill_histogram(
 
 
 @_kernel
-def price(totals: ndarray, kind: int, knobs: ndarray, prices: ndarray, out: ndarray) -> None:
+def price(totals: ndarray, kind: int, settings: ndarray, prices: ndarray, out: ndarray) -> None:
     """Write to `out[i]` the cost of a rule with `totals[i]`, which is overwritten if linear."""
-    outputs = int(knobs[OUTPUTS])
+    outputs = int(settings[OUTPUTS])
     for i in range(len(out)):
         cost = 0.0
-        if totals[i, 0] < knobs[SUPPORT]:
+        if totals[i, 0] < settings[SUPPORT]:
             cost = np.inf
         elif kind == NEWTON:
             for k in range(1, 1 + outputs):
-                cost -= totals[i, k] * totals[i, k] / (totals[i, k + outputs] + knobs[RIDGE])
+                cost -= totals[i, k] * totals[i, k] / (totals[i, k + outputs] + settings[RIDGE])
         elif kind == LINEAR:
             # Eliminating the inputs from the packed Gram matrix leaves the squared error last.
             pivot = 1
             for length in range(outputs, 1, -1):
-                diagonal = totals[i, pivot] + (TINY if pivot == 1 else knobs[RIDGE])
+                diagonal = totals[i, pivot] + (TINY if pivot == 1 else settings[RIDGE])
                 at = pivot + length
                 for a in range(1, length):
                     factor = totals[i, pivot + a] / diagonal
@@ -153,16 +155,16 @@ def price(totals: ndarray, kind: int, knobs: ndarray, prices: ndarray, out: ndar
             for k in range(1, 1 + outputs):
                 share = totals[i, k] / weight
                 if kind == MIXTURE:
-                    vote = knobs[SHARE] * share
+                    vote = settings[SHARE] * share
                     cost += vote * (vote * totals[i, k] - 2 * totals[i, k + outputs])
                     label_cost = 0.0
                     continue
-                cost += knobs[GINI] * totals[i, k] * (1 - share)
-                if knobs[ENTROPY] and share > TINY:
-                    cost -= knobs[ENTROPY] * totals[i, k] * np.log(share)
-                label = knobs[ERRORS] * (weight - totals[i, k])
-                if share < knobs[PURITY] - 1e-9:
-                    label += knobs[COVERAGE] * weight
+                cost += settings[GINI] * totals[i, k] * (1 - share)
+                if settings[ENTROPY] and share > TINY:
+                    cost -= settings[ENTROPY] * totals[i, k] * np.log(share)
+                label = settings[ERRORS] * (weight - totals[i, k])
+                if share < settings[PURITY] - 1e-9:
+                    label += settings[COVERAGE] * weight
                 for s in range(prices.shape[1]):
                     label += prices[k - 1, s] * totals[i, s]
                 if label < label_cost:
@@ -199,6 +201,73 @@ def _line_up(
     return count
 
 
+@_inner
+def _accumulate(bins: ndarray, order: ndarray, count: int, size: int, prefix: ndarray) -> None:
+    """Write to `prefix[i]` the total of the first i bins in the line."""
+    for at in range(count):
+        b = order[at]
+        for s in range(size):
+            prefix[at + 1, s] = prefix[at, s] + bins[b, s]
+
+
+@_inner
+def _fill_sides(
+    prefix: ndarray, total: ndarray, base: ndarray, count: int, anchor: int, sides: ndarray
+) -> None:
+    """Write the totals of both sides of each cut. The first has `base` and the bins to `anchor`."""
+    for cut in range(count + 1):
+        sign = 1.0 if cut > anchor else -1.0
+        for s in range(len(total)):
+            inside = sign * (prefix[cut, s] - prefix[anchor, s]) + base[s]
+            sides[2 * cut, s], sides[2 * cut + 1, s] = inside, total[s] - inside
+
+
+@_inner
+def _price_newton_cuts(
+    prefix: ndarray,
+    total: ndarray,
+    base: ndarray,
+    count: int,
+    anchor: int,
+    outputs: int,
+    settings: ndarray,
+    out: ndarray,
+) -> None:
+    """`_fill_sides` and `price` in one pass, for the kind of cost that most searches use."""
+    support, ridge = settings[SUPPORT], settings[RIDGE]
+    for cut in range(count + 1):
+        sign = 1.0 if cut > anchor else -1.0
+        rows = sign * (prefix[cut, 0] - prefix[anchor, 0]) + base[0]
+        if rows < support or total[0] - rows < support:
+            out[cut] = np.inf
+            continue
+        gain = 0.0
+        for g in range(1, 1 + outputs):
+            h = g + outputs
+            slope = sign * (prefix[cut, g] - prefix[anchor, g]) + base[g]
+            curvature = sign * (prefix[cut, h] - prefix[anchor, h]) + base[h]
+            other = total[g] - slope
+            gain += slope * slope / (curvature + ridge)
+            gain += other * other / (total[h] - curvature + ridge)
+        out[cut] = -gain
+
+
+@_inner
+def _bins_between(order: ndarray, count: int, low: int, high: int, text: bool) -> int:
+    """The set of the bins from `low` to `high` in the line."""
+    if text:
+        mask = 0
+        for at in range(low, high):
+            mask |= 1 << order[at]
+        return mask
+    if low == high:
+        return 0
+    # A number's empty bins stay with the bin above them, and the last bin has no upper end.
+    start = order[low - 1] + 1 if low else 0
+    stop = order[high - 1] + 1 if high < count else MISSING
+    return (1 << stop) - (1 << start)
+
+
 @_kernel
 def best_splits(
     histogram: ndarray,
@@ -209,7 +278,7 @@ def best_splits(
     passes: ndarray,
     ratios: ndarray,
     kind: int,
-    knobs: ndarray,
+    settings: ndarray,
     prices: ndarray,
     work: ndarray,
     order: ndarray,
@@ -223,53 +292,52 @@ def best_splits(
     first the start of the line, which gives a threshold, and in later passes the best cut so
     far, which gives a range. Bins outside the line (missing numbers, scarce levels) move as one.
     """
-    prefix, sides, size = work[0], work[1], len(total)
-    most_gain = 0.0
+    prefix, sides, outside = work[0], work[1], work[2]  # `outside[0]` stays zero
+    size, outputs, most_gain = len(total), int(settings[OUTPUTS]), 0.0
     for j in range(len(features)):
         feature = features[j]
-        bins = histogram[feature]
+        bins, is_text = histogram[feature], text[feature]
         costs[j] = np.inf
-        for r in range(len(ratios) if text[feature] else 1):
-            top = ratios[r, 0] if text[feature] else 0
-            fewest = 0.5 + knobs[SUPPORT] / 4 if text[feature] else 0.5
+        for r in range(len(ratios) if is_text else 1):
+            top = ratios[r, 0] if is_text else 0
+            fewest = 0.5 + settings[SUPPORT] / 4 if is_text else 0.5
             count = _line_up(bins, total, top, ratios[r, 1], fewest, order, sums)
-            for at in range(count):
-                for s in range(size):
-                    prefix[at + 1, s] = prefix[at, s] + bins[order[at], s]
-            loose = total[0] - prefix[count, 0]
+            # Here and below, the common case is a call of its own, which the compiler unrolls.
+            if size == 3:
+                _accumulate(bins, order, count, 3, prefix)
+            else:
+                _accumulate(bins, order, count, size, prefix)
+            for s in range(size):
+                outside[1, s] = total[s] - prefix[count, s]
             anchor = 0
             for _ in range(passes[feature]):
-                tried = (count + 1) * (2 if loose else 1)
-                for t in range(tried):
-                    joined = 1.0 if t > count else 0.0
-                    cut = t - count - 1 if t > count else t
-                    sign = 1.0 if cut > anchor else -1.0
-                    for s in range(size):
-                        inside = sign * (prefix[cut, s] - prefix[anchor, s])
-                        inside += joined * (total[s] - prefix[count, s])
-                        sides[2 * t, s], sides[2 * t + 1, s] = inside, total[s] - inside
-                price(sides[: 2 * tried], kind, knobs, prices, sums[: 2 * tried])
-                best, bar = -1, costs[j] - (RANGE_GAIN * (unsplit - costs[j]) if anchor else 0.0)
-                for t in range(tried):
-                    if sums[2 * t] + sums[2 * t + 1] < bar - 1e-9:
-                        best, bar = t, sums[2 * t] + sums[2 * t + 1]
+                best, joins = -1, False
+                bar = costs[j] - (RANGE_GAIN * (unsplit - costs[j]) if anchor else 0.0)
+                for side in range(2 if outside[1, 0] else 1):
+                    base = outside[side]
+                    if kind == NEWTON and size == 3:
+                        _price_newton_cuts(prefix, total, base, count, anchor, 1, settings, sums)
+                    elif kind == NEWTON:
+                        _price_newton_cuts(
+                            prefix, total, base, count, anchor, outputs, settings, sums
+                        )
+                    else:
+                        _fill_sides(prefix, total, base, count, anchor, sides)
+                        price(sides, kind, settings, prices, sums[: 2 * count + 2])
+                        for cut in range(count + 1):
+                            sums[cut] = sums[2 * cut] + sums[2 * cut + 1]
+                    for cut in range(count + 1):
+                        if sums[cut] < bar - 1e-9:
+                            best, bar, joins = cut, sums[cut], side == 1
                 if best < 0:
                     break
-                costs[j] = bar
-                cut = best - count - 1 if best > count else best
-                low, high = (anchor, cut) if anchor < cut else (cut, anchor)
-                mask = lined = 0
-                for at in range(count):
-                    # A number's empty bins stay with the bin above them.
-                    start = order[at] if top else (order[at - 1] + 1 if at else 0)
-                    stop = order[at] if top or at < count - 1 else MISSING - 1
-                    span = ((1 << (stop - start + 1)) - 1) << start
-                    lined |= span
-                    mask |= span if low <= at < high else 0
-                joins = best > count if loose else 2 * sides[2 * best, 0] > total[0]
-                masks[j] = mask | ~lined if joins else mask
-                anchor = cut
-                most_gain = most_gain if most_gain > unsplit - bar else unsplit - bar
+                low, high = min(anchor, best), max(anchor, best)
+                if not outside[1, 0]:  # bins that these rows lack go with the larger side
+                    joins = 2 * (prefix[high, 0] - prefix[low, 0]) > total[0]
+                costs[j], masks[j] = bar, _bins_between(order, count, low, high, is_text)
+                if joins:
+                    masks[j] |= ~_bins_between(order, count, 0, count, is_text)
+                anchor, most_gain = best, max(most_gain, unsplit - bar)
                 if unsplit - bar < PROMISING * most_gain:
                     break
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from stayfit.rules import costs
 from stayfit.rules.costs import RuleCosts
-from stayfit.rules.families import NOISE_FLOOR, squared_forest
-from stayfit.rules.mixture import Forest
+from stayfit.rules.families import NOISE_FLOOR, squared_ensemble
+from stayfit.rules.mixture import Ensemble
 from stayfit.rules.space import Path, Space, Tree
 
 # On standardised inputs, as if this many more rows showed no slope.
@@ -46,7 +46,7 @@ class Formulas:
         noise = min(1.0, float(residual.var()) / FULL_NOISE + NOISE_FLOOR)
         return noise * min(RIDGE, len(self.target) / 1000)
 
-    def fit(self, trees: list[Tree], leaves: list[np.ndarray]) -> Forest:
+    def fit(self, trees: list[Tree], leaves: list[np.ndarray]) -> Ensemble:
         """Fit each rule's formula to what the other trees leave."""
         values = [np.zeros((tree.size, 4, len(self.columns))) for tree in trees]
         parts = np.zeros((len(trees), len(self.target)))
@@ -61,12 +61,14 @@ class Formulas:
                     )
                     formula[1], formula[2] = inputs.min(axis=0), inputs.max(axis=0)
                     parts[index, rows] = inputs @ formula[0] + formula[3, 0]
-        return squared_forest(trees, leaves, values, self.target - parts.sum(axis=0), self.weights)
+        return squared_ensemble(
+            trees, leaves, values, self.target - parts.sum(axis=0), self.weights
+        )
 
-    def objective(self, forest: Forest, index: int) -> RuleCosts:
+    def objective(self, ensemble: Ensemble, index: int) -> RuleCosts:
         """Price the squared error of a regression on what the other trees leave."""
         residual = self.target.copy()
-        for other, (values, leaf) in enumerate(zip(forest.values, forest.leaves, strict=True)):
+        for other, (values, leaf) in enumerate(zip(ensemble.values, ensemble.leaves, strict=True)):
             if other != index:
                 residual -= np.einsum("ij,ij->i", self.inputs, values[leaf, 0]) + values[leaf, 3, 0]
         return costs.linear_cost(self.inputs[:, :SEARCH_INPUTS], residual, self.weights, self.ridge)

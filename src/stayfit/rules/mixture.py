@@ -23,7 +23,7 @@ RULE_PRICE = 5.0
 
 
 @dataclass(frozen=True)
-class Forest:
+class Ensemble:
     """Trees with fitted rules.
 
     Attributes
@@ -56,10 +56,10 @@ class Forest:
 class Family(Protocol):
     """How rules predict: the values of given trees, and the cost of rules for one more."""
 
-    def fit(self, trees: list[Tree], leaves: list[np.ndarray]) -> Forest:
+    def fit(self, trees: list[Tree], leaves: list[np.ndarray]) -> Ensemble:
         """Fit the values of all the trees together."""
 
-    def objective(self, forest: Forest, index: int) -> RuleCosts:
+    def objective(self, ensemble: Ensemble, index: int) -> RuleCosts:
         """Price rules for the tree at `index`, with the other trees held fixed."""
 
 
@@ -73,96 +73,101 @@ class Breadth:
     most_trees: int = TREE_COUNTS[-1]
 
 
-def mix(space: Space, family: Family, budget: int, effort: Effort, breadth: Breadth) -> Forest:
+def mix(space: Space, family: Family, budget: int, effort: Effort, breadth: Breadth) -> Ensemble:
     """Find the trees with the lowest loss that have at most `budget` leaves together."""
     # On a tiny table even a perfect split gains little, so the price falls with the rows.
-    search = _Search(space, family, budget, effort, min(RULE_PRICE, len(space.codes) / 100))
+    search = _Backfitting(space, family, budget, effort, min(RULE_PRICE, len(space.codes) / 100))
     counts = [c for c in TREE_COUNTS if c <= min(budget / FEWEST_LEAVES, breadth.most_trees)]
     plans = [[1.0] * count for count in counts[-breadth.starts :]]
     # A small budget has few even divisions, and can afford to try uneven ones too.
     plans += [[2.0, *plan[1:]] for plan in plans[: breadth.starts - len(plans)]]
-    forests = []
+    ensembles = []
     for plan in [*plans, [1.0]]:
-        if not (forests and effort.spent()):
-            forests.append(search.start(plan))
-    forests = sorted(map(search.sweep, forests), key=search.score)[: breadth.finalists]
-    forests = sorted(map(search.converge, forests), key=search.score)
-    several = [forest for forest in forests if len(forest.trees) > 1 and breadth.replant]
-    return min([forests[0], *map(search.replant, several[:1])], key=search.score)
+        if not (ensembles and effort.spent()):
+            ensembles.append(search.start(plan))
+    ensembles = sorted(map(search.sweep, ensembles), key=search.score)[: breadth.finalists]
+    ensembles = sorted(map(search.converge, ensembles), key=search.score)
+    several = [ensemble for ensemble in ensembles if len(ensemble.trees) > 1 and breadth.replant]
+    return min([ensembles[0], *map(search.replant, several[:1])], key=search.score)
 
 
 @dataclass(frozen=True)
-class _Search:
+class _Backfitting:
     space: Space
     family: Family
     budget: int
     effort: Effort
     rule_price: float
 
-    def score(self, forest: Forest) -> float:
-        return forest.loss + self.rule_price * (forest.size - len(forest.trees))
+    def score(self, ensemble: Ensemble) -> float:
+        return ensemble.loss + self.rule_price * (ensemble.size - len(ensemble.trees))
 
-    def start(self, plan: list[float]) -> Forest:
+    def start(self, plan: list[float]) -> Ensemble:
         """Fit trees in turn on what is left unexplained, with sizes in the ratio of `plan`."""
-        forest = self.family.fit([Tree()], [self.space.leaf_of(Tree())])
+        ensemble = self.family.fit([Tree()], [self.space.leaf_of(Tree())])
         for number, part in enumerate(plan):
-            room = self.budget - (forest.size if number else 0)
+            room = self.budget - (ensemble.size if number else 0)
             size = math.ceil(room * part / sum(plan[number:]))
             if number and size < 2:
                 continue
-            index = len(forest.trees) if number else 0
-            forest = min(forest, self._plant(forest, index, size), key=self.score)
+            index = len(ensemble.trees) if number else 0
+            ensemble = min(ensemble, self._plant(ensemble, index, size), key=self.score)
             if self.effort.spent():
                 break
-        return forest
+        return ensemble
 
-    def replant(self, forest: Forest) -> Forest:
+    def replant(self, ensemble: Ensemble) -> Ensemble:
         """Cut down each tree in turn and grow a new one, which sweeps are too timid to do."""
         index = 0
-        while index < len(forest.trees) and not self.effort.spent():
-            other = self._plant(forest, index, forest.trees[index].size)
-            if other.trees != forest.trees:
-                forest = min(forest, self.sweep(other), key=self.score)
+        while index < len(ensemble.trees) and not self.effort.spent():
+            other = self._plant(ensemble, index, ensemble.trees[index].size)
+            if other.trees != ensemble.trees:
+                ensemble = min(ensemble, self.sweep(other), key=self.score)
             index += 1
-        return forest
+        return ensemble
 
-    def converge(self, forest: Forest) -> Forest:
+    def converge(self, ensemble: Ensemble) -> Ensemble:
         """Sweep until that no longer pays for a rule."""
         for _ in range(SWEEPS - 1):
-            before, forest = self.score(forest), self.sweep(forest)
-            if self.score(forest) >= before - self.rule_price:
+            before, ensemble = self.score(ensemble), self.sweep(ensemble)
+            if self.score(ensemble) >= before - self.rule_price:
                 break
-        return forest
+        return ensemble
 
-    def sweep(self, forest: Forest) -> Forest:
+    def sweep(self, ensemble: Ensemble) -> Ensemble:
         """Regrow each tree with the others fixed, then try moving a leaf between trees."""
-        larger, smaller, count = [], [], len(forest.trees)
+        larger, smaller, count = [], [], len(ensemble.trees)
         for index in range(count):
-            if self.effort.spent() or len(forest.trees) < count:
-                return forest
-            current = forest.trees[index]
-            size = current.size + self.budget - forest.size
-            graph = Graph(self.space, self.family.objective(forest, index))
+            if self.effort.spent() or len(ensemble.trees) < count:
+                return ensemble
+            current = ensemble.trees[index]
+            size = current.size + self.budget - ensemble.size
+            graph = Graph(self.space, self.family.objective(ensemble, index))
             grow(graph, size, SWEEP_ROUNDS, self.effort, start=current)
-            frontier, price = graph.solve(size + 1), self.rule_price * forest.unit
+            frontier, price = graph.solve(size + 1), self.rule_price * ensemble.unit
             tree = frontier.best(size, price)
             if tree != current:
-                forest = min(forest, self._with(forest, {index: tree}), key=self.score)
+                ensemble = min(ensemble, self._with(ensemble, {index: tree}), key=self.score)
             for options, most in (larger, tree.size + 1), (smaller, max(1, tree.size - 1)):
                 other = frontier.best(most, price)
                 options.append((frontier.costs[other.size] - frontier.costs[tree.size], other))
-        return self._move_leaf(forest, larger, smaller) if len(forest.trees) == count else forest
+        return (
+            self._move_leaf(ensemble, larger, smaller) if len(ensemble.trees) == count else ensemble
+        )
 
-    def _plant(self, forest: Forest, index: int, size: int) -> Forest:
+    def _plant(self, ensemble: Ensemble, index: int, size: int) -> Ensemble:
         """Grow the tree at `index` from nothing, after the others have adjusted to its absence."""
-        bare = self._with(forest, {index: Tree()}, prune=False)
+        bare = self._with(ensemble, {index: Tree()}, prune=False)
         graph = Graph(self.space, self.family.objective(bare, index))
         grow(graph, size, 1, self.effort)
         return self._with(bare, {index: graph.solve(size).best(size, self.rule_price * bare.unit)})
 
     def _move_leaf(
-        self, forest: Forest, larger: list[tuple[float, Tree]], smaller: list[tuple[float, Tree]]
-    ) -> Forest:
+        self,
+        ensemble: Ensemble,
+        larger: list[tuple[float, Tree]],
+        smaller: list[tuple[float, Tree]],
+    ) -> Ensemble:
         pairs = sorted(
             (gain + loss, taker, giver)
             for taker, (gain, _) in enumerate(larger)
@@ -170,19 +175,20 @@ class _Search:
             if taker != giver
         )
         moved = [
-            self._with(forest, {taker: larger[taker][1], giver: smaller[giver][1]})
+            self._with(ensemble, {taker: larger[taker][1], giver: smaller[giver][1]})
             for _, taker, giver in pairs[:MOVES]
         ]
-        return min([forest, *(m for m in moved if m.size <= self.budget)], key=self.score)
+        return min([ensemble, *(m for m in moved if m.size <= self.budget)], key=self.score)
 
-    def _with(self, forest: Forest, changes: dict[int, Tree], prune: bool = True) -> Forest:
+    def _with(self, ensemble: Ensemble, changes: dict[int, Tree], prune: bool = True) -> Ensemble:
         """Refit with some trees replaced or added, and without those that tell nothing new."""
-        parts = dict(enumerate(zip(forest.trees, forest.leaves, strict=True)))
+        parts = dict(enumerate(zip(ensemble.trees, ensemble.leaves, strict=True)))
         parts |= {index: (tree, self.space.leaf_of(tree)) for index, tree in changes.items()}
-        for index in changes if prune else ():
-            others = [leaves for other, (_, leaves) in parts.items() if other != index]
-            if any(_refines(leaves, parts[index][1]) for leaves in others):
-                del parts[index]
+        if prune:
+            for index in changes:
+                others = [leaves for other, (_, leaves) in parts.items() if other != index]
+                if any(_refines(leaves, parts[index][1]) for leaves in others):
+                    del parts[index]
         kept = [part for part in parts.values() if part[0].sides or not prune] or [*parts.values()]
         return self.family.fit([tree for tree, _ in kept], [leaves for _, leaves in kept])
 

@@ -16,7 +16,7 @@ MAX_CLASSES = 100
 MAX_LEVELS = 20
 
 
-def settle(labelled: Labelled, settings: Settings, constraints: Constraints) -> Constraints:
+def check_request(labelled: Labelled, settings: Settings, constraints: Constraints) -> Constraints:
     """Refuse what does not suit the target. Return the constraints in the table's spelling."""
     classes, target = len(labelled.outcome.classes), labelled.roles.target
     if classes > MAX_CLASSES:
@@ -54,7 +54,9 @@ def settle(labelled: Labelled, settings: Settings, constraints: Constraints) -> 
 
 def require_positive(labelled: Labelled, constraints: Constraints, positive: object) -> None:
     """Raise if a constraint is about the positive class, and among many none was named."""
-    for name in OF_POSITIVE if labelled.outcome.task == "multiclass" and positive is None else ():
+    if labelled.outcome.task != "multiclass" or positive is not None:
+        return
+    for name in OF_POSITIVE:
         if getattr(constraints, name) is not None:
             raise InputError(
                 f'{name} is about one class, and "{labelled.roles.target}" has '

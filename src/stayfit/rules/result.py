@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import polars as pl
 
 from stayfit.errors import InputError, suggestion
 from stayfit.model.model import Model
+from stayfit.model.provenance import Label
 from stayfit.report.blocks import Bars, Block, Facts, Grid, Heading, Outline, Text, Verdict, show
 from stayfit.report.result import Result
 from stayfit.rules.constraints import MAX_RULES
@@ -98,7 +99,7 @@ class Rules(Result):
     def __getitem__(self, index: int) -> Rule:
         return self.rules[index]
 
-    def to_sql(self, *, probability_of: Any = None) -> str:
+    def to_sql(self, *, probability_of: Label | None = None) -> str:
         """Write the prediction as one SQL expression, to follow `SELECT`.
 
         Parameters
@@ -221,8 +222,8 @@ class Rules(Result):
         headings |= {"held_out": "Held out"} if self.held_out else {}
         return Grid(self.constraints.select(*headings).rename(headings).to_dicts())
 
-    def _row(self, rule: Rule) -> dict[str, Any]:
-        row: dict[str, Any] = {"Rule": rule.text, "Weight": rule.weight, "Rows": rule.support}
+    def _row(self, rule: Rule) -> dict[str, object]:
+        row: dict[str, object] = {"Rule": rule.text, "Weight": rule.weight, "Rows": rule.support}
         if not self._target.classes:
             return row | {
                 "Mean": rule.outcome,

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
+from stayfit.model.provenance import Label
 from stayfit.report import blocks
-from stayfit.rules.conditions import Condition, join_conditions
+from stayfit.rules.conditions import RuleCondition, join_conditions
 from stayfit.rules.space import Path, Tree
 from stayfit.table.cells import TRUTH, fold
+from stayfit.table.kinds import Kind
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Term:
 
     name: str
     column: str
-    kind: str
+    kind: Kind
     part: str | None
     coefficient: float
     low: float
@@ -45,10 +46,10 @@ class Rule:
     """
 
     tree: int
-    conditions: tuple[Condition, ...]
+    conditions: tuple[RuleCondition, ...]
     weight: float
     support: int
-    outcome: Any
+    outcome: Label
     purity: float | None
     shares: tuple[float, ...]
     values: tuple[float, ...]
@@ -80,7 +81,7 @@ class Target:
     """What rules predict, and how their values are read. Numbers have no `classes`."""
 
     name: str
-    classes: tuple[Any, ...]
+    classes: tuple[Label, ...]
     positive: int
     threshold: float
     log_odds: bool
@@ -94,11 +95,12 @@ class Target:
         """Return a rule's number or intercept, or its value for the positive or its own class."""
         if len(self.classes) != 2:
             return rule.values[self.classes.index(rule.outcome) if self.classes else 0]
-        return rule.values[self.positive] - self.log_odds * rule.values[1 - self.positive]
+        own, other = rule.values[self.positive], rule.values[1 - self.positive]
+        return own - other if self.log_odds else own
 
     def note(self, rule: Rule) -> str:
         """Sum a rule up, to stand beside its leaf."""
-        rows = f"{rule.support:,} row{'s' * (rule.support != 1)}"
+        rows = "1 row" if rule.support == 1 else f"{rule.support:,} rows"
         if rule.purity is None:
             return f"{rule.formula} ({rows})"
         if len(self.classes) > 2:

@@ -6,11 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from stayfit.learning.boosting import Booster, Rows
+from stayfit.learning.scaling import standardise
+from stayfit.learning.splits import random_rows
 from stayfit.model.outcome import Outcome
-from stayfit.rules.costs import spread
+from stayfit.rules.costs import one_hot
 from stayfit.table.schema import Schema
 
-# The black box only has to rank the features, which a small one on a sample does.
+SMALL_ROWS = 1_000  # a table up to this size is full of ties, and easily overfitted
+# The boosted model only has to rank the features, which a small one on a sample does.
 RANKING_ROWS = 8_000
 RANKING_TREES = 24
 RANKING_PARAMS = {"num_leaves": 16, "learning_rate": 0.3, "feature_fraction": 0.7}
@@ -28,7 +31,7 @@ class Sample:
         Above 0, and 1 on average.
     groups
         Each row's level of the sensitive column.
-    chances
+    probabilities
         Rows by classes: a model's probabilities, which a single tree fits in place of `target`.
     """
 
@@ -39,7 +42,7 @@ class Sample:
     target: np.ndarray
     weights: np.ndarray
     groups: np.ndarray
-    chances: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.target)
@@ -52,9 +55,9 @@ class Sample:
     @cached_property
     def mass(self) -> np.ndarray:
         """Rows by classes: how each row's weight is divided."""
-        if self.chances is None:
-            return spread(self.target, self.weights, self.classes)
-        return self.chances * self.weights[:, None]
+        if self.probabilities is None:
+            return one_hot(self.target, self.weights, self.classes)
+        return self.probabilities * self.weights[:, None]
 
     def column(self, position: int) -> str:
         """Return the user's column behind a feature."""
@@ -69,13 +72,8 @@ class Sample:
             target=self.target[rows],
             weights=weights / weights.mean(),
             groups=self.groups[rows],
-            chances=None if self.chances is None else self.chances[rows],
+            probabilities=None if self.probabilities is None else self.probabilities[rows],
         )
-
-
-def draw_rows(count: int, most: int, seed: int) -> np.ndarray:
-    """Return at most `most` of `count` positions, at random and in order."""
-    return np.sort(np.random.default_rng(seed).choice(count, min(count, most), replace=False))
 
 
 def importances(sample: Sample, seed: int) -> np.ndarray:
@@ -83,12 +81,12 @@ def importances(sample: Sample, seed: int) -> np.ndarray:
     count = len(sample.schema.features)
     if count < 2:
         return np.ones(count)
-    rows, outcome = sample.take(draw_rows(len(sample), RANKING_ROWS, seed)), sample.outcome
+    rows, outcome = sample.take(random_rows(len(sample), RANKING_ROWS, seed)), sample.outcome
     y = rows.target
-    if outcome.task == "binary" and rows.chances is not None:
-        y = rows.chances[:, 1]
+    if outcome.task == "binary" and rows.probabilities is not None:
+        y = rows.probabilities[:, 1]
     elif not outcome.classes:
-        y = (y - y.mean()) / (y.std() or 1.0)
+        y = standardise(y).scores
     booster = Booster(
         Rows(rows.matrix, y, rows.weights), outcome, rows.schema.categorical, seed=seed
     )

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stayfit.errors import ConstraintError
+from stayfit.learning.scaling import standardise
+from stayfit.learning.splits import random_rows
 from stayfit.rules import costs
 from stayfit.rules.column_generation import constrained_tree
 from stayfit.rules.columns import affordable, choose_columns
@@ -18,7 +20,7 @@ from stayfit.rules.kernels import MISSING
 from stayfit.rules.layers import Layer, fit_layer
 from stayfit.rules.linear import Formulas
 from stayfit.rules.mixture import Breadth, Family, mix
-from stayfit.rules.sample import Sample, draw_rows
+from stayfit.rules.sample import SMALL_ROWS, Sample
 from stayfit.rules.space import Space, Tree
 
 # Only the most important features are searched. A few dozen rules cannot use more.
@@ -33,7 +35,8 @@ LINEAR_ROWS = 30_000
 LINEAR_ROUNDS = 8
 # Each step costs several times more with formulas or with many classes, so fewer are taken.
 LINEAR_BREADTH = Breadth(starts=1, most_trees=2)
-MULTICLASS_BREADTH = Breadth(starts=2, finalists=1, replant=False)
+# On a small table a wider search than this only fits noise.
+NARROW_BREADTH = Breadth(starts=2, finalists=1, replant=False)
 
 
 @dataclass(frozen=True)
@@ -116,11 +119,11 @@ def family_of(sample: Sample, layers: list[Layer], space: Space, settings: Setti
     if sample.classes:
         kind = LogOdds if settings.mixing == "log_odds" else Probabilities
         return kind(sample.target, sample.weights, sample.classes)
-    target, _, _ = standardise(sample.target, sample.weights)
+    target = standardise(sample.target, sample.weights).scores
     positions = numeric_positions(layers)
     if settings.leaves == "constant" or not positions:
         return Numbers(target, sample.weights)
-    inputs, _, _ = standardise(sample.matrix[:, positions], sample.weights)
+    inputs = standardise(sample.matrix[:, positions], sample.weights).scores
     columns = tuple(sample.column(position) for position in positions)
     return Formulas(space, np.ascontiguousarray(inputs), columns, target, sample.weights)
 
@@ -128,16 +131,6 @@ def family_of(sample: Sample, layers: list[Layer], space: Space, settings: Setti
 def numeric_positions(layers: list[Layer]) -> list[int]:
     """Return the features that a formula may use."""
     return [layer.position for layer in layers if layer.levels is None and layer.size > 1]
-
-
-def standardise(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return standard scores with 0 for missing values, their means and their scales."""
-    mass = weights @ ~np.isnan(values)
-    mean = weights @ np.nan_to_num(values) / mass
-    centred = np.nan_to_num(values - mean)
-    scale = np.sqrt(weights @ centred**2 / mass)
-    scale = np.where(scale > 0, scale, 1.0)
-    return centred / scale, mean, scale
 
 
 def _unconstrained(
@@ -148,26 +141,31 @@ def _unconstrained(
     most = LINEAR_ROWS if linear else SEARCH_ROWS
     # The support is demanded of the sample itself, which would make a large one too strict.
     if len(sample) > most and space.support <= most / 200:
-        rows = draw_rows(len(sample), most, effort.chance.getrandbits(32))
+        rows = random_rows(len(sample), most, effort.rng.getrandbits(32))
         sample, searched = sample.take(rows), replace(space, codes=space.codes[rows])
     found = []
     single = settings.beta == 1 or (settings.priority == "error" and bool(sample.classes))
     if settings.beta != 1:
         family = family_of(sample, layers, searched, settings)
-        many = MULTICLASS_BREADTH if sample.classes > 2 else Breadth()
-        breadth = LINEAR_BREADTH if linear else many
+        breadth = _breadth(sample, linear)
         with effort.part(1 / 2 if single else 1):
-            forest = mix(searched, family, settings.max_rules, effort, breadth)
-        found.append(SearchResult(layers, space, forest.trees))
+            ensemble = mix(searched, family, settings.max_rules, effort, breadth)
+        found.append(SearchResult(layers, space, ensemble.trees))
     if single:
         graph = Graph(searched, _tree_cost(sample, layers, searched, settings))
         whole = enumerate_all(graph, effort)
         rounds = LINEAR_ROUNDS if linear else ROUNDS
-        tree = _best_tree(graph, sample, settings, rounds * (not whole), effort)
+        tree = _best_tree(graph, sample, settings, 0 if whole else rounds, effort)
         found.append(
             SearchResult(layers, space, [tree], optimal=whole and searched is space and not linear)
         )
     return found
+
+
+def _breadth(sample: Sample, linear: bool) -> Breadth:
+    if linear:
+        return LINEAR_BREADTH
+    return NARROW_BREADTH if sample.classes > 2 or len(sample) <= SMALL_ROWS else Breadth()
 
 
 def _best_tree(
@@ -176,10 +174,10 @@ def _best_tree(
     size = settings.max_rules
     if not sample.classes or settings.priority == "purity":
         grow(graph, size, rounds, effort)
-        return graph.solve(size).best(size)
-    grow(graph, size, rounds * 2 // 3, effort)
-    graph.reprice(graph.objective.with_impurity(Impurity(errors=1.0, entropy=costs.TIE_BREAK)))
-    grow(graph, size, rounds // 3, effort)
+    else:  # entropy guides the first rounds, and then only breaks ties
+        grow(graph, size, rounds * 2 // 3, effort)
+        graph.reprice(graph.objective.with_impurity(Impurity(errors=1.0, entropy=costs.TIE_BREAK)))
+        grow(graph, size, rounds // 3, effort)
     return graph.solve(size).best(size)
 
 
@@ -227,6 +225,7 @@ def _lay_out(
 
 
 def _support(rows: int, asked: float | None, linear: bool) -> int:
+    """The fewest rows in a rule, from ``min_support`` as a count or a share, or by default."""
     if asked is None:
         return max(1, min(LINEAR_SUPPORT, rows // 5) if linear else min(SUPPORT, rows // 30))
     support = max(1, math.ceil(asked * rows - 1e-9 if asked < 1 else asked))

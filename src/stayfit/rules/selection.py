@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logit
 
-from stayfit.rules.assembly import Assembled, assemble
+from stayfit.rules.assembly import RuleModel, assemble
 from stayfit.rules.checks import error_of, keeps, measure, misses, on_labels
 from stayfit.rules.constraints import GAPS, Constraints, Settings
 from stayfit.rules.growth import Effort
@@ -24,22 +24,22 @@ MOST_ROOM = 0.7
 
 def select(
     sample: Sample, order: np.ndarray, settings: Settings, constraints: Constraints, effort: Effort
-) -> Assembled:
+) -> RuleModel:
     """Return the best model that keeps the constraints, or else the nearest.
 
     `order` lists the features by their importance.
     """
     search = TreeSearch.over(sample, order, settings, constraints, effort)
     selection = _Selection(sample, search, settings, constraints, effort)
-    bends = bool(sample.classes) and constraints.on_predictions
+    constrains_labels = bool(sample.classes) and constraints.on_predictions
     models = []
     if not constraints.min_purity:
         # Under a time limit, a search that may prove useless leaves most of the time to the next.
-        with effort.part(1 / 3 if bends else 1):
+        with effort.part(1 / 3 if constrains_labels else 1):
             models = [selection.assemble(found) for found in search.unconstrained()]
         if kept := selection.best(models):
             return kept
-    if not bends:
+    if not constrains_labels:
         return min(models, key=selection.error)
     shifted = selection.best([moved for model in models for moved in selection.shifted(model)])
     trees = list(selection.constrained(models[0] if models else None, retry=shifted is None))
@@ -54,21 +54,21 @@ class _Selection:
     constraints: Constraints
     effort: Effort
 
-    def assemble(self, found: SearchResult) -> Assembled:
+    def assemble(self, found: SearchResult) -> RuleModel:
         return assemble(self.sample, found, self.settings, self.constraints)
 
-    def error(self, model: Assembled) -> float:
+    def error(self, model: RuleModel) -> float:
         return error_of(self.sample, model.predict(self.sample))
 
-    def miss(self, model: Assembled) -> float:
+    def miss(self, model: RuleModel) -> float:
         return sum(misses(self.sample, model, self.constraints).values())
 
-    def best(self, models: list[Assembled]) -> Assembled | None:
+    def best(self, models: list[RuleModel]) -> RuleModel | None:
         """The model with the least error among those that keep the constraints."""
         models = sorted(models, key=self.error) if len(models) > 1 else models
         return next((model for model in models if not self.miss(model)), None)
 
-    def shifted(self, model: Assembled) -> Iterator[Assembled]:
+    def shifted(self, model: RuleModel) -> Iterator[RuleModel]:
         """Weighted rules with the shift of their log-odds that keeps the limits and errs least."""
         sample, outcome = self.sample, self.sample.outcome
         if sample.classes != 2 or not model.target.log_odds:
@@ -92,7 +92,7 @@ class _Selection:
                 replace(model.found, shift=border - min(errors, key=errors.__getitem__))
             )
 
-    def constrained(self, start: Assembled | None, *, retry: bool) -> Iterator[Assembled]:
+    def constrained(self, start: RuleModel | None, *, retry: bool) -> Iterator[RuleModel]:
         """Single trees under tightened limits, until one keeps its own margins.
 
         A margin depends on the model, so it is guessed from the one before. Where the tightened
@@ -103,7 +103,7 @@ class _Selection:
         attempts = ATTEMPTS if retry and constraints.holds_on == "new" else 1
         for attempt in range(attempts):
             needed = margins(sample, labels, constraints, size - 1, aimed=True)
-            while size > 3 and _crowded(constraints, needed):
+            while size > 3 and _leaves_no_room(constraints, needed):
                 size //= 2
                 needed = margins(sample, labels, constraints, size - 1, aimed=True)
             if constraints.min_purity:
@@ -126,7 +126,7 @@ class _Selection:
                 return
 
 
-def _crowded(constraints: Constraints, needed: dict[str, float]) -> bool:
+def _leaves_no_room(constraints: Constraints, needed: dict[str, float]) -> bool:
     """Whether a margin leaves little between a floor and perfection."""
     floors = {name: getattr(constraints, name) for name in needed if name.startswith("min")}
     return any(needed[name] > MOST_ROOM * (1 - floor) for name, floor in floors.items())

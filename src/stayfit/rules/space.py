@@ -96,8 +96,7 @@ class Space:
 
     def readable(self, feature: int, mask: int) -> bool:
         """Say whether a set of bins makes a condition short enough to read."""
-        values = mask & ~(1 << MISSING)
-        return (values & ~(values << 1)).bit_count() <= MAX_RANGES or bool(self.text[feature])
+        return count_ranges(mask) <= MAX_RANGES or bool(self.text[feature])
 
     def rows(self, path: Path) -> np.ndarray:
         """Return the rows that a rule covers. The next call overwrites the array."""
@@ -154,9 +153,17 @@ class Space:
         return below.view(np.int64), np.zeros((2, words), np.int64), np.zeros(count, np.uint32)
 
 
+def count_ranges(mask: int) -> int:
+    """Count the runs of adjoining bins in a set, apart from the bin of missing values."""
+    values = mask & ~(1 << MISSING)
+    return (values & ~(values << 1)).bit_count()
+
+
 def narrow(path: Path, feature: int, mask: int) -> Path:
     """Return the path with its condition on `feature` set to `mask`."""
     for place, (other, _) in enumerate(path):
-        if other >= feature:
-            return (*path[:place], (feature, mask), *path[place + (other == feature) :])
+        if other == feature:
+            return (*path[:place], (feature, mask), *path[place + 1 :])
+        if other > feature:
+            return (*path[:place], (feature, mask), *path[place:])
     return (*path, (feature, mask))

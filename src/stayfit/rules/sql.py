@@ -6,7 +6,6 @@ They are described and written as any export is, in SQLite's dialect.
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from stayfit.export.dialects import Dialect
 from stayfit.export.encoding import features_of
 from stayfit.export.sql_expressions import Expressions
 from stayfit.export.values import Value, all_of, apply, cases, constant, is_in, stack, where, within
-from stayfit.rules.conditions import Condition
+from stayfit.rules.conditions import RuleCondition
 from stayfit.rules.rule import Rule, Target, Term
 from stayfit.table.schema import Schema
 
@@ -40,7 +39,7 @@ class _Trees:
             for feature in features_of(column)
         }
 
-    def mean(self, value: Callable[[Rule], Any]) -> Value:
+    def mean(self, value: Callable[[Rule], Value | float]) -> Value:
         """The weighted mean of a value, over the rules that cover a row."""
         if len(self._trees) == 1:
             return self._choose(self._trees[0], value)
@@ -66,15 +65,15 @@ class _Trees:
             border = math.log(threshold / (1 - threshold)) if target.log_odds else threshold
             return where(self.mean(target.value_of) >= border, positive, 1 - positive)
         if len(self._trees) == 1:
-            return self._choose(self._trees[0], lambda rule: np.argmax(rule.values))
+            return self._choose(self._trees[0], lambda rule: int(np.argmax(rule.values)))
         classes = range(len(target.classes))
         return stack([self.mean(lambda rule, k=k: rule.values[k]) for k in classes]).argmax()
 
-    def _choose(self, tree: Sequence[Rule], value: Callable[[Rule], Any]) -> Value:
+    def _choose(self, tree: Sequence[Rule], value: Callable[[Rule], Value | float]) -> Value:
         tests = [all_of([*map(self._test, rule.conditions)]) for rule in tree[:-1]]
         return cases(zip(tests, map(value, tree), strict=False), value(tree[-1]))
 
-    def _test(self, condition: Condition) -> Value:
+    def _test(self, condition: RuleCondition) -> Value:
         feature = self._features[condition.column, condition.part]
         if condition.kind != "text":
             return within(feature, condition.ranges, missing=condition.missing)

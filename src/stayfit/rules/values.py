@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stayfit.learning.scaling import standardise
 from stayfit.rules.constraints import Settings
 from stayfit.rules.families import LogOdds
 from stayfit.rules.linear import Formulas
-from stayfit.rules.mixture import Forest
+from stayfit.rules.mixture import Ensemble
 from stayfit.rules.sample import Sample
-from stayfit.rules.search import SearchResult, family_of, numeric_positions, standardise
+from stayfit.rules.search import SearchResult, family_of, numeric_positions
 
 # A rule's class shares are smoothed by this many rows of the table's own mix, so none is 0 or 1.
 PRIOR_ROWS = 0.5
@@ -54,17 +55,17 @@ def fit_values(
             )
         return Values(np.ones(sizes[0]), shares, False, *constant)
     family = family_of(sample, found.layers, found.space, settings)
-    forest = family.fit(found.trees, leaves)
-    if forest.shares is not None:
+    ensemble = family.fit(found.trees, leaves)
+    if ensemble.shares is not None:
         shares = [
             _class_shares(sample, leaf, size) for leaf, size in zip(leaves, sizes, strict=True)
         ]
         return Values(
-            np.repeat(_percentages(forest.shares), sizes), np.vstack(shares), False, *constant
+            np.repeat(_percentages(ensemble.shares), sizes), np.vstack(shares), False, *constant
         )
     if isinstance(family, Formulas):
-        return _in_units(sample, forest, np.array(numeric_positions(found.layers)))
-    weights, offset, values = _balance(forest, sample.weights)
+        return _in_units(sample, ensemble, np.array(numeric_positions(found.layers)))
+    weights, offset, values = _balance(ensemble, sample.weights)
     if isinstance(family, LogOdds):
         values = values + offset + family.base + found.shift
         values = np.hstack([np.zeros_like(values), values]) if sample.classes == 2 else values
@@ -94,13 +95,13 @@ def _favour(shares: np.ndarray, labels: np.ndarray, positive: int, threshold: fl
     return (1 - blend) * shares + blend * wanted
 
 
-def _balance(forest: Forest, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _balance(ensemble: Ensemble, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Weigh trees by how much they vary. Return rule weights, a common offset and rule values."""
-    masses = [np.bincount(leaf, weights) / weights.sum() for leaf in forest.leaves]
-    means = [mass @ values for mass, values in zip(masses, forest.values, strict=True)]
-    centred = [values - mean for values, mean in zip(forest.values, means, strict=True)]
+    masses = [np.bincount(leaf, weights) / weights.sum() for leaf in ensemble.leaves]
+    means = [mass @ values for mass, values in zip(masses, ensemble.values, strict=True)]
+    centred = [values - mean for values, mean in zip(ensemble.values, means, strict=True)]
     spreads = [np.sqrt((mass @ part**2).sum()) for mass, part in zip(masses, centred, strict=True)]
-    shares = np.repeat(_percentages(np.array(spreads)), [tree.size for tree in forest.trees])
+    shares = np.repeat(_percentages(np.array(spreads)), [tree.size for tree in ensemble.trees])
     return shares, np.sum(means, axis=0), np.vstack(centred) / shares[:, None]
 
 
@@ -112,12 +113,12 @@ def _percentages(sizes: np.ndarray) -> np.ndarray:
     return percent / 100
 
 
-def _in_units(sample: Sample, forest: Forest, inputs: np.ndarray) -> Values:
+def _in_units(sample: Sample, ensemble: Ensemble, inputs: np.ndarray) -> Values:
     """Turn formulas on standard scores into formulas on the user's values."""
     _, mean, scale = standardise(sample.target, sample.weights)
     _, means, scales = standardise(sample.matrix[:, inputs], sample.weights)
-    shares = np.repeat(_percentages(np.ones(len(forest.trees))), [t.size for t in forest.trees])
-    table = np.vstack(forest.values)
+    shares = np.repeat(_percentages(np.ones(len(ensemble.trees))), [t.size for t in ensemble.trees])
+    table = np.vstack(ensemble.values)
     slopes = table[:, 0] * scale / scales / shares[:, None]
     intercepts = mean + scale * table[:, 3, 0] / shares - slopes @ means
     formulas = np.stack(

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError
@@ -69,10 +68,10 @@ def hold_out(rows: Labelled, seed: int) -> tuple[Labelled, Labelled]:
             f"verify it. Give at least {HELD_PARTS * MIN_ROWS}, and thousands for classes."
         )
     count = min(len(rows) // HELD_PARTS, max(len(rows) // 5, AMPLE_HELD), MAX_HELD)
-    held = latest_or_random(rows, count, seed)
-    if min(held.sum(), (~held).sum()) < MIN_ROWS:
+    split = latest_or_random(rows, count, seed)
+    if min(len(split.train), len(split.held)) < MIN_ROWS:
         raise InputError(
             f'"{rows.roles.group or rows.roles.time}" has too few values to set {MIN_ROWS} rows '
             "aside for verification. Give more rows, or a finer column."
         )
-    return rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))
+    return rows.take(split.train), rows.take(split.held)
