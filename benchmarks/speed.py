@@ -20,6 +20,7 @@ import lightgbm
 import numpy as np
 import polars as pl
 from harness import in_process, made_up, print_table, timed
+from scipy.stats import ks_2samp
 from sklearn.feature_selection import RFECV
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -34,7 +35,9 @@ TABLES = {
     "classes": {"rows": 4_000, "numbers": 11, "text": 1, "classes": 30},
 }
 WARM_UP = {"rows": 600, "numbers": 4, "text": 1}
-PEER_TRIALS = 3  # Optuna's 50 trials are timed from this many
+# Slow peers are timed on a part of their job, and scaled.
+PEER_TRIALS = 3  # of Optuna's 50
+SHAP_ROWS, SCORED_ROWS = 100, 2_000
 LONG = 10  # CPU seconds of a function, from which its command is not run as well
 REPEAT_SECONDS, REPEATS = 0.5, 200  # a quick call is repeated, and its least time is taken
 
@@ -81,19 +84,11 @@ def usual_scores(case):
 
 
 def contributions(case):
-    return case.booster.predict(case.batch_x, pred_contrib=True)
+    return case.booster.predict(case.batch_x[:SHAP_ROWS], pred_contrib=True)
 
 
 def eliminate_columns(case):
     RFECV(lightgbm.LGBMClassifier(verbosity=-1, n_jobs=1), step=0.2, cv=3).fit(case.x, case.y)
-
-
-def score_and_check(case):
-    """What a monitor without labels needs: the model's scores, and a test of each column."""
-    from scipy.stats import ks_2samp
-
-    case.booster.predict(case.x)
-    ks_2samp(case.batch_x, case.x, method="asymp")
 
 
 def convert_to_onnx(case):
@@ -108,13 +103,15 @@ def convert_to_onnx(case):
 class Peer:
     name: str
     call: Callable[[Case], object]
-    times: float = 1  # how many such calls do the feature's job
+    times: Callable[[Case], float] = lambda case: 1  # how many such calls do the feature's job
 
 
 PSI = Peer("feature-engine", psi_selector)
-OPTUNA = Peer("Optuna", optuna_search, 50 / PEER_TRIALS)
-SHAP = Peer("pred_contrib", contributions)
-LIGHTGBM = Peer("LightGBM", lambda c: c.booster.predict(c.x))
+OPTUNA = Peer("Optuna", optuna_search, lambda c: 50 / PEER_TRIALS)
+SHAP = Peer("pred_contrib", contributions, lambda c: len(c.batch) / SHAP_ROWS)
+LIGHTGBM = Peer(
+    "LightGBM", lambda c: c.booster.predict(c.x[:SCORED_ROWS]), lambda c: len(c.x) / SCORED_ROWS
+)
 
 
 @dataclass(frozen=True)
@@ -156,7 +153,7 @@ FEATURES = {
     "backtest": Feature(
         lambda c: stayfit.backtest(c.data, target="y", periods=2),
         "backtest data.csv --target y --periods 2",
-        (Peer("Optuna", optuna_search, 1.5 * OPTUNA.times),),
+        (Peer("Optuna", optuna_search, lambda c: 1.5 * OPTUNA.times(c)),),
     ),
     "explain": Feature(
         lambda c: stayfit.explain(c.old, c.batch), "explain old.stayfit batch.csv", (SHAP,)
@@ -199,7 +196,7 @@ FEATURES = {
     "monitor": Feature(
         lambda c: stayfit.monitor(c.old, c.features),
         "monitor old.stayfit data.csv",
-        (Peer("LightGBM and SciPy's KS test", score_and_check),),
+        (LIGHTGBM, Peer("SciPy's KS test", lambda c: ks_2samp(c.batch_x, c.x, method="asymp"))),
     ),
     "federate": Feature(
         lambda c: stayfit.federate({f"s{i}": c.data[i::4] for i in range(4)}, target="y"),
@@ -239,7 +236,7 @@ def peer_seconds(peers, case):
     times = [seconds(peer.call, case) for peer in peers]
     if not peers or None in times:
         return None
-    return sum(peer.times * time for peer, time in zip(peers, times, strict=True))
+    return sum(peer.times(case) * time for peer, time in zip(peers, times, strict=True))
 
 
 def measure(name, case):
