@@ -15,6 +15,7 @@ from stayfit.options import Gate
 from stayfit.report.blocks import show
 
 WORSE_SHARE = 0.2  # of the margin, by which a candidate may be shown worse and not fail
+UNCHANGED = 0.0005  # a change in the loss that would be shown as 0.0%
 PERFECT = 0.01  # a ratio of log losses this small, with no row wrong, means nothing
 POWER = 2.3  # rows for a test to succeed 4 times in 5, over those for half the time
 WITHIN_REACH = 6  # times the rows at hand; to be told to wait for more is no advice
@@ -77,9 +78,11 @@ def conclude(ruling: Ruling, pair: Pair, findings: Sequence[Finding]) -> Ruling:
 
 def describe_change(pair: Pair) -> str:
     old, new = pair.mean_losses
-    relative = f"{abs(new / old - 1):.1%} {'lower' if new < old else 'higher'}" if old else "higher"
-    if relative.startswith("0.0%") or new == old:
+    relative = "lower" if new < old else "higher"
+    if abs(new - old) <= UNCHANGED * old:
         relative = "the same"
+    elif old:
+        relative = f"{abs(new / old - 1):.1%} {relative}"
     return f"The candidate's {pair.loss_name} is {relative} ({show(new)} against {show(old)})"
 
 

@@ -98,16 +98,18 @@ class Booster:
         weight: np.ndarray | None = None,
         out_of_time: Callable[[], bool] = lambda: False,
         sharing: int = 1,
+        least_gain: float = 0.0,
     ) -> Boosted:
         """Boost the rows at the sorted positions ``train``, for at most ``rounds``.
 
-        It stops some way past the best round on the ``held`` rows. ``params`` are LightGBM's,
-        ``weight`` replaces the rows' own, and ``sharing`` says how many fits run at once.
+        It stops some way past the best round on the ``held`` rows, where a round must lower the
+        loss by the share ``least_gain`` to be better. ``params`` are LightGBM's, ``weight``
+        replaces the rows' own, and ``sharing`` says how many fits run at once.
         """
         import lightgbm
 
         train = np.arange(len(self.rows.y)) if train is None else train
-        large = len(train) * len(self.categorical) * self.outcome.outputs >= THREADED_CELLS
+        large = len(train) * len(self.categorical) >= THREADED_CELLS  # threads share one tree
         threads = {"num_threads": max(cores() // sharing, 1) if large else 1}
         weight = self.rows.weight if weight is None else weight
         settings = self._fixed | self._objective | dict(params) | threads
@@ -120,7 +122,7 @@ class Booster:
             booster.update(fobj=own.gradients if own else None)
             if held is not None:
                 curve.append(booster.eval_valid(own.loss if own else None)[0][2])
-                best = done if curve[done] < curve[best] else best
+                best = done if curve[done] < curve[best] * (1 - least_gain) else best
                 if done - best >= PATIENCE + PATIENCE_SHARE * best:
                     break
             if out_of_time():

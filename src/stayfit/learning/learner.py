@@ -7,6 +7,7 @@ import numpy as np
 
 from stayfit.errors import InputError, suggestion
 from stayfit.learning.boosting import Rows
+from stayfit.model.adapters.libraries import is_a
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors.learned import Learned
 
@@ -82,7 +83,7 @@ def fit_learner(
 
 
 def _monotone_name(estimator: Any) -> str:
-    if type(estimator).__module__.startswith("lightgbm"):
+    if is_a(estimator, "lightgbm", "LGBMModel"):
         return _MONOTONE_NAMES[0]
     for name in _MONOTONE_NAMES:
         if name in estimator.get_params():

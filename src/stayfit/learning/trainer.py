@@ -26,6 +26,11 @@ FEWEST_ROUNDS, FULL_BOOST = 20, 4.0  # with few leaves to spend: rounds, and rou
 MAX_STEP = 2.0  # bounds a leaf of a rare class or count, where Newton's step would overshoot
 DOMAIN_ROWS, DOMAIN_EVENTS = 300, 20  # what a domain needs for a model of its own
 PRUNE_SIGMAS = 2.0
+# Each round grows a tree for each class. Beyond so many classes, most of those trees' splits gain
+# next to nothing, and each class has too few rows to make use of fine bins.
+MANY_CLASSES = 10
+FOR_MANY_CLASSES = {"min_gain_to_split": 0.005, "max_bin": 63}
+LEAST_GAIN = 0.004  # and boosting stops where it no longer lowers the loss by this share
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,9 +173,12 @@ class Trainer:
         kinds = self.outcome, self.schema.categorical, self.directions
         if self.learner is not None:
             return fit_learner(self.learner, params, self._readable.take(job.train), *kinds, seed)
+        searches_bins = any(key in params for key in BINNING)
+        many_classes = self.outcome.outputs > MANY_CLASSES
+        params = FOR_MANY_CLASSES | params if many_classes else params
         binning = {key: params[key] for key in BINNING if key in params}
         fresh = Booster(self._readable, *kinds, self.seed, binning)
-        booster = fresh if binning else self._boosters.setdefault("shared", fresh)
+        booster = fresh if searches_bins else self._boosters.setdefault("shared", fresh)
         weight = self._recent_first(job.train, params.pop("recency", 0))
         defaults: dict[str, Any] = {"bagging_freq": 1, "seed": seed}
         defaults |= {"max_delta_step": MAX_STEP} if link_of(self.outcome) != "identity" else {}
@@ -184,6 +192,7 @@ class Trainer:
             weight=weight,
             out_of_time=lambda: job.clock.left <= 0,
             sharing=job.sharing,
+            least_gain=LEAST_GAIN if many_classes else 0.0,
         )
 
     def _recent_first(self, train: np.ndarray, recency: float) -> np.ndarray | None:

@@ -73,6 +73,8 @@ class Searcher:
             best, stale = (cost, 0) if cost + gain < best else (best, stale + 1)
         stale = min(stale, len(self.records) - learnt)
         patience = PATIENCE if learnt else OPEN_PATIENCE
+        if self.candidates.only_starts and self.trials is None:
+            patience = 0
         return best < np.inf and (stale >= patience or not self.candidates.space)
 
     def time_is_short(self, fits: float) -> bool:
@@ -118,6 +120,8 @@ class Searcher:
         """Waves start at multiples of the width, so that a resumed search repeats a whole one."""
         count, width = len(self.records), self.runner.width
         limit = self.trials or (MAX_TRIALS if self.candidates.space else 1)
+        if self.candidates.only_starts and self.trials is None:
+            limit = len(self.candidates.starts)
         if not self.fits:
             limit = min(limit, MAX_FAILURES)
         elif self.time_is_short(1 + self.closing_fits) or (

@@ -12,7 +12,7 @@ import numpy as np
 from stayfit.learning.boosting import Booster
 from stayfit.learning.learner import check_learner
 from stayfit.learning.splits import Split, evenly
-from stayfit.learning.trainer import MAX_ROUNDS, POOLED, Job, best_rounds, mean_of
+from stayfit.learning.trainer import MANY_CLASSES, MAX_ROUNDS, MAX_STEP, POOLED, Job, best_rounds, mean_of
 from stayfit.model.forest import Forest
 from stayfit.model.predictors.bag import FOLDS, Member
 from stayfit.model.provenance import Setting
@@ -25,6 +25,8 @@ from stayfit.tuning.task import Task
 
 SEARCH_ROWS, HELD_ROWS = 60_000, 20_000  # samples this large rank settings as all the rows would
 FINALISTS = ((30_000, 3), (150_000, 2))  # up to so many rows, so many settings; beyond, one
+CLASSES_PER_ROW = 4  # with many classes, so many of them cost as much as one more row
+MOST_CLASSES = 50  # with more, a second setting costs more time than it is worth
 ROOMY = 3_000  # leaves in a fold, for each output, from which several settings share them
 BEHIND = 0.15  # a finalist's loss may exceed the best one's by this share
 LONGER = 1.2  # a bag gains from more rounds than suit one member
@@ -54,9 +56,7 @@ def start_search(task: Task, runner: Runner) -> Searcher:
     search, plan, rows = task.search, task.plan, len(task.rows)
     deadline = time.time() + (search.seconds or np.inf)
     candidates, split = _candidates(task), _sampled(plan.search[0])
-    finalists = next((count for most, count in FINALISTS if rows <= most), 1)
-    if task.member_leaves < ROOMY * task.rows.outcome.outputs:
-        finalists = 1
+    finalists = _finalist_count(task)
     job = Job({}, split.train, task.member_leaves // min(finalists, 2), held=split.held)
     by_fold = task.inputs.overlap.has_folds and task.validation is None
     objective = task.objective(split.held, task.answers(split.held, by_fold=by_fold))
@@ -134,11 +134,22 @@ def _candidates(task: Task) -> Candidates:
     if search.space is None and search.learner is None:
         space = lightgbm_space(len(task.schema.features), timed=task.rows.times is not None)
         inherited = task.baseline.scorer.provenance.params if task.baseline else {}
-        return Candidates(space, starting_points(space, inherited, len(task.rows)))
+        outputs = task.rows.outcome.outputs
+        starts = starting_points(space, inherited, len(task.rows), outputs)
+        return Candidates(space, starts, only_starts=outputs > MANY_CLASSES)
     candidates = read_space(search.space or {}, for_lightgbm=search.learner is None)
     if search.learner is not None:
         check_learner(search.learner, candidates.space, task.rows.outcome)
     return candidates
+
+
+def _finalist_count(task: Task) -> int:
+    """How many settings may share the bag."""
+    rows, outputs = len(task.rows), task.rows.outcome.outputs
+    if task.member_leaves < ROOMY * outputs or outputs > MOST_CLASSES:
+        return 1
+    size = rows * outputs / CLASSES_PER_ROW if outputs > MANY_CLASSES else rows
+    return next((count for most, count in FINALISTS if size <= most), 1)
 
 
 def _sampled(split: Split) -> Split:
@@ -186,10 +197,12 @@ def stable_rows(task: Task, split: Split, objective: Objective) -> np.ndarray:
     assert objective.baseline is not None
     trainer, errors, answers = task.trainer, objective.baseline, []
     shuffled = np.random.default_rng(task.seed).permutation(evenly(split.train, PROBE_ROWS))
+    params = PROBE | ({"max_delta_step": MAX_STEP} if trainer.outcome.classes else {})
+    rounds = PROBE_ROUNDS // 4 if trainer.outcome.outputs > MANY_CLASSES else PROBE_ROUNDS
     for half in np.array_split(shuffled, 2):
         rows = trainer.rows.take(np.sort(half))
         booster = Booster(rows, trainer.outcome, task.schema.categorical, trainer.directions)
-        raw = booster.boost(PROBE, PROBE_ROUNDS).forest.raw(trainer.rows.features[split.held])
+        raw = booster.boost(params, rounds).forest.raw(trainer.rows.features[split.held])
         answers.append(errors.outcome.decide(objective.scores(raw)))
     return np.abs(answers[0] - answers[1]) <= errors.tolerance
 

@@ -14,6 +14,7 @@ from optuna.distributions import (
 )
 
 from stayfit.errors import InputError, suggestion
+from stayfit.learning.trainer import MANY_CLASSES
 
 LOG_SPAN = 20  # a range of positive numbers this wide is searched on a logarithmic scale
 WIDE, TREE_FEATURES = 100, 50  # the features from which each tree sees only some, and how many
@@ -31,6 +32,9 @@ LEARNT = (
     (4, True, 0.136, 2, 0.73, 0.8, 0.34, 20.0, 4, 17.0, 2.2, 4, 100, 8, 0.0),
 )
 LEARNT_ON_ROWS, GROWTH = 8_000, 0.5
+# With many classes a trial is costly, so only some settings are tried, at a rate that rises with
+# the classes. These did best on MANY_CLASSES in benchmarks/tables.py.
+SHORT_LIST = (1, 5, 0)
 
 # A trial that changed these would give trees that are scored, or constrained, as something else.
 FIXED = (
@@ -55,6 +59,7 @@ class Candidates:
     space: Space
     starts: Sequence[Mapping[str, Any]] = ()
     choices: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # Optuna knows positions
+    only_starts: bool = False  # whether the search ends with those, unless more trials are asked
 
     def settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """A trial's parameters as the learner takes them."""
@@ -86,10 +91,16 @@ def lightgbm_space(features: int, *, timed: bool) -> Space:
     return space
 
 
-def starting_points(space: Space, inherited: Mapping[str, Any], rows: int) -> list[dict[str, Any]]:
+def starting_points(
+    space: Space, inherited: Mapping[str, Any], rows: int, outputs: int
+) -> list[dict[str, Any]]:
     """The baseline's main setting, and then the learnt ones, the most useful first."""
     names = [*lightgbm_space(0, timed=True)]
     points = [dict(zip(names, values, strict=True)) | {"feature_fraction": 1} for values in LEARNT]
+    if outputs > MANY_CLASSES:
+        points = [points[place] for place in SHORT_LIST]
+        for point in points:
+            point["learning_rate"] *= math.sqrt(outputs / MANY_CLASSES)
     growth = max(rows / LEARNT_ON_ROWS, 1) ** GROWTH
     for point in points:  # more rows bear larger trees with larger leaves
         point |= {name: round(point[name] * growth) for name in ("num_leaves", "min_data_in_leaf")}
