@@ -14,6 +14,7 @@ from stayfit.errors import import_extra
 from stayfit.export.dialects import Dialect
 from stayfit.model.model import Model
 from stayfit.model.outputs import output_columns
+from stayfit.openmp import load_lightgbm
 from stayfit.table.schema import Column
 from stayfit.table.table import Table
 from stayfit.table.zones import as_datetimes
@@ -88,7 +89,7 @@ def run_sqlite(query: str, rows: pl.DataFrame) -> list[Any]:
 
 def run_lightgbm(text: str, model: Model, table: Table) -> list[Any]:
     """Each column of the outputs, once the caller has done what LightGBM leaves out."""
-    import lightgbm
+    lightgbm = load_lightgbm()
 
     scores = np.asarray(lightgbm.Booster(model_str=text).predict(model.encode(table)))
     if model.outcome.floor is not None:

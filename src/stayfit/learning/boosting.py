@@ -13,9 +13,11 @@ from stayfit.model.forest import Forest, read_lightgbm, write_lightgbm
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors.trees import Link, Trees
 from stayfit.model.surgery import first_trees, with_blanks_as_missing
+from stayfit.openmp import load_lightgbm, threads_sleep
 from stayfit.threads import cores
 
 THREADED_CELLS = 1_000_000  # below this, more threads cost more CPU time than they save waiting
+SPINNING_CELLS = 30_000_000  # the same for threads that spin, which only long rounds make safe
 FINE_ROWS = 40  # rows for each feature; with fewer, scanning fine bins is most of the work
 BINNED_ROWS = 100_000  # place the bins; they are copied at the peak of a large fit's memory
 PATIENCE, PATIENCE_SHARE = 10, 0.25  # rounds past the best one: so many, and this share of it
@@ -66,6 +68,12 @@ def link_of(outcome: Outcome) -> Link:
     return "logit" if outcome.task == "binary" else "softmax"
 
 
+def _threads(cells: int, sharing: int = 1) -> int:
+    """The threads for one of ``sharing`` fits that run at once, on so many rows × features."""
+    least = THREADED_CELLS if threads_sleep() else SPINNING_CELLS
+    return max(cores() // sharing, 1) if cells >= least else 1
+
+
 @dataclass(frozen=True, eq=False)
 class Booster:
     """Rows that are binned once. Any part of them can then be boosted, on several threads."""
@@ -106,14 +114,11 @@ class Booster:
         loss by the share ``least_gain`` to be better. ``params`` are LightGBM's, ``weight``
         replaces the rows' own, and ``sharing`` says how many fits run at once.
         """
-        import lightgbm
-
         train = np.arange(len(self.rows.y)) if train is None else train
-        large = len(train) * len(self.categorical) >= THREADED_CELLS  # threads share one tree
-        threads = {"num_threads": max(cores() // sharing, 1) if large else 1}
+        threads = {"num_threads": _threads(len(train) * len(self.categorical), sharing)}
         weight = self.rows.weight if weight is None else weight
         settings = self._fixed | self._objective | dict(params) | threads
-        booster = lightgbm.Booster(settings, self._subset(train, weight))
+        booster = load_lightgbm().Booster(settings, self._subset(train, weight))
         if held is not None:
             booster.add_valid(self._subset(held, self.rows.weight), "held")
         own = self._gradients.on(train, held, weight) if self._gradients else None
@@ -177,7 +182,7 @@ class Booster:
             "feature_pre_filter": False,
             "bin_construct_sample_cnt": BINNED_ROWS,
             "max_bin": 255 if rows >= FINE_ROWS * width else 63,
-            "num_threads": cores() if rows * width >= THREADED_CELLS else 1,
+            "num_threads": _threads(rows * width),
             **self.binning,
         }
 
@@ -198,19 +203,21 @@ class Booster:
 
     @cached_property
     def _binned(self) -> Any:
-        import lightgbm
-
         features, y = self.rows.features, self.rows.y
         if self._blank_codes:
             features = features.copy(order="K")
             for feature, code in self._blank_codes.items():
                 features[np.isnan(features[:, feature]), feature] = code
-        return lightgbm.Dataset(
-            features,
-            y - self._centre if y.ndim == 1 else y.argmax(axis=1),
-            categorical_feature=np.flatnonzero(self.categorical).tolist(),
-            params=self._fixed,
-        ).construct()
+        return (
+            load_lightgbm()
+            .Dataset(
+                features,
+                y - self._centre if y.ndim == 1 else y.argmax(axis=1),
+                categorical_feature=np.flatnonzero(self.categorical).tolist(),
+                params=self._fixed,
+            )
+            .construct()
+        )
 
     def _subset(self, rows: np.ndarray, weight: np.ndarray | None) -> Any:
         with _BINNING_LOCK:

@@ -12,7 +12,15 @@ import numpy as np
 from stayfit.learning.boosting import Booster
 from stayfit.learning.learner import check_learner
 from stayfit.learning.splits import Split, evenly
-from stayfit.learning.trainer import MANY_CLASSES, MAX_ROUNDS, MAX_STEP, POOLED, Job, best_rounds, mean_of
+from stayfit.learning.trainer import (
+    MANY_CLASSES,
+    MAX_ROUNDS,
+    MAX_STEP,
+    POOLED,
+    Job,
+    best_rounds,
+    mean_of,
+)
 from stayfit.model.forest import Forest
 from stayfit.model.predictors.bag import FOLDS, Member
 from stayfit.model.provenance import Setting

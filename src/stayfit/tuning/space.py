@@ -15,6 +15,7 @@ from optuna.distributions import (
 
 from stayfit.errors import InputError, suggestion
 from stayfit.learning.trainer import MANY_CLASSES
+from stayfit.openmp import load_lightgbm
 
 LOG_SPAN = 20  # a range of positive numbers this wide is searched on a logarithmic scale
 WIDE, TREE_FEATURES = 100, 50  # the features from which each tree sees only some, and how many
@@ -136,10 +137,8 @@ def read_space(given: Any, *, for_lightgbm: bool) -> Candidates:
 
 def _by_main_names(given: Mapping[str, Any]) -> dict[str, Any]:
     """LightGBM ignores an unknown name, and an alias of a parameter that the trainer sets."""
-    from lightgbm.basic import _ConfigAliases
-
     main = {"rounds": "rounds", "recency": "recency"}
-    for name, aliases in _ConfigAliases._get_all_param_aliases().items():
+    for name, aliases in load_lightgbm().basic._ConfigAliases._get_all_param_aliases().items():
         main |= dict.fromkeys(aliases, "rounds" if name == "num_iterations" else name)
     renamed: dict[str, Any] = {}
     for name, values in given.items():

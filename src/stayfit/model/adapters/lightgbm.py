@@ -15,6 +15,8 @@ from stayfit.model.adapters.lightgbm_levels import Categories
 from stayfit.model.adapters.monotone import read_signs
 from stayfit.model.adapters.stated import LossName, StatedLoss
 from stayfit.model.forest import Forest, read_lightgbm
+from stayfit.model.traversal import lay_out
+from stayfit.openmp import load_lightgbm
 from stayfit.table.table import Table
 
 _END = re.compile(r"(\npandas_categorical:.*(null|\])|end of parameters)\s*$")
@@ -114,10 +116,7 @@ class LightGBM(Foreign):
 
 def open_lightgbm(path: Path) -> Any:
     """The Booster in a text file. LightGBM aborts on a damaged one, so it is checked first."""
-    import lightgbm
-
-    from stayfit.model.traversal import lay_out
-
+    lightgbm = load_lightgbm()
     try:
         text = path.read_text(encoding="utf-8")
         if not text.startswith("tree") or not _END.search(text):
