@@ -1,6 +1,5 @@
 """Values are in the unit that they are said to be in, and LIME sees a column at its cap."""
 
-import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -21,6 +20,7 @@ Y = (SCORE > 0).astype(int)
 
 
 def cat(**params):
+    catboost = pytest.importorskip("catboost")
     return catboost.CatBoostClassifier(
         9, verbose=0, allow_writing_files=False, thread_count=1, **params
     )
@@ -39,12 +39,20 @@ def total(found):
         ensemble.GradientBoostingClassifier(loss="exponential", n_estimators=9),
         linear_model.SGDClassifier(loss="log_loss", alpha=0.1),
         discriminant_analysis.LinearDiscriminantAnalysis(),
-        cat(class_names=[1, 0]),
-        make_pipeline(StandardScaler(), cat(class_names=[1, 0], boost_from_average=True)),
     ],
     ids=lambda model: type(model).__name__,
 )
 def test_log_odds_are_those_of_the_last_sorted_class(model):
+    assert_log_odds_of_the_last_class(model)
+
+
+def test_catboost_s_log_odds_are_too_whatever_its_order_of_classes():
+    assert_log_odds_of_the_last_class(cat(class_names=[1, 0]))
+    shifted = cat(class_names=[1, 0], boost_from_average=True)
+    assert_log_odds_of_the_last_class(make_pipeline(StandardScaler(), shifted))
+
+
+def assert_log_odds_of_the_last_class(model):
     found = stayfit.explain(model.fit(X, Y), X)
     assert (found.scale, found.classes, found.exact) == ("log-odds", [0, 1], True)
     expected = model.predict_proba(X)[:, list(model.classes_).index(1)]

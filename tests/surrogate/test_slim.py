@@ -107,12 +107,30 @@ def test_every_kind_of_vector_feeds_slim_without_labels(model, target, tmp_path)
     assert surrogate.verified
     assert {name[0] for name in surrogate.columns} <= {"a", "b", "c"}
     surrogate.model.save(tmp_path / "small.stayfit")
+    loaded, new = stayfit.load(tmp_path / "small.stayfit"), accounts(2, 500)
+    np.testing.assert_array_equal(loaded.predict(new), surrogate.model.predict(new))
+
+
+@pytest.mark.parametrize("target", ["heavy", None])
+def test_the_student_s_profile_shows_a_column_in_other_units(teacher, target):
+    student, new = stayfit.slim(teacher, accounts(1), target=target, n_columns=3).model, accounts(2)
+    assert stayfit.check_drift(student, new).dropped == []
+    assert stayfit.check_drift(student, new.with_columns(pl.col("b") * 100)).dropped == ["b"]
+
+
+def test_a_student_takes_the_settings_of_a_lightgbm_teacher():
+    settings = {"n_estimators": 12, "num_leaves": 5, "learning_rate": 0.3, "reg_lambda": 2.5}
+    teacher = fitted(lgb.LGBMRegressor(verbose=-1, n_jobs=1, **settings), "used")
+    details = stayfit.slim(teacher, accounts(1), target="used").model.provenance.details
+    shared = [details["params"][name] for name in ("num_leaves", "learning_rate", "lambda_l2")]
+    assert (details["rounds"], shared) == (12, [5, 0.3, 2.5])
 
 
 def test_a_linear_teacher_gets_a_linear_student():
     teacher = fitted(linear_model.LinearRegression(), "used")
     surrogate = stayfit.slim(teacher, accounts(1), target="used")
     assert surrogate.verified
+    assert surrogate.model.predictor.kind == "linear"
     assert surrogate.gap < 0.06
     assert len(surrogate.columns) < len(FEATURES)
 

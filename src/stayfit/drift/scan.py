@@ -9,6 +9,7 @@ import polars as pl
 from stayfit.drift.fault import SMALL_BATCH
 from stayfit.drift.rounding import without_noise
 from stayfit.drift.statistics import chi_squared_p, ks_p, ks_statistic, total_variation
+from stayfit.learning.splits import random_rows
 from stayfit.table.binning import bin_codes, quantile_edges, sorted_present
 from stayfit.table.cells import holds_values, to_values
 from stayfit.table.profile import LEVEL_BINS, NUMBER_BINS, ColumnProfile, History
@@ -41,9 +42,7 @@ class RowPairs:
 
 def draw_sample(rows: int, order: np.ndarray | None, seed: int) -> RowPairs:
     """A random sample, since an even one could fall in step with a cycle."""
-    chosen = np.arange(rows)
-    if rows > SAMPLE_ROWS:
-        chosen = np.sort(np.random.default_rng(seed).choice(rows, SAMPLE_ROWS, replace=False))
+    chosen = random_rows(rows, SAMPLE_ROWS, seed)
     following = np.minimum(chosen + 1, rows - 1)
     return (
         RowPairs(chosen, following) if order is None else RowPairs(order[chosen], order[following])

@@ -3,12 +3,11 @@
 import numpy as np
 import polars as pl
 
+from stayfit.explanation.explained import Explained, log_odds
 from stayfit.explanation.result import Attributions
 from stayfit.explanation.sampled import BACKGROUND_ROWS, sampled_shap
-from stayfit.explanation.subject import Subject
 from stayfit.model.model import Model
 from stayfit.model.predictors.network import Inputs, Network
-from stayfit.model.predictors.trees import to_raw
 from stayfit.table.profile import ColumnProfile
 from stayfit.table.zones import as_datetimes
 
@@ -16,7 +15,7 @@ from stayfit.table.zones import as_datetimes
 _SHARES = (np.arange(BACKGROUND_ROWS) + 0.5) / BACKGROUND_ROWS
 
 
-def shap_against_training(subject: Subject, model: Model) -> Attributions | None:
+def shap_against_training(explained: Explained, model: Model) -> Attributions | None:
     """Sampled values. None if the model does not store how its training rows were spread."""
     background = _background(model, np.random.default_rng(0))
     if background is None or model.outcome.exposure or model.predictor.reads_links:
@@ -24,20 +23,17 @@ def shap_against_training(subject: Subject, model: Model) -> Attributions | None
 
     def outputs(features: np.ndarray) -> np.ndarray:
         scores = model.score_features(features).reshape(len(features), -1)
-        if not subject.has_log_odds:
-            return scores
-        if model.outcome.task == "binary":
-            return to_raw(scores, "logit")
-        raw = to_raw(scores, "softmax")
-        return raw - raw.mean(axis=1, keepdims=True)
+        return log_odds(scores) if explained.has_log_odds else scores
 
     by_feature, base = sampled_shap(
-        outputs, model.encode(subject.table), seed=0, background=background
+        outputs, model.encode(explained.table), seed=0, background=background
     )
-    values = np.zeros((len(by_feature), len(subject.names), len(base)))
+    values = np.zeros((len(by_feature), len(explained.names), len(base)))
     for feature, column in enumerate(model.schema.owners):
         values[:, column] += by_feature[:, feature]
-    return Attributions(values, base, "raw score" if subject.has_log_odds else subject.scale, False)
+    return Attributions(
+        values, base, "raw score" if explained.has_log_odds else explained.scale, False
+    )
 
 
 def _background(model: Model, rng: np.random.Generator) -> np.ndarray | None:

@@ -9,11 +9,10 @@ import numpy as np
 
 from stayfit.errors import InputError, quoted
 from stayfit.explanation.exact import exact_shap
-from stayfit.explanation.probe import open_probe
+from stayfit.explanation.explained import Explained, centred, log_odds
+from stayfit.explanation.numeric_view import numeric_view
 from stayfit.explanation.result import Attributions
 from stayfit.explanation.sampled import sampled_shap
-from stayfit.explanation.subject import Subject
-from stayfit.model.predictors.trees import to_raw
 from stayfit.table.cells import Matcher
 from stayfit.table.table import Table
 
@@ -21,10 +20,10 @@ TRIED_ROWS = 200  # on which the two models' outputs are held against their exac
 AGREE = 1e-3  # some libraries compute in single precision
 
 
-def explain_change(new: Subject, old: Subject, both: Subject, seed: int) -> Attributions:
+def explain_change(new: Explained, old: Explained, both: Explained, seed: int) -> Attributions:
     """The values of the new model's output less the old one's, over the columns of ``both``."""
     tried = both.table.take(slice(0, TRIED_ROWS))
-    widths = [subject.outputs(tried).shape[1] for subject in (new, old)]
+    widths = [explained.outputs(tried).shape[1] for explained in (new, old)]
     order = _class_order(new, old, widths)
     as_odds = bool(new.scorer.classes or old.scorer.classes)
 
@@ -32,49 +31,47 @@ def explain_change(new: Subject, old: Subject, both: Subject, seed: int) -> Attr
         return _output(new, table, as_odds) - _reordered(_output(old, table, as_odds), order)
 
     scale = "prediction" if not as_odds else "log-odds" if widths[0] == 1 else "raw score"
-    exact = [exact_shap(subject) for subject in (new, old)]
-    if (found := exact[0]) is not None and (before := exact[1]) is not None:
+    if (found := exact_shap(new)) and (before := exact_shap(old)):
         values = np.zeros((len(both.rows), len(both.names), widths[0]))
-        values[:, [*map(both.names.index, new.names)]] += found.values
-        values[:, [*map(both.names.index, old.names)]] -= _reordered(before.values, order)
+        values[:, [both.names.index(name) for name in new.names]] += found.values
+        values[:, [both.names.index(name) for name in old.names]] -= _reordered(
+            before.values, order
+        )
         base = found.base - _reordered(before.base, order)
         if found.scale == before.scale == "log of the prediction":
             return Attributions(values, base, found.scale)
         # Exact values may be in two units, such as a probability and log-odds.
-        gap = _centred(values[:TRIED_ROWS].sum(axis=1) + base) - change(tried)
+        gap = centred(values[:TRIED_ROWS].sum(axis=1) + base) - change(tried)
         if np.median(np.abs(gap)) <= AGREE * (np.abs(change(tried)).mean() + AGREE):
             return Attributions(values, base, scale)
     return Attributions(*_sampled(change, new, old, both, seed), scale, exact=False)
 
 
 def _sampled(
-    change: Callable[[Table], np.ndarray], new: Subject, old: Subject, both: Subject, seed: int
+    change: Callable[[Table], np.ndarray],
+    new: Explained,
+    old: Explained,
+    both: Explained,
+    seed: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    if any(subject.scorer.reads_links for subject in (new, old)):
+    if any(explained.scorer.reads_links for explained in (new, old)):
         raise InputError("A relational model can only be set against another model of trees.")
     if len(both.rows) < 2:
         raise InputError(
             "For these two models, each row is compared with the others in the table. Give more "
             "rows, and pick yours with row=."
         )
-    probe = open_probe(both.table, both.names, [*new.text_columns, *old.text_columns])
-    return sampled_shap(lambda matrix: change(probe.rows(matrix)), probe.matrix, seed=seed)
+    view = numeric_view(both.table, both.names, [*new.text_columns, *old.text_columns])
+    return sampled_shap(lambda matrix: change(view.rows(matrix)), view.matrix, seed=seed)
 
 
-def _output(subject: Subject, table: Table, as_odds: bool) -> np.ndarray:
+def _output(explained: Explained, table: Table, as_odds: bool) -> np.ndarray:
     """Rows × outputs: predictions, or log-odds."""
-    output = subject.outputs(table)
-    if not as_odds or subject.gives_margins:
-        return _centred(output)
-    return _centred(to_raw(output, "logit" if output.shape[1] == 1 else "softmax"))
+    output = explained.outputs(table)
+    return log_odds(output) if as_odds and not explained.gives_margins else centred(output)
 
 
-def _centred(raw: np.ndarray) -> np.ndarray:
-    """The raw scores of several classes mean the same with any one number added to them all."""
-    return raw if raw.shape[1] == 1 else raw - raw.mean(axis=1, keepdims=True)
-
-
-def _class_order(new: Subject, old: Subject, widths: list[int]) -> list[int]:
+def _class_order(new: Explained, old: Explained, widths: list[int]) -> list[int]:
     """For each of the new model's classes, its position among the old one's."""
     classes, others = new.scorer.classes, old.scorer.classes
     matcher, count = Matcher(others), max(len(classes), len(others))
@@ -83,8 +80,8 @@ def _class_order(new: Subject, old: Subject, widths: list[int]) -> list[int]:
         return order
     # Another library's model may name no classes, or only number them.
     is_unnamed = any(
-        subject.adapter and subject.scorer.classes in ([], [*range(count)])
-        for subject in (new, old)
+        explained.adapter and explained.scorer.classes in ([], [*range(count)])
+        for explained in (new, old)
     )
     if widths[0] == widths[1] and (is_unnamed or not count) and _suit(new, old):
         return [*range(max(count, widths[0]))]
@@ -95,8 +92,8 @@ def _class_order(new: Subject, old: Subject, widths: list[int]) -> list[int]:
     )
 
 
-def _suit(new: Subject, old: Subject) -> bool:
-    """Whether a model that names no classes may stand against the other."""
+def _suit(new: Explained, old: Explained) -> bool:
+    """Whether a model that names no classes can be compared with the other."""
     if bool(new.scorer.classes) == bool(old.scorer.classes):
         return True
     unnamed = old if new.scorer.classes else new

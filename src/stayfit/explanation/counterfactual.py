@@ -10,9 +10,10 @@ from sklearn.metrics import pairwise_distances_argmin
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from stayfit.errors import InputError
+from stayfit.explanation.explained import Explained
 from stayfit.explanation.features import prepare, prepared_matrix
 from stayfit.explanation.result import Attributions
-from stayfit.explanation.subject import Subject
+from stayfit.learning.scaling import standardise
 from stayfit.model.adapters.stages import dense
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -26,26 +27,25 @@ _OVERSHOOT = 1e-5  # past the boundary, so that rounding cannot undo the flip
 _LEVELS = 10  # most common levels of a text column that are tried
 
 
-def counterfactuals(subject: Subject) -> Attributions:
+def counterfactuals(explained: Explained) -> Attributions:
     """Each row's move, for a support vector machine or any other linear classifier."""
-    learner, probe = subject.stages.learner, subject.probe
-    if not subject.scorer.classes or not (
+    learner, view = explained.stages.learner, explained.numeric
+    if not explained.scorer.classes or not (
         hasattr(learner, "support_vectors_") or hasattr(learner, "coef_")
     ):
         raise InputError(
             "Counterfactuals need a support vector machine or a linear classifier, not a "
             f'{type(learner).__name__}. Use method="shap" or method="lime".'
         )
-    fixed = np.isin(np.arange(len(probe.names)), list(probe.levels))
-    scale = np.sqrt(np.ma.masked_invalid(probe.matrix).var(axis=0).filled(0))
-    scale[scale == 0] = 1
+    fixed = np.isin(np.arange(len(view.names)), list(view.levels))
+    scale = standardise(view.matrix).scales
 
     def prepared(matrix: np.ndarray) -> np.ndarray:
-        return prepared_matrix(subject, probe.rows(matrix))
+        return prepared_matrix(explained, view.rows(matrix))
 
     def label(matrix: np.ndarray) -> np.ndarray:
-        features = prepare(subject, probe.rows(matrix))
-        with subject.scorer.blamed(subject.table.name):
+        features = prepare(explained, view.rows(matrix))
+        with explained.scorer.blamed(explained.table.name):
             return np.searchsorted(learner.classes_, learner.predict(features))
 
     own_margin = svm_margin(learner)
@@ -53,7 +53,7 @@ def counterfactuals(subject: Subject) -> Attributions:
     def margin(matrix: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         features = prepared(matrix)
         lead, slopes = own_margin(features, labels)
-        if not subject.stages.steps:
+        if not explained.stages.steps:
             return lead, slopes
         # The chain rule, through the steps that prepare features.
         gradient = np.zeros(matrix.shape)
@@ -63,10 +63,10 @@ def counterfactuals(subject: Subject) -> Attributions:
             gradient[:, column] = np.sum(slopes * (nudged - features), axis=1) / step
         return lead, gradient
 
-    moved = smallest_moves(label, margin, probe.matrix, scale, fixed)
+    moved = smallest_moves(label, margin, view.matrix, scale, fixed)
     found = ~np.isnan(moved).all(axis=1, keepdims=True)
-    values = standardised_moves(probe.matrix, moved, scale, fixed) * found
-    rows = pl.DataFrame(probe.cells(moved))
+    values = standardised_moves(view.matrix, moved, scale, fixed) * found
+    rows = pl.DataFrame(view.cells(moved))
     return Attributions(values[:, :, None], np.zeros(1), "standard deviations", moved=rows)
 
 
@@ -110,7 +110,11 @@ def standardised_moves(
 
 
 def _follow_gradient(
-    margin: Margin, rows: np.ndarray, labels: np.ndarray, scale: np.ndarray, offer: Callable
+    margin: Margin,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    scale: np.ndarray,
+    offer: Callable[[np.ndarray, np.ndarray], None],
 ) -> None:
     """Again and again, take the point nearest the row on the boundary's tangent plane."""
     active, move = np.arange(len(rows)), np.zeros(rows.shape)
@@ -125,7 +129,8 @@ def _follow_gradient(
         offer(active[lead < 0], (rows[active] + move * scale)[lead < 0])
         offer(active[settled], (rows[active] + (goal - beyond) * scale)[settled])
         # The last steps aim a little beyond the boundary, so that a curved one is crossed too.
-        goal *= 1 + 0.01 * 2.0 ** (step - _STEPS + 4) * (step >= _STEPS - 5)
+        if step >= _STEPS - 5:
+            goal *= 1 + 0.01 * 2.0 ** (step - _STEPS + 4)
         reach = np.minimum(1, _LONGEST_STEP * 1.5**step / np.maximum(distance, 1e-300))
         active, move = active[~settled], (move + (goal - move) * reach[:, None])[~settled]
         if not len(active):
@@ -175,13 +180,13 @@ def svm_margin(svm: Any) -> Margin:
 def _kernel_margin(svm: Any) -> Margin:
     if svm.kernel not in ("linear", "rbf", "poly", "sigmoid"):
         raise InputError('Counterfactuals need a built-in kernel. Use method="lime" instead.')
-    vectors, duels = dense(svm.support_vectors_), _duels(svm)
+    vectors, pairwise = dense(svm.support_vectors_), _one_against_one(svm)
     shape = {"gamma": svm._gamma, "degree": svm.degree, "coef0": svm.coef0}
 
     def margin(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         leads, gradients = np.empty(len(features)), np.empty(features.shape)
         for label in np.unique(labels):
-            weights, intercepts = duels[label]
+            weights, intercepts = pairwise[label]
             own = np.flatnonzero(labels == label)
             for rows in np.array_split(own, 1 + len(own) * len(vectors) // 2_000_000):
                 at = features[rows]
@@ -197,7 +202,9 @@ def _kernel_margin(svm: Any) -> Margin:
     return margin
 
 
-def _kernel_slope(svm: Any, kernel: np.ndarray, at: np.ndarray, vectors: np.ndarray) -> Any:
+def _kernel_slope(
+    svm: Any, kernel: np.ndarray, at: np.ndarray, vectors: np.ndarray
+) -> np.ndarray | float:
     """The factor of each support vector in the gradient of its kernel."""
     if svm.kernel == "poly":
         return (
@@ -208,7 +215,7 @@ def _kernel_slope(svm: Any, kernel: np.ndarray, at: np.ndarray, vectors: np.ndar
     return 2 * svm._gamma * kernel if svm.kernel == "rbf" else 1.0
 
 
-def _duels(svm: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+def _one_against_one(svm: Any) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each class, the weights and intercepts of its decisions against every other class."""
     count, dual = len(svm.classes_), dense(svm.dual_coef_)
     owner = np.repeat(np.arange(count), svm.n_support_)

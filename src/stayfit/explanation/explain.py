@@ -1,44 +1,46 @@
 """`explain`: pick the method that suits a model, run it, and rank the columns."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal, Unpack, get_args
+from typing import Any, Literal, Unpack, cast, get_args
 
 import numpy as np
 import polars as pl
 
+from stayfit.arguments import Array, ModelLike, Network, TableLike
 from stayfit.errors import InputError
 from stayfit.explanation import gradcam
 from stayfit.explanation.background import shap_against_training
 from stayfit.explanation.change import explain_change
 from stayfit.explanation.exact import exact_shap, gam_terms, is_gam
+from stayfit.explanation.explained import Explained, TorchModule, log_odds, open_model
 from stayfit.explanation.reasons import strongest
 from stayfit.explanation.result import Attributions, Explanation, most_moved_row, rank
 from stayfit.explanation.sampled import sampled_shap
-from stayfit.explanation.subject import Subject, TorchModule, open_model
 from stayfit.keywords import RoleKeywords
+from stayfit.learning.splits import random_rows
 from stayfit.model.adapters.libraries import is_from
-from stayfit.model.model import Model
+from stayfit.model.model import Links, Model
 from stayfit.model.predictors.linked import Linked
 from stayfit.model.scorers import ForeignScorer, OwnScorer, Scorer
 from stayfit.options import Roles, check_choice, check_number, keywords, pick
 from stayfit.progress import progress_bar
 from stayfit.table.table import Table, open_table
 
+type Layer = str | Network | None  # of a torch network: a module, or its name
 Method = Literal["auto", "shap", "lime", "gam", "gradcam", "counterfactual"]
 
 
 @keywords(Roles)
 def explain(
-    model: Any,
-    data: Any,
+    model: ModelLike | Network,
+    data: TableLike | Array,
     *,
     method: Method = "auto",
-    baseline: Any = None,
+    baseline: ModelLike | Network | None = None,
     rows: int | None = None,
     row: int | None = None,
-    layer: Any = None,
-    links: Mapping[str, Any] | None = None,
+    layer: Layer = None,
+    links: Links = None,
     seed: int = 0,
     progress: bool = False,
     **options: Unpack[RoleKeywords],
@@ -85,92 +87,88 @@ def explain(
         if method not in ("auto", "shap"):
             raise InputError(f'With a baseline, method must be "shap", and not "{method}".')
         before = open_model(baseline, "baseline")
-        data = open_table(data, kinds=before.kinds | scorer.kinds)
-        old = _open_subject(before, data, roles, links)
-    subject = _open_subject(scorer, data, roles, links)
+        data = open_table(cast(TableLike, data), kinds=before.kinds | scorer.kinds)
+        old = _open(before, data, roles, links)
+    explained = _open(scorer, data, roles, links)
     if rows is not None:
         check_number("rows", rows, 1, whole=True)
-        subject, old = sample(subject, rows, seed), old and sample(old, rows, seed)
+        explained, old = sample(explained, rows, seed), old and sample(old, rows, seed)
     if row is not None:
-        check_number("row", row, 0, len(subject.rows) - 1, whole=True)
+        check_number("row", row, 0, len(explained.rows) - 1, whole=True)
     with progress_bar("Explaining", None, progress):
         if old is None:
-            explanation = explain_subject(subject, method, layer=layer, seed=seed)
+            explanation = run_method(explained, method, layer=layer, seed=seed)
         else:
-            explanation = _change(subject, old, seed)
+            explanation = _change(explained, old, seed)
     return explanation if row is None else replace(explanation, row=row)
 
 
-def reasons_for(model: Model, table: Table, count: int, links: Any) -> pl.DataFrame:
+def reasons_for(model: Model, table: Table, count: int, links: Links) -> pl.DataFrame:
     """``Explanation.reasons`` for any rows of a file that is being scored."""
     if not len(table) or not model.schema.columns:
         names = pl.DataFrame(schema=dict.fromkeys(model.schema.names or [""], pl.String))
         return strongest(np.zeros((0, names.width)), names, count).clear(len(table))
-    subject = _open_subject(open_model(model), table, Roles(), links)
-    found = exact_shap(subject) or shap_against_training(subject, model)
-    return _record(subject, "shap", found or _run(subject, "shap", None, 0)).reasons(count)
+    explained = _open(open_model(model), table, Roles(), links)
+    found = exact_shap(explained) or shap_against_training(explained, model)
+    return _record(explained, "shap", found or _run(explained, "shap", None, 0)).reasons(count)
 
 
-def _change(new: Subject, old: Subject, seed: int) -> Explanation:
+def _change(new: Explained, old: Explained, seed: int) -> Explanation:
     names = list(dict.fromkeys([*new.names, *old.names]))
     derived = [old.table.column(name) for name in old.names if name not in new.table.names]
-    both = Subject(new.scorer, new.table.with_columns(derived), names)
+    both = Explained(new.scorer, new.table.with_columns(derived), names)
     explanation = _record(both, "shap", explain_change(new, old, both, seed))
     return replace(explanation, change=True, classes=new.scorer.classes or old.scorer.classes)
 
 
-def sampled_rows(rows: int, count: int, seed: int) -> np.ndarray:
-    """The sorted positions of at most `count` of so many rows."""
-    return np.sort(np.random.default_rng(seed).choice(rows, min(count, rows), replace=False))
-
-
-def sample(subject: Subject, count: int, seed: int) -> Subject:
+def sample(explained: Explained, count: int, seed: int) -> Explained:
     """At most `count` of the rows, in their order."""
-    rows = subject.rows
+    rows = explained.rows
     if len(rows) <= count:
-        return subject
-    chosen = sampled_rows(len(rows), count, seed)
-    return replace(subject, rows=rows.take(chosen) if isinstance(rows, Table) else rows[chosen])
+        return explained
+    chosen = random_rows(len(rows), count, seed)
+    return replace(explained, rows=rows.take(chosen) if isinstance(rows, Table) else rows[chosen])
 
 
-def explain_subject(
-    subject: Subject,
+def run_method(
+    explained: Explained,
     method: Method,
     *,
-    layer: Any = None,
+    layer: Layer = None,
     seed: int = 0,
     slow_rows: int | None = None,
 ) -> Explanation:
     """Run a method. One that has to call the model for each row gets at most `slow_rows` rows."""
-    if not subject.names:
+    if not explained.names:
         raise InputError("The model reads no column, so it gives every row the same prediction.")
-    method = _by_structure(subject) if method == "auto" else method
-    if isinstance(subject.rows, np.ndarray) and subject.rows.ndim > 2 and method != "gradcam":
+    method = _by_structure(explained) if method == "auto" else method
+    if isinstance(explained.rows, np.ndarray) and explained.rows.ndim > 2 and method != "gradcam":
         raise InputError('Rows with several axes need a convolution, and method="gradcam".')
-    found = exact_shap(subject) if method in ("auto", "shap") else None
+    found = exact_shap(explained) if method in ("auto", "shap") else None
     if method == "auto":
-        method = "lime" if found is None and _is_foreign_classifier(subject) else "shap"
+        is_foreign_classifier = explained.adapter and explained.scorer.classes
+        method = "lime" if found is None and is_foreign_classifier else "shap"
     if found is None:
         if slow_rows and method in ("shap", "counterfactual"):
-            subject = sample(subject, slow_rows, seed)
-        found = _run(subject, method, layer, seed)
-    return _record(subject, method, found)
+            explained = sample(explained, slow_rows, seed)
+        found = _run(explained, method, layer, seed)
+    return _record(explained, method, found)
 
 
-def _record(subject: Subject, method: Method, found: Attributions) -> Explanation:
-    single, own = found.values.shape[2] == 1, subject.model
-    cells = subject.rows
+def _record(explained: Explained, method: Method, found: Attributions) -> Explanation:
+    single, own = found.values.shape[2] == 1, explained.model
+    cells = explained.rows
     if isinstance(cells, Table):
-        cells = pl.DataFrame([cells.column(name) for name in subject.names])
+        cells = pl.DataFrame([cells.column(name) for name in explained.names])
     elif cells.ndim > 2:  # An image is shown as the mean of its channels.
-        cells = cells.reshape(len(cells), -1, len(subject.names)).mean(axis=1)
+        cells = cells.reshape(len(cells), -1, len(explained.names)).mean(axis=1)
     return Explanation(
         method=method,
-        importance=rank(subject.names, found.values, by_spread=method == "gam"),
+        importance=rank(explained.names, found.values, by_spread=method == "gam"),
         values=found.values[:, :, 0] if single else found.values,
         base=float(found.base[0]) if single else found.base,
-        columns=subject.names,
-        classes=subject.scorer.classes,
+        columns=explained.names,
+        classes=explained.scorer.classes,
         scale=found.scale,
         exact=found.exact,
         row=most_moved_row(found.values),
@@ -180,7 +178,7 @@ def _record(subject: Subject, method: Method, found: Attributions) -> Explanatio
     )
 
 
-def _open_subject(scorer: Scorer, data: Any, roles: Roles, links: Any) -> Subject:
+def _open(scorer: Scorer, data: Any, roles: Roles, links: Links) -> Explained:
     adapter = scorer.adapter if isinstance(scorer, ForeignScorer) else None
     if isinstance(adapter, TorchModule) and hasattr(data, "detach"):
         data = data.detach().cpu().numpy()
@@ -188,46 +186,42 @@ def _open_subject(scorer: Scorer, data: Any, roles: Roles, links: Any) -> Subjec
     if numbers and data.ndim > 2 and isinstance(adapter, TorchModule):
         axes = gradcam.last_convolution(adapter.model).weight.ndim - 2
         positions = np.ndindex(data.shape[-axes:])
-        return Subject(scorer, data, [",".join(map(str, position)) for position in positions])
+        return Explained(scorer, data, [",".join(map(str, position)) for position in positions])
     unnamed = adapter and adapter.names is None
     if numbers and data.ndim == 2 and unnamed and not roles.reserved:
-        return Subject(scorer, data, scorer.columns(open_table(data[:1])))
+        return Explained(scorer, data, scorer.columns(open_table(data[:1])))
     table = open_table(data, kinds=scorer.kinds)
     names = scorer.columns(table, table.resolve(roles).reserved)
     if isinstance(scorer, OwnScorer) and isinstance(scorer.model.predictor, Linked):
         derived = scorer.model.predictor.derive(table, links)
         names = table.require(scorer.model.schema.names) + [series.name for series in derived]
         table = table.with_columns(derived)
-    return Subject(scorer, table, names)
+    return Explained(scorer, table, names)
 
 
-def _by_structure(subject: Subject) -> Method:
+def _by_structure(explained: Explained) -> Method:
     """The method that is made for this kind of model. "auto" leaves SHAP and LIME open."""
-    learner = subject.stages.learner
-    if isinstance(subject.adapter, TorchModule):
+    learner = explained.stages.learner
+    if isinstance(explained.adapter, TorchModule):
         return "gradcam" if gradcam.has_convolution(learner) else "auto"
-    if is_from(learner, "sklearn.svm") and subject.scorer.classes:
+    if is_from(learner, "sklearn.svm") and explained.scorer.classes:
         return "counterfactual"
-    return "gam" if is_gam(subject) else "auto"
+    return "gam" if is_gam(explained) else "auto"
 
 
-def _is_foreign_classifier(subject: Subject) -> bool:
-    return bool(subject.adapter and subject.scorer.classes)
-
-
-def _run(subject: Subject, method: Method, layer: Any, seed: int) -> Attributions:
+def _run(explained: Explained, method: Method, layer: Layer, seed: int) -> Attributions:
     if method == "gam":
-        return gam_terms(subject)
+        return gam_terms(explained)
     if method == "gradcam":
-        return _grad_cam(subject, layer)
+        return _grad_cam(explained, layer)
     if method == "counterfactual":
         from stayfit.explanation.counterfactual import counterfactuals
 
-        return counterfactuals(subject)
-    if subject.scorer.reads_links:
+        return counterfactuals(explained)
+    if explained.scorer.reads_links:
         raise InputError('A relational model can only be explained with method="shap".')
-    probe = subject.probe
-    if len(probe.matrix) < 2:
+    view = explained.numeric
+    if len(view.matrix) < 2:
         raise InputError(
             f'For this model, method="{method}" compares each row with the others in the table. '
             "Give it a table of typical rows that includes yours."
@@ -235,31 +229,31 @@ def _run(subject: Subject, method: Method, layer: Any, seed: int) -> Attribution
     if method == "lime":
         from stayfit.explanation.lime import lime_weights
 
-        kinds = {"discrete": probe.discrete, "whole": probe.whole}
-        values, base = lime_weights(subject.predict, probe.matrix, **kinds, seed=seed)
-        return Attributions(values, base, subject.scale, exact=False)
-    if not subject.has_log_odds:
-        return Attributions(
-            *sampled_shap(subject.predict, probe.matrix, seed=seed), subject.scale, False
-        )
-    values, base = sampled_shap(subject.log_odds, probe.matrix, seed=seed)
-    scale = "log-odds" if len(subject.scorer.classes) == 2 else "raw score"
+        values, base = lime_weights(explained.predict, view, seed)
+        return Attributions(values, base, explained.scale, exact=False)
+    if not explained.has_log_odds:
+        values, base = sampled_shap(explained.predict, view.matrix, seed=seed)
+        return Attributions(values, base, explained.scale, exact=False)
+    values, base = sampled_shap(
+        lambda rows: log_odds(explained.predict(rows)), view.matrix, seed=seed
+    )
+    scale = "log-odds" if len(explained.scorer.classes) == 2 else "raw score"
     return Attributions(values, base, scale, exact=False)
 
 
-def _grad_cam(subject: Subject, layer: Any) -> Attributions:
-    network, rows = subject.stages.learner, subject.rows
-    if not isinstance(subject.adapter, TorchModule):
+def _grad_cam(explained: Explained, layer: Layer) -> Attributions:
+    network, rows = explained.stages.learner, explained.rows
+    if not isinstance(explained.adapter, TorchModule):
         raise InputError(
             f"Grad-CAM needs a convolutional network of torch, not a {type(network).__name__}. "
             'Use method="shap" or method="lime".'
         )
     if isinstance(rows, Table):
-        rows = np.column_stack([rows.values(name, "number") for name in subject.names])
+        rows = np.column_stack([rows.values(name, "number") for name in explained.names])
     layer = gradcam.last_convolution(network, layer)
     with gradcam.evaluating(network):
         maps = gradcam.grad_cam(network, gradcam.as_input(network, rows), layer)
-    if maps[0].size != len(subject.names):
+    if maps[0].size != len(explained.names):
         raise InputError(
             "The network reshapes its rows before it convolves them. "
             'Pass an array in the shape that the convolution reads, or use method="shap".'

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 from threadpoolctl import threadpool_limits
 
+from stayfit.explanation.numeric_view import NumericView
 from stayfit.threads import thread_map
 
 POOL_ROWS = 10_000  # twice the reference implementation's, for less noise, since they are shared
@@ -16,24 +17,19 @@ _TASK_ROWS = 64
 
 
 def lime_weights(
-    predict: Callable[[np.ndarray], np.ndarray],
-    matrix: np.ndarray,
-    *,
-    discrete: np.ndarray,
-    whole: np.ndarray,
-    seed: int,
+    predict: Callable[[np.ndarray], np.ndarray], view: NumericView, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's local weights (rows × columns × outputs), and the mean output of the pool.
 
-    A weight is the effect of the column lying in the row's own quartile, or, if it is `discrete`,
-    of its having the row's own level. `whole` columns are given only values that occur.
+    A weight is the effect of the column lying in the row's own quartile, or, if it has no order,
+    of its having the row's own level. Columns of whole numbers get only values that occur.
     """
     rng = np.random.default_rng(seed)
-    n_columns = matrix.shape[1]
+    matrix, discrete = view.matrix, view.discrete
     bins = np.column_stack([_bins(*pair) for pair in zip(matrix.T, discrete, strict=True)])
-    donors = rng.integers(len(matrix), size=(POOL_ROWS, n_columns))
+    donors = rng.integers(len(matrix), size=(POOL_ROWS, matrix.shape[1]))
     pool, pool_bins = (np.take_along_axis(source, donors, 0) for source in (matrix, bins))
-    for column in np.flatnonzero(~discrete & ~whole):
+    for column in np.flatnonzero(~discrete & ~view.whole):
         pool[:, column] = _draw(matrix[:, column], bins[:, column], pool_bins[:, column], rng)
     outputs = predict(pool)
     mean = outputs.mean(axis=0)
@@ -44,7 +40,7 @@ def lime_weights(
         return _local_fits(patterns[start : start + _TASK_ROWS], pool_bins, centred)
 
     with threadpool_limits(1, "blas"):
-        weights = np.concatenate(list(thread_map(fit, range(0, len(patterns), _TASK_ROWS))))
+        weights = np.concatenate(thread_map(fit, range(0, len(patterns), _TASK_ROWS)))
     return weights[pattern_of_row.ravel()], mean
 
 

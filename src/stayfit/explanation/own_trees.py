@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stayfit.explanation.explained import Explained
 from stayfit.explanation.features import SCALES
 from stayfit.explanation.result import Attributions
-from stayfit.explanation.subject import Subject
 from stayfit.explanation.treeshap import tree_shap
 from stayfit.model.model import Model
 from stayfit.model.predictors import Predictor
@@ -25,27 +25,27 @@ class _Values(NamedTuple):
     link: Link
 
 
-class _Echo(Predictor):
+class _Identity(Predictor):
     """Gives back its features, to show what an anchor passes to its predictor."""
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         return features
 
 
-def own_shap(subject: Subject, model: Model) -> Attributions | None:
+def own_shap(explained: Explained, model: Model) -> Attributions | None:
     """None if the model is not made of trees."""
     schema, predictor = model.schema, model.predictor
     if isinstance(predictor, Linked):  # Its features are already columns of the table.
         derived = [Column(str(aggregate), "number") for aggregate in predictor.aggregates]
         schema, predictor = Schema((*schema.columns, *derived)), predictor.trees
-    values, done = np.zeros((len(subject.rows), len(subject.names), model.outcome.outputs)), 0
-    for features in map(schema.encode, subject.parts()):
-        found = _values(predictor, features, schema.owners, len(subject.names))
+    values, done = np.zeros((len(explained.rows), len(explained.names), model.outcome.outputs)), 0
+    for features in map(schema.encode, explained.parts()):
+        found = _values(predictor, features, schema.owners, len(explained.names))
         if found is None:
             return None
         values[done : done + len(features)], done = found.values, done + len(features)
     if model.outcome.exposure:
-        _add_exposure(values, found.base, model.outcome.exposures(subject.table), found.link)
+        _add_exposure(values, found.base, model.outcome.exposures(explained.table), found.link)
     return Attributions(values, found.base, SCALES.get(found.link, "raw score"))
 
 
@@ -94,7 +94,7 @@ def _tied(held: Held, features: np.ndarray, owners: np.ndarray, width: int) -> _
         return None
     values, base = main.values, main.base
     if blend:
-        given = replace(anchor, predictor=_Echo()).predict(features)
+        given = replace(anchor, predictor=_Identity()).predict(features)
         old = _values(anchor.predictor, given, owners[anchor.positions], width)
         if old is not None and old.link == main.link:
             values, base = values + blend * (old.values - values), base + blend * (old.base - base)

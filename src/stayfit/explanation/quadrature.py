@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stayfit.compiled import kernel
-from stayfit.explanation.lanes import LANES, at_most, full, load, store
+from stayfit.explanation.simd import VECTOR_ROWS, at_most, full, load, store
 
 _LIGHTGBM_ZERO = float(np.float32(1e-35))
 
@@ -60,7 +60,7 @@ class KernelLayout(NamedTuple):
 
 
 class Stacks(NamedTuple):
-    """Working memory, by depth, for one block of `LANES` rows."""
+    """Working memory, by depth, for one block of `VECTOR_ROWS` rows."""
 
     taken: np.ndarray  # A slot of ones, then per depth the left edge, the right edge and s.
     chance: np.ndarray  # C: depth × point.
@@ -71,7 +71,7 @@ class Stacks(NamedTuple):
 
 @kernel(**_OPTIONS)
 def add_trees(plan: KernelLayout, blocks: np.ndarray, sums: np.ndarray, stacks: Stacks) -> None:
-    """Add every tree's values to `sums`: blocks × columns × outputs × lanes."""
+    """Add every tree's values to `sums`: blocks × columns × outputs × rows."""
     store(stacks.taken, 0, full(1.0))
     for point in range(stacks.chance.shape[1]):
         store(stacks.chance, point, full(1.0))
@@ -127,8 +127,8 @@ def _leave(
     depth, r, own = step.depth, step.r, step.linked - plan.starts[tree]
     left, right = plan.left[step.node], plan.right[step.node]
     width, most = mean.shape[1], mean.shape[2]
-    left_slot = (2 * depth + 2) * (plan.left[left] >= 0) * width * most
-    right_slot = (2 * depth + 3) * (plan.left[right] >= 0) * width * most
+    left_slot = (2 * depth + 2 if plan.left[left] >= 0 else 0) * width * most
+    right_slot = (2 * depth + 3 if plan.left[right] >= 0 else 0) * width * most
     own_slot = (2 * depth + step.side if depth else 1) * width * most
     target = (block * sums.shape[1] + plan.column[step.node]) * sums.shape[2] + plan.outputs[tree]
     s = load(stacks.taken, 3 * depth + 3)
@@ -150,18 +150,18 @@ def _leave(
 def _route_singly(
     plan: KernelLayout, node: int, blocks: np.ndarray, block: int, out: np.ndarray
 ) -> None:
-    """Route a block lane by lane, at a categorical node or one where zero means missing."""
+    """Route a block row by row, at a categorical node or one where zero means missing."""
     start = plan.level_starts[node]
     other = plan.level_starts[node + 1] - start - 1
     feature, if_missing = plan.feature[node], plan.missing_left[node]
     if other < 0:
-        for lane in range(LANES):
-            value = blocks[block, feature, lane]
-            known = abs(value) > _LIGHTGBM_ZERO
-            out[0, lane] = 1.0 * (value <= plan.threshold[node]) if known else if_missing
+        for row in range(VECTOR_ROWS):
+            value = blocks[block, feature, row]
+            goes_left = 1.0 if value <= plan.threshold[node] else 0.0
+            out[0, row] = goes_left if abs(value) > _LIGHTGBM_ZERO else if_missing
         return
-    for lane in range(LANES):
-        value = blocks[block, feature, lane]
+    for row in range(VECTOR_ROWS):
+        value = blocks[block, feature, row]
         code = int(value) if (value > -1) & (value < other) else other
         member = float(plan.level_left[np.uint64(start + code)])
-        out[0, lane] = member if value == value else if_missing
+        out[0, row] = member if value == value else if_missing

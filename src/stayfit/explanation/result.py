@@ -10,6 +10,7 @@ import polars as pl
 
 from stayfit.errors import InputError, StayfitError
 from stayfit.explanation.reasons import strongest
+from stayfit.model.provenance import Label
 from stayfit.options import check_number
 from stayfit.report.blocks import (
     Bars,
@@ -73,21 +74,22 @@ class Explanation(Result):
     method: str
     importance: dict[str, float]
     values: np.ndarray
-    base: Any
+    base: float | np.ndarray
     columns: list[str]
-    classes: list[Any]
+    classes: list[Label]
     scale: str
     exact: bool
     row: int
-    _rows: Any  # The explained cells: a frame, or the user's array.
+    _rows: pl.DataFrame | np.ndarray  # The explained cells: a frame, or the user's array.
     _counterfactuals: pl.DataFrame | None = None
     change: bool = False
     _positive: int = 1  # The position of the class of interest, if there are two.
 
     @cached_property
     def _cells(self) -> pl.DataFrame:
-        flat = isinstance(self._rows, np.ndarray)
-        return pl.DataFrame(self._rows, self.columns, orient="row") if flat else self._rows
+        if isinstance(self._rows, np.ndarray):
+            return pl.DataFrame(self._rows, self.columns, orient="row")
+        return self._rows
 
     @property
     def counterfactuals(self) -> pl.DataFrame | None:

@@ -1,13 +1,14 @@
 """Exact TreeSHAP: lay a forest out for the kernel, and run it over the rows on every core."""
 
+import math
 from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
 
 from stayfit.compiled import kernel
-from stayfit.explanation.lanes import LANES
 from stayfit.explanation.quadrature import STEP, KernelLayout, Stacks, add_trees
+from stayfit.explanation.simd import VECTOR_ROWS
 from stayfit.model.forest import Forest
 from stayfit.threads import row_blocks, thread_map
 
@@ -33,7 +34,9 @@ def tree_shap_in_parts(
     """`tree_shap` on runs of rows that are encoded one at a time, to save a copy of them all."""
     plan, base = _plan(forest, np.asarray(columns, dtype=np.int64))
     values, done = np.zeros((*shape, len(base))), 0
-    for part in parts if len(plan.steps) else ():
+    if not len(plan.steps):  # every tree is a single leaf
+        return values, base
+    for part in parts:
         part = part.astype(np.float32) if forest.single_precision else part
         out, done = values[done : done + len(part)], done + len(part)
         tasks = [(plan, part[rows], out[rows]) for rows in row_blocks(len(part), _TASK_ROWS)]
@@ -50,26 +53,28 @@ def _explain_rows(plan: KernelLayout, rows: np.ndarray, out: np.ndarray) -> None
         routed=_aligned(1),
         factors=np.empty((np.diff(plan.starts).max(), points, 2)),
     )
-    blocks = _by_lane(rows)
+    blocks = _in_blocks(rows)
     sums = _aligned(len(blocks), *out.shape[1:])
     add_trees(plan, blocks, sums, stacks)
     out[:] = sums.transpose(0, 3, 1, 2).reshape(-1, *out.shape[1:])[: len(rows)]
 
 
 def _aligned(*shape: int) -> np.ndarray:
-    """Zeros of shape × LANES that start on a cache line, so that no load straddles two."""
-    size = int(np.prod(shape)) * LANES
+    """Zeros of shape × VECTOR_ROWS that start on a cache line, so that no load straddles two."""
+    size = math.prod(shape) * VECTOR_ROWS
     buffer = np.zeros(size + 8)
     skip = -buffer.ctypes.data % 64 // 8
-    return buffer[skip : skip + size].reshape(*shape, LANES)
+    return buffer[skip : skip + size].reshape(*shape, VECTOR_ROWS)
 
 
-def _by_lane(rows: np.ndarray) -> np.ndarray:
-    """Rows × features as blocks × features × LANES, padded with zeros."""
-    whole, rest = divmod(len(rows), LANES)
-    blocks = _aligned(whole + (rest > 0), rows.shape[1])
-    blocks[:whole] = rows[: whole * LANES].reshape(whole, LANES, rows.shape[1]).transpose(0, 2, 1)
-    blocks[whole:, :, :rest] = rows[whole * LANES :].T
+def _in_blocks(rows: np.ndarray) -> np.ndarray:
+    """Rows × features as blocks × features × VECTOR_ROWS, padded with zeros."""
+    whole, rest = divmod(len(rows), VECTOR_ROWS)
+    blocks = _aligned(math.ceil(len(rows) / VECTOR_ROWS), rows.shape[1])
+    blocks[:whole] = (
+        rows[: whole * VECTOR_ROWS].reshape(whole, VECTOR_ROWS, rows.shape[1]).transpose(0, 2, 1)
+    )
+    blocks[whole:, :, :rest] = rows[whole * VECTOR_ROWS :].T
     return blocks
 
 
@@ -110,11 +115,9 @@ def _plan(forest: Forest, columns: np.ndarray) -> tuple[KernelLayout, np.ndarray
 
 def _level_table(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
     """For each categorical node, a run of ones and zeros: whether each code goes left."""
-    nodes, codes = list(forest.levels), list(forest.levels.values())
-    owner = np.repeat(np.array(nodes, dtype=np.int64), [len(each) for each in codes])
-    flat = np.concatenate([np.zeros(0, np.int64), *codes]).astype(np.int64)
+    owner, flat = forest.listed
     lengths = np.zeros(len(forest.left), np.int64)
-    lengths[nodes] = 1
+    lengths[list(forest.levels)] = 1
     np.maximum.at(lengths, owner, flat + 2)  # The last entry stands for every other code.
     starts = np.append(0, np.cumsum(lengths))
     table = np.zeros(starts[-1], np.uint8)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stayfit.evaluation.findings import Finding
-from stayfit.learning.metrics import headline_score, mean
+from stayfit.learning.metrics import headline_score
 from stayfit.model.model import Model
 from stayfit.model.predictors.bag import Bag, Generation
 from stayfit.model.provenance import Provenance
@@ -16,9 +16,9 @@ from stayfit.surrogate.verification import (
     LOSS_MARGIN,
     RISK,
     extra_loss,
+    gap_and_bound,
     loss_in_words,
     row_gaps,
-    upper_bound,
 )
 from stayfit.tuning.method import Candidate, retrain
 
@@ -54,8 +54,7 @@ def _verified_again(surrogate: Surrogate, wide: Candidate, narrow: Candidate) ->
     """The record of the student that is delivered, against the model that it replaces."""
     rows = wide.task.rows.take(wide.task.plan.judged)
     gaps, outcome = row_gaps(narrow.scores, wide.scores), rows.outcome
-    gap = mean(gaps, rows.weight)
-    bound = upper_bound(gaps, RISK, bounded=bool(outcome.classes), weights=rows.weight)
+    gap, bound = gap_and_bound(rows, gaps, RISK)
     extra, extra_bound = extra_loss(rows, narrow.scores, wide.scores, RISK)
     close = bound <= surrogate.tolerance
     verified = close and extra_bound <= LOSS_MARGIN

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from sklearn.covariance import ledoit_wolf
 
 from stayfit.errors import InputError
-from stayfit.explanation.explain import explain_subject
-from stayfit.explanation.subject import Subject, open_model
+from stayfit.explanation.explain import run_method
+from stayfit.explanation.explained import Explained, open_model
 from stayfit.explanation.treeshap import tree_shap
 from stayfit.learning.boosting import Rows
 from stayfit.surrogate.linear import LeastSquares, linear_students
@@ -53,9 +52,9 @@ def _third_model(ranking: Ranking, proxy: _Proxy) -> tuple[np.ndarray, np.ndarra
         return np.unique(ranking.locate(third, "third")), None
     scorer = open_model(third, "third model")
     table = train.table.take(ranking.rows)
-    subject = Subject(scorer, table, scorer.columns(table, train.roles.reserved))
-    importance = explain_subject(
-        subject, "auto", seed=ranking.distillation.seed, slow_rows=SLOW_ROWS
+    explained = Explained(scorer, table, scorer.columns(table, train.roles.reserved))
+    importance = run_method(
+        explained, "auto", seed=ranking.distillation.seed, slow_rows=SLOW_ROWS
     ).importance
     shared = [name for name in ranking.names if name in importance]
     if not shared:
@@ -83,7 +82,7 @@ class _Proxy:
         if self.design is None:
             positions = np.flatnonzero(np.isin(owners, columns))
             rows = replace(rows, features=rows.features[:, positions])
-            forest = self.distillation.boost(rows, positions, **SMALL, num_leaves=_LEAVES).forest
+            forest = self.distillation.boost(rows, positions, SMALL | {"num_leaves": _LEAVES})
             values = tree_shap(
                 forest, rows.features[:SLOW_ROWS], owners[positions], owners[-1] + 1
             )[0]
@@ -101,6 +100,8 @@ def bootstrap_covariance(
     parameters: Callable[[np.ndarray], np.ndarray], rows: int, rng: np.random.Generator
 ) -> np.ndarray:
     """The shrunk covariance of `parameters(resampled rows)`, which stacks both models'."""
+    from sklearn.covariance import ledoit_wolf
+
     draws = np.array(thread_map(parameters, rng.integers(rows, size=(RESAMPLES, rows))))
     spread = draws.std(axis=0, ddof=1)
     spread = np.maximum(spread, _FLOOR * spread.mean() or 1.0)

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import qr
-from sklearn.decomposition import FactorAnalysis
-from sklearn.exceptions import ConvergenceWarning
 
 _FACTOR_ROUNDS = 100  # of expectation-maximisation; the loadings have settled long before
 
@@ -41,6 +39,9 @@ def common_factors(values: np.ndarray) -> Components:
     than their median absolute deviation. After those come single columns, ordered by how much of
     their effect the common factors miss.
     """
+    from sklearn.decomposition import FactorAnalysis
+    from sklearn.exceptions import ConvergenceWarning
+
     standardised, importance = _standardise(values)
     used = importance > 0
     loadings = np.zeros((len(importance), 1))

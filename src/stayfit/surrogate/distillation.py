@@ -1,6 +1,5 @@
-"""What a student is predicted from: the teacher, and its outputs on two separate sets of rows."""
+"""What a student learns from: the teacher, and its outputs on two separate sets of rows."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,18 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from stayfit.explanation.subject import Subject
-from stayfit.learning.boosting import Booster, Rows
+from stayfit.explanation.explained import Explained, main_predictor
+from stayfit.learning.boosting import Booster, Rows, link_of
 from stayfit.learning.labelled import Labelled
 from stayfit.model.adapters.lightgbm import LightGBM
+from stayfit.model.forest import Forest
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Predictions
 from stayfit.model.predictors.bag import Bag
-from stayfit.model.predictors.trees import Trees
+from stayfit.model.predictors.trees import Trees, to_scores
 from stayfit.model.scorers import Scorer
 from stayfit.surrogate.verification import row_gaps
 from stayfit.table.schema import Schema
 
+type Shape = dict[str, float]  # LightGBM's parameters, and "rounds"
+
+DEFAULT_ROUNDS = 100
 MAX_ROUNDS = 300  # a longer teacher is imitated with fewer rounds at a higher rate
 _SHAPE = (  # the parameters of a LightGBM teacher that its students share
     *("learning_rate", "num_leaves", "max_depth", "min_data_in_leaf", "min_sum_hessian_in_leaf"),
@@ -52,10 +55,10 @@ class Distillation:
         return self.train.rows.outcome
 
     @cached_property
-    def subject(self) -> Subject:
+    def explained(self) -> Explained:
         """The teacher on the training rows."""
         rows = self.train.rows
-        return Subject(
+        return Explained(
             self.teacher, rows.table, self.teacher.columns(rows.table, rows.roles.reserved)
         )
 
@@ -81,30 +84,29 @@ class Distillation:
         return row_gaps(scores, predicted.scores)
 
     @cached_property
-    def shape(self) -> dict[str, Any]:
-        """LightGBM's parameters for a student, with "rounds": the teacher's, where it has them."""
-        own, learner = self.subject.model, self.subject.stages.learner
-        untied = getattr(own.predictor, "main", own.predictor) if own else None
-        trees = getattr(untied, "pooled", untied)
-        if own and isinstance(trees, Bag) and trees.forest is not None:
-            return _bounded(own.provenance.params)
-        if own and isinstance(trees, Trees):
-            stated, text = own.provenance.params, trees.text
-        elif LightGBM.takes(learner):
-            text = LightGBM(learner).booster.model_to_string()
-            stated = {k: float(v) for k, v in re.findall(r"\n\[(\w+): (-?[\d.e+-]+)\]", text)}
-        else:
-            return {"rounds": 100}
-        return _shape_of(text, stated, self.outcome.outputs)
+    def _lightgbm_shape(self) -> Shape | None:
+        """The teacher's own settings, if it is boosted trees of LightGBM's."""
+        own, learner = self.explained.model, self.explained.stages.learner
+        if own is None:
+            return _foreign_shape(LightGBM(learner)) if LightGBM.takes(learner) else None
+        trees, stated = main_predictor(own), own.provenance.params
+        if isinstance(trees, Bag) and trees.forest is not None:
+            return _bounded(stated)
+        return _shape_of(trees.forest, stated) if isinstance(trees, Trees) else None
+
+    @property
+    def shape(self) -> Shape:
+        """The settings of a student: the teacher's, or else LightGBM's defaults."""
+        return self._lightgbm_shape or {"rounds": DEFAULT_ROUNDS}
 
     @property
     def is_lightgbm(self) -> bool:
         """Whether `boost` gives models of the teacher's own kind."""
-        return "num_leaves" in self.shape
+        return self._lightgbm_shape is not None
 
     def boost(
-        self, rows: Rows, positions: np.ndarray, stop_on: Rows | None = None, **changes: Any
-    ) -> Trees:
+        self, rows: Rows, positions: np.ndarray, changes: Shape, stop_on: Rows | None = None
+    ) -> Forest:
         """Trees on features at `positions` of the schema, followed by any derived ones."""
         derived = (0, rows.features.shape[1] - len(positions))
         categorical, directions = (
@@ -112,25 +114,39 @@ class Distillation:
         )
         params = self.shape | changes
         booster = Booster(rows, self.outcome, categorical, directions, self.seed)
-        rounds = params.pop("rounds")
-        return booster.fit(params, rounds, stop_on)
+        rounds = int(params.pop("rounds"))
+        if stop_on is None:
+            return booster.boost(params, rounds).forest
+        return booster.fit(params, rounds, stop_on).forest
+
+    def scores(self, forest: Forest, features: np.ndarray) -> np.ndarray:
+        """What trees from `boost` predict."""
+        raw, link = forest.raw(features), link_of(self.outcome)
+        return to_scores(raw if link == "softmax" else raw[:, 0], link)
 
 
-def _shape_of(text: str, stated: Mapping[str, Any], outputs: int) -> dict[str, Any]:
-    leaves = [int(count) for count in re.findall(r"\nnum_leaves=(\d+)", text)]
-    rate = min(float(rate) for rate in re.findall(r"\nshrinkage=(\S+)", text)[-1:] or [0.1])
-    shape = {"num_leaves": max([2, *leaves]), "learning_rate": rate}
-    if "\naverage_output" in text:
-        return {"rounds": 100}
-    return _bounded(shape | dict(stated) | {"rounds": max(len(leaves) // outputs, 1)})
+def _foreign_shape(teacher: LightGBM) -> Shape | None:
+    if teacher.parameter("boosting") == "rf":
+        return None
+    stated = {name: float(value) for name in _SHAPE if (value := teacher.parameter(name))}
+    if teacher.forest is None:  # its leaves are linear
+        return _bounded(stated | {"rounds": teacher.booster.current_iteration()})
+    return _shape_of(teacher.forest, stated)
 
 
-def _bounded(params: Mapping[str, Any]) -> dict[str, Any]:
+def _shape_of(forest: Forest, stated: Mapping[str, Any]) -> Shape:
+    """The stated settings, with the rounds and any number of leaves that the trees show."""
+    most_nodes = int(np.max(forest.ends - forest.roots, initial=3))
+    rounds = max(len(forest.roots) // forest.width, 1)
+    return _bounded({"num_leaves": (most_nodes + 1) // 2, **stated, "rounds": rounds})
+
+
+def _bounded(params: Mapping[str, Any]) -> Shape:
     """The parameters that students share, at a rate that needs at most ``MAX_ROUNDS``."""
     shape = {"num_leaves": 31, "learning_rate": 0.1}
     shape |= {name: params[name] for name in _SHAPE if name in params}
     shape = {name: int(value) if value == int(value) else value for name, value in shape.items()}
-    rounds = params.get("rounds", 100)
+    rounds = params.get("rounds", DEFAULT_ROUNDS)
     rate = shape["learning_rate"] * max(rounds / MAX_ROUNDS, 1)
     return shape | {"rounds": min(rounds, MAX_ROUNDS), "learning_rate": min(rate, 1.0)}
 

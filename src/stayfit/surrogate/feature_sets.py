@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from stayfit.errors import InputError, quoted
-from stayfit.explanation.explain import sampled_rows
-from stayfit.model.predictors.linked import Linked, compute_all
+from stayfit.learning.splits import random_rows
+from stayfit.model.predictors.linked import Linked, as_links, compute_all
 from stayfit.model.predictors.projection import Projected
 from stayfit.surrogate.combination import combined_vector
 from stayfit.surrogate.components import common_factors, pivot_columns, principal_components
@@ -57,10 +57,8 @@ def by_components(ranking: Ranking) -> FeaturePath:
     schema = distillation.schema.select(
         ranking.names[j] for j in {*used, *ranking.protected} or [0]
     )
-    columns, positions = (
-        ranking.locate(schema.names, ""),
-        distillation.schema.positions(schema.names),
-    )
+    columns = [ranking.names.index(name) for name in schema.names]
+    positions = distillation.schema.positions(schema.names)
     train, held = (part.features[:, positions] for part in (distillation.train, distillation.held))
 
     def at(size: int) -> FeatureSet:
@@ -69,7 +67,13 @@ def by_components(ranking: Ranking) -> FeaturePath:
         leading = np.array(schema.names)[np.argsort(-np.abs(loadings), axis=0)[:3].T]
         names = [f"{unit} {n}, mostly {quoted(top)}" for n, top in enumerate(leading, 1)]
         derived = projection.apply(train), projection.apply(held)
-        return FeatureSet(schema.names, derived, names, True, lambda t: Projected(projection, t))
+        return FeatureSet(
+            schema.names,
+            derived,
+            names,
+            only_derived=True,
+            wrap=lambda trees: Projected(projection, trees),
+        )
 
     if choices.n_columns is not None:
         return FeaturePath(at, *ranking.span(1, components.loadings.shape[1]), unit=f"{unit}s")
@@ -81,10 +85,10 @@ def by_components(ranking: Ranking) -> FeaturePath:
 
 def by_links(ranking: Ranking) -> FeaturePath:
     """The tests that win in a relational tree, and own columns for what those leave unexplained."""
-    distillation, links = ranking.distillation, ranking.choices.links or {}
+    distillation, links = ranking.distillation, as_links(ranking.choices.links)
     train, time = distillation.train, distillation.train.rows.roles.time
     rows = np.union1d(
-        sampled_rows(len(train.rows), RELATIONAL_ROWS, distillation.seed), ranking.rows
+        random_rows(len(train.rows), RELATIONAL_ROWS, distillation.seed), ranking.rows
     )
     outputs = train.predicted.scores.reshape(len(train.rows), -1)
     if distillation.has_labels:  # What the teacher never saw shows only in its errors.

@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from stayfit.explanation.explained import centred
 from stayfit.learning.boosting import link_of
+from stayfit.learning.scaling import standardise
 from stayfit.model.predictors.projection import Linear, LinearMap
 from stayfit.model.predictors.trees import CLIP, to_raw
 from stayfit.surrogate.distillation import Distillation
@@ -44,10 +46,10 @@ class DesignMatrix:
 
 
 def design_of(features: np.ndarray, schema: Schema) -> DesignMatrix:
+    """The terms of some rows that a schema has encoded."""
     sizes = np.array([len(c.levels) + 1 if c.kind == "text" else 0 for c in schema.columns])
-    sizes, masked = sizes[schema.owners], np.ma.masked_invalid(features)
-    centre, scale = masked.mean(axis=0).filled(0), masked.std(axis=0).filled(0)
-    scale[scale == 0] = 1
+    sizes = sizes[schema.owners]
+    scores, centre, scale = standardise(features)
     blocks, terms = [], []
     for j, cells in enumerate(features.T):
         known = np.flatnonzero(~np.isnan(cells))
@@ -56,10 +58,10 @@ def design_of(features: np.ndarray, schema: Schema) -> DesignMatrix:
             blocks.append(sparse.csc_array(entries, shape=(len(cells), sizes[j])))
             terms += [(j, code) for code in range(sizes[j])]
         else:
-            blocks.append(sparse.csc_array(np.nan_to_num((cells - centre[j]) / scale[j])[:, None]))
+            blocks.append(sparse.csc_array(scores[:, [j]]))
             terms.append((j, DesignMatrix.NUMBER))
         if len(known) < len(cells):
-            blocks.append(sparse.csc_array(np.isnan(cells)[:, None] * 1.0))
+            blocks.append(sparse.csc_array(np.isnan(cells)[:, None], dtype=float))
             terms.append((j, DesignMatrix.BLANK))
     feature, level = np.array(terms).T
     return DesignMatrix(sparse.hstack(blocks, format="csc"), feature, level, centre, scale, sizes)
@@ -79,8 +81,8 @@ class LeastSquares:
         if matrix.nnz > 0.1 * np.prod(matrix.shape):
             matrix = matrix.toarray()
         gram = matrix.T @ (matrix * self.shares[:, None]) - np.outer(means, means)
-        centred = self.targets - self.shares @ self.targets
-        return np.asarray(gram), matrix.T @ (centred * self.shares[:, None]), means
+        deviations = self.targets - self.shares @ self.targets
+        return np.asarray(gram), matrix.T @ (deviations * self.shares[:, None]), means
 
     def solve(self, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weights of all terms, zero but for those in the mask `terms`, and the offset."""
@@ -90,7 +92,7 @@ class LeastSquares:
         weights[terms] = np.linalg.solve(ridged, moments[terms])
         return weights, self.shares @ self.targets - means @ weights
 
-    def explained(self) -> float:
+    def r_squared(self) -> float:
         """The adjusted share of the targets' variance that all the terms explain."""
         rows, terms = np.count_nonzero(self.shares), self.matrix.shape[1]
         weights, offset = self.solve(np.ones(terms, bool))
@@ -117,23 +119,25 @@ def linear_students(distillation: Distillation) -> LinearStudents | None:
     terms = sum(len(column.levels) + 2 for column in distillation.schema.columns)
     if distillation.is_lightgbm or distillation.directions.any() or terms > _MAX_TERMS:
         return None
-    train, link, subject = distillation.train, link_of(distillation.outcome), distillation.subject
+    train, link, explained = (
+        distillation.train,
+        link_of(distillation.outcome),
+        distillation.explained,
+    )
     shares = np.ones(len(train.rows)) if train.rows.weight is None else train.rows.weight
-    if subject.gives_margins:
-        raw = _SHARPNESS * subject.outputs(subject.table)
+    if explained.gives_margins:
+        raw = _SHARPNESS * explained.outputs(explained.table)
     else:
         raw = to_raw(train.predicted.scores, link).reshape(len(shares), -1)
         if distillation.outcome.classes:  # Probabilities at 0 or 1 have lost their raw output.
-            shares = shares * (
-                distillation.outcome.probabilities(train.predicted.scores).min(axis=1) > CLIP
-            )
+            least = distillation.outcome.probabilities(train.predicted.scores).min(axis=1)
+            shares = np.where(least > CLIP, shares, 0)
     if raw.shape[1] != distillation.outcome.outputs or not shares.any():
         return None
-    raw = raw - raw.mean(axis=1, keepdims=True) if link == "softmax" else raw
     design = design_of(train.features, distillation.schema)
-    squares = LeastSquares(design.matrix, raw, shares / shares.sum())
+    squares = LeastSquares(design.matrix, centred(raw), shares / shares.sum())
     return (
-        LinearStudents(design, squares, distillation) if squares.explained() > LINEAR_FIT else None
+        LinearStudents(design, squares, distillation) if squares.r_squared() > LINEAR_FIT else None
     )
 
 

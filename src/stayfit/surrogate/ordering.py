@@ -14,8 +14,7 @@ def order_columns(
 
     `values` is rows × columns × outputs. A column's gain is divided by its cost.
     """
-    centred = (values - values.mean(axis=0)).transpose(2, 0, 1)
-    covariance = centred.transpose(0, 2, 1) @ centred
+    covariance = _covariance(values)
     with_total = covariance.sum(axis=2)
     left_over = np.einsum("kjj->kj", covariance).copy()
     floor = _RIDGE * left_over.sum(axis=1, keepdims=True) + np.finfo(float).tiny
@@ -37,10 +36,15 @@ def order_columns(
 
 def columns_that_explain(values: np.ndarray, share: float) -> int:
     """How many of the first columns it takes to predict this share of the sum's variance."""
-    centred = (values - values.mean(axis=0)).transpose(2, 0, 1)
-    covariance = centred.transpose(0, 2, 1) @ centred
+    covariance = _covariance(values)
     floor = _RIDGE * np.einsum("kjj->", covariance) + np.finfo(float).tiny
     factor = np.linalg.cholesky(covariance + floor * np.eye(values.shape[1]))
     # The sum of all values has these coordinates on the columns, made orthogonal in order.
     explained = np.cumsum(np.sum(factor.sum(axis=1) ** 2, axis=0))
     return int(np.searchsorted(explained, share * explained[-1])) + 1
+
+
+def _covariance(values: np.ndarray) -> np.ndarray:
+    """Outputs × columns × columns: the summed products of the centred values."""
+    centred = (values - values.mean(axis=0)).transpose(2, 0, 1)
+    return centred.transpose(0, 2, 1) @ centred

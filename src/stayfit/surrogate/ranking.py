@@ -1,17 +1,20 @@
 """The user's choices, and the teacher's explanation as orders of the columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
+from stayfit.arguments import ModelLike
 from stayfit.errors import InputError, quoted, suggestion
 from stayfit.explanation.explain import Method as Explainer
-from stayfit.explanation.explain import explain_subject, sample, sampled_rows
+from stayfit.explanation.explain import run_method, sample
 from stayfit.explanation.result import Explanation
-from stayfit.model.predictors.linked import as_links
+from stayfit.keywords import Names
+from stayfit.learning.splits import random_rows
+from stayfit.model.predictors.linked import LinkLike
 from stayfit.options import check_choice, check_number, names_of
 from stayfit.surrogate.distillation import Distillation
 from stayfit.surrogate.ordering import columns_that_explain, order_columns
@@ -41,13 +44,13 @@ class Choices:
     explainer: Explainer = "auto"
     tolerance: float | None = None
     n_columns: int | None = None
-    protect: Sequence[str] = ()
+    protect: Names = ()
     column_costs: Mapping[str, float] | None = None
     min_importance: float | None = None
     coverage: float | None = None
     real_columns: bool = False
-    third: Any = field(default=None, repr=False)
-    links: Mapping[str, Any] | None = field(default=None, repr=False)
+    third: ModelLike | Sequence[str] | None = field(default=None, repr=False)
+    links: Mapping[str, LinkLike] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, get_args(Method))
@@ -67,8 +70,6 @@ class Choices:
                 raise InputError(
                     f'{name} has no meaning for "{self.method}". Use method="{methods[0]}".'
                 )
-        if self.method == "relational":
-            object.__setattr__(self, "links", as_links(self.links))
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,7 @@ class Ranking:
     def protected(self) -> list[int]:
         return self.locate(dict.fromkeys(names_of(self.choices.protect)), "protect")
 
-    def locate(self, names: Any, option: str) -> list[int]:
+    def locate(self, names: Collection[object], option: str) -> list[int]:
         """The positions of columns that an option names, in any spelling that the table finds."""
         found = {name: self.distillation.train.rows.table.find(str(name)) for name in names}
         if unknown := [name for name in names if found[name] not in self._spelt]:
@@ -149,10 +150,10 @@ class Ranking:
 
 def rank_columns(distillation: Distillation, choices: Choices) -> Ranking:
     """Explain the teacher on some of the training rows."""
-    subject = sample(distillation.subject, EXPLAINED_ROWS, distillation.seed)
-    explanation = explain_subject(
-        subject, choices.explainer, seed=distillation.seed, slow_rows=SLOW_ROWS
+    explained = sample(distillation.explained, EXPLAINED_ROWS, distillation.seed)
+    explanation = run_method(
+        explained, choices.explainer, seed=distillation.seed, slow_rows=SLOW_ROWS
     )
-    rows = sampled_rows(len(distillation.train.rows), EXPLAINED_ROWS, distillation.seed)
-    rows = rows[sampled_rows(len(rows), len(explanation.values), distillation.seed)]
+    rows = random_rows(len(distillation.train.rows), EXPLAINED_ROWS, distillation.seed)
+    rows = rows[random_rows(len(rows), len(explanation.values), distillation.seed)]
     return Ranking(distillation, choices, explanation, rows)

@@ -120,8 +120,11 @@ class _Tests:
     def _summaries(self, path: tuple[Hop, ...]) -> Iterator[Aggregate]:
         join = self.joins[path]
         yield from (Aggregate(path, "exists"), Aggregate(path, "count"))
-        several = (join.end - join.start).max() > 1
-        functions = ["mean", *["sum", "min", "max"] * bool(several), *["last"] * join.timed]
+        functions = ["mean"]
+        if (join.end - join.start).max() > 1:
+            functions += ["sum", "min", "max"]
+        if join.timed:
+            functions.append("last")
         for column in self._columns(join.tables[-1], "number"):
             yield from (Aggregate(path, function, column) for function in functions)
 
@@ -186,6 +189,7 @@ class _Tests:
             left = np.bincount(bins).cumsum()
             squares = sum(np.bincount(bins, output).cumsum() ** 2 for output in centred)
             allowed = (left >= MIN_LEAF) & (left <= len(rows) - MIN_LEAF)
-            gains = allowed * squares * len(rows) / np.maximum(left * (len(rows) - left), 1)
+            gains = squares * len(rows) / np.maximum(left * (len(rows) - left), 1)
+            gains[~allowed] = 0
             scores[test] = float(gains.max()), int(gains.argmax())
         return scores

@@ -122,7 +122,8 @@ class Surrogate(Result):
         if self._unit != "columns":
             size = f"{self._size} {self._unit} of {len(self.columns)} columns"
         elif self.features:
-            size += f" and {len(self.features)} linked feature{'s' * (len(self.features) > 1)}"
+            noun = "feature" if len(self.features) == 1 else "features"
+            size += f" and {len(self.features)} linked {noun}"
         cost = ""
         if self.score is not None and self.teacher_score is not None:
             cost = f", with {self.metric} {self.score:.3f} against {self.teacher_score:.3f}"

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from stayfit.errors import InputError
-from stayfit.explanation.subject import Subject
+from stayfit.explanation.explained import Explained
 from stayfit.learning.labelled import Labelled, label
 from stayfit.learning.splits import latest_or_random
 from stayfit.model.scorers import ForeignScorer, OwnScorer, Scorer
@@ -41,12 +42,12 @@ def read_rows(teacher: Scorer, table: Table, options: Mapping[str, Any]) -> tupl
 
 def _placeholder_target(
     teacher: Scorer, table: Table, options: Mapping[str, Any]
-) -> tuple[Any, dict[str, Any]]:
+) -> tuple[np.ndarray | list[object], dict[str, object]]:
     """A column that has each of the teacher's classes, or its values, and the problem."""
     classes, problem = teacher.classes, {}
     foreign = teacher.adapter if isinstance(teacher, ForeignScorer) else None
     names = teacher.columns(table, table.resolve(pick(Roles, options)).reserved)
-    outputs = Subject(teacher, table, names).outputs(table)
+    outputs = Explained(teacher, table, names).outputs(table)
     if foreign and not classes and not foreign.is_regressor:
         probable = outputs.min() >= 0 and outputs.max() <= 1
         classes = list(range(max(outputs.shape[1], 2))) if probable else []
@@ -55,7 +56,7 @@ def _placeholder_target(
     if not classes:
         return outputs[:, 0], {"task": "regression"}
     if foreign and len(classes) == 2:
-        problem = {"positive": classes[int(outputs.mean() <= 0.5)]}
+        problem = {"positive": classes[1] if outputs.mean() <= 0.5 else classes[0]}  # the rarer
     cells = [classes[row % len(classes)] for row in range(len(table))]
     return cells, problem | {"task": "binary" if len(classes) == 2 else "multiclass"}
 

@@ -8,24 +8,26 @@ tests need not divide its risk.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from stayfit.learning.boosting import Rows
+from stayfit.learning.boosting import Rows, link_of
 from stayfit.learning.metrics import headline_score, mean, row_losses
+from stayfit.model.forest import Forest, write_lightgbm
 from stayfit.model.model import Model
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Predictions
 from stayfit.model.predictors import Predictor
-from stayfit.surrogate.distillation import Distillation
+from stayfit.model.predictors.projection import Linear
+from stayfit.model.predictors.trees import Trees
+from stayfit.surrogate.distillation import Distillation, Shape
 from stayfit.surrogate.linear import LinearStudents
-from stayfit.surrogate.verification import LOSS_MARGIN, RISK, extra_loss, upper_bound
+from stayfit.surrogate.verification import LOSS_MARGIN, RISK, extra_loss, gap_and_bound
 
 # Each kind of student, with the share of the labels in its targets. The rest is the teacher's.
 STUDENTS = {"blend": 0.5, "labels": 1.0, "teacher": 0.0, "small": 0.5, "linear": 0.0}
-SMALL: dict[str, Any] = {"rounds": 30, "learning_rate": 0.3}
+SMALL: Shape = {"rounds": 30, "learning_rate": 0.3}
 SCORE_SLACK = 0.004  # of AUC, accuracy or R²: what shrinking may cost under the default tolerance
 # Rounds × rate for a student of the teacher alone. Each round closes only its rate of what is left.
 _FULL_BOOST = 6.0
@@ -66,12 +68,12 @@ class Trial:
     size: int
     student: str
     features: FeatureSet
-    model: Model
+    fitted: Forest | Linear
     gap: float
     bound: float
     verified: bool
     loss: float
-    score: float | None
+    score: float | None = None
     extra_loss: float | None = None  # Over the teacher's, as a share, where that is tested.
     extra_loss_bound: float | None = None
 
@@ -89,7 +91,8 @@ class StudentSearch:
 
     def run(self) -> Trial:
         """The passing student of least size, or else the one that came nearest."""
-        first = "linear" if self.linear else "blend" if self.distillation.has_labels else "teacher"
+        trees = "blend" if self.distillation.has_labels else "teacher"
+        first = "linear" if self.linear else trees
         size = min(max(self.path.start, self.path.low), self.path.high)
         start = self.attempt(size, first, _FIRST_SHARE)
         best = self._shrink(start, _FIRST_SHARE) if start.verified else self._grow(start)
@@ -97,12 +100,15 @@ class StudentSearch:
 
     def _shrink(self, best: Trial, share: float) -> Trial:
         while best.size > self.path.low:
-            size = max(min(round(best.size * _STEP), best.size - 1), self.path.low)
+            size = self._next_size(best.size)
             trial = self.attempt(size, best.student, share)
             if not self._accepts(trial):
                 return self._bisect(size + 1, best)
             best = trial
         return best
+
+    def _next_size(self, size: int) -> int:
+        return max(min(round(size * _STEP), size - 1), self.path.low)
 
     def _grow(self, start: Trial) -> Trial:
         """Try all the columns, then a student of the teacher alone, which stays closest to it."""
@@ -161,7 +167,7 @@ class StudentSearch:
         """
         best = first = self.trials[0]
         while best.size > self.path.low:
-            size = max(min(round(best.size * _STEP), best.size - 1), self.path.low)
+            size = self._next_size(best.size)
             trial = self.attempt(size, first.student)
             as_good = trial.loss <= first.loss * (1 + _SMALL_SLACK) and self._keeps_score(trial)
             if trial.gap >= self.tolerance or not as_good:
@@ -170,7 +176,8 @@ class StudentSearch:
         return best
 
     def _risk(self, share: float | None) -> float:
-        others = (len(STUDENTS) - (self.linear is None)) * (self.path.high - self.path.low + 1)
+        kinds = len(STUDENTS) if self.linear else len(STUDENTS) - 1
+        others = kinds * (self.path.high - self.path.low + 1)
         return RISK * (share or (1 - _FIRST_SHARE - 2 * _LATER_SHARE) / others)
 
     def attempt(self, size: int, student: str, share: float | None = None) -> Trial:
@@ -178,35 +185,30 @@ class StudentSearch:
         for trial in self.trials:
             if (trial.size, trial.student) == (size, student):
                 return trial
-        distillation, features = self.distillation, self.path.at(size)
-        predictor, held = self._fit(features, student)
-        schema, outcome, rows = (
-            distillation.schema.select(features.columns),
-            distillation.outcome,
-            distillation.held.rows,
+        features = self.path.at(size)
+        fitted, scores = self._fit(features, student)
+        distillation, risk = self.distillation, self._risk(share)
+        rows, outcome = distillation.held.rows, distillation.outcome
+        if outcome.floor is not None:
+            scores = np.maximum(scores, outcome.floor)
+        gap, bound = gap_and_bound(rows, distillation.gaps(scores), risk)
+        trial = Trial(
+            size, student, features, fitted, gap, bound, bound <= self.tolerance, loss=gap
         )
-        scores = Model(schema, outcome, predictor).score_features(held)
-        gaps = distillation.gaps(scores)
-        gap = mean(gaps, rows.weight)
-        bound = upper_bound(
-            gaps, self._risk(share), bounded=bool(outcome.classes), weights=rows.weight
-        )
-        loss, score = gap, None
         if distillation.has_labels:
             loss = mean(row_losses(rows.y, scores, outcome), rows.weight)
             score = headline_score(rows.y, scores, outcome, rows.weight)[1]
-        model, verified = Model(schema, outcome, features.wrap(predictor)), bound <= self.tolerance
-        extra, teacher = (), distillation.held.predicted
-        if self.guards_loss and distillation.has_labels:
-            own, theirs = _comparable(scores, teacher, outcome)
-            extra = extra_loss(rows, own, theirs, self._risk(share))
-            verified = verified and extra[1] <= LOSS_MARGIN
-        figures = gap, bound, verified, loss, score
-        self.trials.append(Trial(size, student, features, model, *figures, *extra))
-        return self.trials[-1]
+            trial = replace(trial, loss=loss, score=score)
+        if distillation.has_labels and self.guards_loss:
+            own, theirs = _comparable(scores, distillation.held.predicted, outcome)
+            extra, most = extra_loss(rows, own, theirs, risk)
+            verified = trial.verified and most <= LOSS_MARGIN
+            trial = replace(trial, verified=verified, extra_loss=extra, extra_loss_bound=most)
+        self.trials.append(trial)
+        return trial
 
-    def _fit(self, features: FeatureSet, student: str) -> tuple[Predictor, np.ndarray]:
-        """The student, and the held-out rows as it reads them."""
+    def _fit(self, features: FeatureSet, student: str) -> tuple[Forest | Linear, np.ndarray]:
+        """The student, and its scores on the held-out rows."""
         distillation = self.distillation
         positions = distillation.schema.positions([] if features.only_derived else features.columns)
         train, held = (
@@ -215,9 +217,20 @@ class StudentSearch:
         if features.derived:
             train, held = map(np.column_stack, zip((train, held), features.derived, strict=True))
         if self.linear and student == "linear":
-            return self.linear.fit(positions), held
+            linear = self.linear.fit(positions)
+            return linear, linear.predict(held)
         rows = Rows(train, distillation.targets(STUDENTS[student]), distillation.train.rows.weight)
-        return distillation.boost(rows, positions, **student_shape(distillation, student)), held
+        forest = distillation.boost(rows, positions, student_shape(distillation, student))
+        return forest, distillation.scores(forest, held)
+
+    def model_of(self, trial: Trial, outcome: Outcome) -> Model:
+        """A student as a model. Writing trees out takes time, so only the chosen one gets this."""
+        features, predictor = trial.features, trial.fitted
+        schema = self.distillation.schema.select(features.columns)
+        if isinstance(predictor, Forest):
+            width = len(features.names) + (0 if features.only_derived else len(schema.features))
+            predictor = Trees(write_lightgbm(predictor, width), link_of(outcome))
+        return Model(schema, outcome, features.wrap(predictor))
 
 
 def _comparable(
@@ -231,8 +244,8 @@ def _comparable(
     return (own[:, 1], theirs[:, 1]) if outcome.task == "binary" else (own, theirs)
 
 
-def student_shape(distillation: Distillation, student: str) -> dict[str, Any]:
-    """LightGBM's parameters for a kind of student, with "rounds"."""
+def student_shape(distillation: Distillation, student: str) -> Shape:
+    """The settings of a kind of student."""
     shape = distillation.shape
     if student != "teacher":
         return shape | (SMALL if student == "small" else {})

@@ -2,22 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Unpack
 
 import polars as pl
 
+from stayfit.arguments import ModelLike, Network, TableLike
+from stayfit.drift.profiling import profile_of
 from stayfit.errors import InputError
 from stayfit.explanation.explain import Method as Explainer
-from stayfit.explanation.subject import TorchModule, open_model
-from stayfit.keywords import ProblemKeywords
+from stayfit.explanation.explained import TorchModule, open_model
+from stayfit.keywords import Names, ProblemKeywords
 from stayfit.learning.labelled import Labelled
-from stayfit.learning.metrics import headline_score, mean, row_losses
+from stayfit.learning.metrics import headline_score
 from stayfit.learning.seen import provenance_of
+from stayfit.model.model import Model
+from stayfit.model.predictors.linked import LinkLike
 from stayfit.model.provenance import TrainingRows
 from stayfit.model.scorers import ForeignScorer, OwnScorer, Scorer
 from stayfit.options import Problem, Roles, check_number, keywords
 from stayfit.progress import progress_bar
-from stayfit.report.blocks import show
 from stayfit.surrogate.distillation import Distillation, prepare
 from stayfit.surrogate.feature_sets import FEATURE_PATHS
 from stayfit.surrogate.linear import linear_students
@@ -26,31 +29,30 @@ from stayfit.surrogate.result import Surrogate
 from stayfit.surrogate.rows import hold_out, read_rows
 from stayfit.surrogate.search import StudentSearch, Trial, student_shape
 from stayfit.surrogate.tolerance import retraining_gap
-from stayfit.surrogate.verification import LOSS_MARGIN, MIN_ROWS, RISK, loss_in_words, rows_needed
+from stayfit.surrogate.verdict import reason, remedy
+from stayfit.surrogate.verification import MIN_ROWS
 from stayfit.table.cells import fold
 from stayfit.table.schema import Schema, fit_schema
 from stayfit.table.table import open_table
 from stayfit.table.times import write_moment
 
-_MEMORISED = 0.5  # of the best student's loss
-
 
 @keywords(Roles, Problem)
 def slim(
-    model: Any,
-    data: Any,
+    model: ModelLike | Network,
+    data: TableLike,
     *,
     tolerance: float | None = None,
     method: Method = "columns",
     explainer: Explainer = "auto",
-    links: Mapping[str, Any] | None = None,
-    protect: Sequence[str] = (),
+    links: Mapping[str, LinkLike] | None = None,
+    protect: Names = (),
     column_costs: Mapping[str, float] | None = None,
     n_columns: int | None = None,
     min_importance: float | None = None,
     coverage: float | None = None,
     real_columns: bool = False,
-    third: Any = None,
+    third: ModelLike | Sequence[str] | None = None,
     seed: int = 0,
     progress: bool = False,
     **options: Unpack[ProblemKeywords],
@@ -122,11 +124,20 @@ def slim(
         teacher = replace(teacher, adapter=replace(teacher.adapter, logit=True))
     with progress_bar("Slimming", None, progress):
         parts = hold_out(rows, seed)
-        return slim_rows(teacher, *parts, choices, has_labels=has_labels, advises=True, seed=seed)
+        found = slim_rows(teacher, *parts, choices, has_labels=has_labels, advises=True, seed=seed)
+    return replace(found, model=_with_profile(found.model, rows, has_labels, seed))
+
+
+def _with_profile(student: Model, rows: Labelled, has_labels: bool, seed: int) -> Model:
+    """The student with a profile: the teacher's if it had one, and otherwise that of the rows."""
+    if student.profile is not None or not student.schema.names:
+        return student
+    roles = rows.roles if has_labels else replace(rows.roles, target=None)
+    return replace(student, profile=profile_of(rows.table, roles, student.schema.names, seed))
 
 
 def slim_rows(
-    model: Any,
+    model: ModelLike,
     train: Labelled,
     held: Labelled,
     choices: Choices | None = None,
@@ -156,10 +167,9 @@ def slim_rows(
         distillation, path, tolerance, linear, guards_loss=choices.tolerance is None
     )
     best = search.run()
-    best = replace(best, model=replace(best.model, outcome=train.outcome))
-    surrogate = _record(search, best, ranking)
+    surrogate = _record(search, best, search.model_of(best, train.outcome), ranking)
     if advises and not best.verified and len(held) >= MIN_ROWS:
-        return replace(surrogate, reason=f"{surrogate.reason} {_remedy(search, best)}")
+        return replace(surrogate, reason=f"{surrogate.reason} {remedy(search, best)}")
     return surrogate
 
 
@@ -188,16 +198,16 @@ def _schema(teacher: Scorer, train: Labelled) -> Schema:
     return fit_schema(table, exclude=set(table.names) - names)[0]
 
 
-def _record(search: StudentSearch, best: Trial, ranking: Ranking) -> Surrogate:
+def _record(search: StudentSearch, best: Trial, student: Model, ranking: Ranking) -> Surrogate:
     distillation = search.distillation
-    held, own = distillation.held, distillation.subject.model
+    held, own = distillation.held, distillation.explained.model
     metric = teacher_score = None
     if distillation.has_labels:
         rows = held.rows
         metric, teacher_score = headline_score(
             rows.y, held.predicted.scores, rows.outcome, rows.weight
         )
-    columns = best.model.feature_names_in_.tolist()
+    columns = student.feature_names_in_.tolist()
     kept = set(held.rows.table.require(columns))
     figures = {"gap": best.gap, "bound": best.bound, "tolerance": search.tolerance}
     verified = best.verified and len(held.rows) >= MIN_ROWS
@@ -216,15 +226,17 @@ def _record(search: StudentSearch, best: Trial, ranking: Ranking) -> Surrogate:
         details=details | _student_params(distillation, best),
     )
     vector = search.path.vector or ranking.explanation.importance
-    fields = ("size", "student", "gap", "bound", "verified", *["score"] * distillation.has_labels)
+    fields = ["size", "student", "gap", "bound", "verified"]
+    if distillation.has_labels:
+        fields.append("score")
     return Surrogate(
-        model=replace(best.model, provenance=provenance, profile=own.profile if own else None),
+        model=replace(student, provenance=provenance, profile=distillation.teacher.profile),
         method=ranking.choices.method,
         columns=columns,
-        dropped=[name for name in distillation.subject.names if name not in kept],
+        dropped=[name for name in distillation.explained.names if name not in kept],
         features=best.features.names,
         verified=verified,
-        reason=_reason(search, best, ranking.choices),
+        reason=reason(search, best),
         gap=best.gap,
         bound=best.bound,
         tolerance=search.tolerance,
@@ -241,7 +253,7 @@ def _record(search: StudentSearch, best: Trial, ranking: Ranking) -> Surrogate:
     )
 
 
-def _trained_until(distillation: Distillation) -> Any:
+def _trained_until(distillation: Distillation) -> str | float | None:
     """The time of the latest label that either model has learnt, or None if that is unknown."""
     teacher, rows = distillation.teacher, distillation.train.rows
     until = teacher.provenance.trained_on.until
@@ -253,53 +265,9 @@ def _trained_until(distillation: Distillation) -> Any:
     return write_moment(latest, rows.table, str(rows.roles.time))
 
 
-def _student_params(distillation: Distillation, best: Trial) -> dict[str, Any]:
+def _student_params(distillation: Distillation, best: Trial) -> dict[str, object]:
     """The student's kind, and for trees the settings with which it could be fitted again."""
     if best.student == "linear":
         return {"student": best.student}
     params = student_shape(distillation, best.student)
     return {"student": best.student, "rounds": params.pop("rounds"), "params": params}
-
-
-def _reason(search: StudentSearch, best: Trial, choices: Choices) -> str:
-    rows, tolerance = len(search.distillation.held.rows), search.tolerance
-    origin = ", which is how far retraining would move the teacher" * (choices.tolerance is None)
-    found = f"On {rows:,} held-out rows the mean gap is {show(best.gap)}"
-    limit = f"the tolerance of {show(tolerance)}{origin}"
-    if rows < MIN_ROWS:
-        return f"{rows} held-out rows are too few to verify anything. It takes at least {MIN_ROWS}."
-    loss = ""
-    if best.extra_loss is not None and best.extra_loss_bound is not None:
-        loss = f" {loss_in_words(best.extra_loss, best.extra_loss_bound)}"
-    if best.bound <= tolerance:
-        return f"{found}, and at most {show(best.bound)}. That is within {limit}.{loss}"
-    if best.gap >= tolerance:
-        return f"{found}, above {limit}."
-    # The bound nears the gap with the square root of the rows.
-    needed = rows * ((best.bound - best.gap) / (tolerance - best.gap)) ** 2
-    if search.distillation.outcome.classes:
-        needed = max(needed, rows_needed(tolerance, RISK))
-    return (
-        f"{found}, but those are too few rows to show that it is within {limit}. "
-        f"It would take roughly {needed / rows:,.1f} times as many."
-    )
-
-
-def _remedy(search: StudentSearch, best: Trial) -> str:
-    unseen = "If the teacher was trained on these rows, give rows that it has not seen."
-    if best.bound <= search.tolerance:  # so only the loss failed
-        first = unseen if (best.extra_loss or 0) > LOSS_MARGIN else "More rows may settle that."
-        return f"{first} To judge by the gap alone, give a tolerance."
-    remedy = f"A tolerance of {show(best.bound * 1.01)} would pass."
-    if _has_memorised(search):
-        return f"{remedy} The teacher does far better on these rows than any student. {unseen}"
-    return remedy
-
-
-def _has_memorised(search: StudentSearch) -> bool:
-    """Whether the teacher's loss on the held-out rows is too low to be believed."""
-    distillation, rows = search.distillation, search.distillation.held.rows
-    if not distillation.has_labels or distillation.held.predicted.labels_only:
-        return False
-    loss = mean(row_losses(rows.y, distillation.held.predicted.scores, rows.outcome), rows.weight)
-    return loss < _MEMORISED * min(trial.loss for trial in search.trials)

@@ -20,11 +20,9 @@ def retraining_gap(distillation: Distillation) -> float:
     refitted = (_own_fit if distillation.is_lightgbm else _foreign_fit)(distillation, y, rng)
     if refitted is not None and (distillation.has_labels or distillation.outcome.classes):
         return mean(distillation.gaps(refitted), weight)
-    moved = (
-        0.0
-        if refitted is None
-        else mean(distillation.gaps(_unshrunk(refitted, distillation)), weight)
-    )
+    moved = 0.0
+    if refitted is not None:
+        moved = mean(distillation.gaps(_unshrunk(refitted, distillation)), weight)
     first, second = (_own_fit(distillation, y, rng) for _ in range(2))
     if distillation.held.predicted.labels_only:
         return mean(
@@ -60,13 +58,13 @@ def _foreign_fit(
     sample = rng.choice(len(rows), len(rows), p=chances)
     labels = np.array(teacher.classes)[y[sample]] if teacher.classes else y[sample]
     try:
-        twin = clone(teacher.adapter.model)
-        unset = (name for name, value in twin.get_params().items() if value is None)
-        twin.set_params(
+        copy = clone(teacher.adapter.model)
+        unset = (name for name, value in copy.get_params().items() if value is None)
+        copy.set_params(
             **{name: distillation.seed for name in unset if name.endswith("random_state")}
         )
-        twin.fit(distillation.subject.native(rows.table.take(sample)), labels)
-        refitted = replace(teacher, adapter=type(teacher.adapter)(twin))
+        copy.fit(distillation.explained.native(rows.table.take(sample)), labels)
+        refitted = replace(teacher, adapter=type(teacher.adapter)(copy))
         return distillation.held.rows.predictions(refitted).scores
     except Exception:  # another library's model can refuse in any way
         return None
@@ -80,14 +78,11 @@ def _own_fit(distillation: Distillation, y: np.ndarray, rng: np.random.Generator
     """
     rows = Rows(distillation.train.features, y, distillation.train.rows.weight)
     sample = rng.integers(len(y), size=len(y))
-    left_out = (
-        None if distillation.is_lightgbm else rows.take(np.setdiff1d(np.arange(len(y)), sample))
-    )
-    shape = student_shape(
-        distillation,
-        "labels" if distillation.has_labels or distillation.outcome.classes else "teacher",
-    )
-    trees = distillation.boost(
-        rows.take(sample), np.arange(rows.features.shape[1]), left_out, **shape
-    )
-    return trees.predict(distillation.held.features)
+    left_out = None
+    if not distillation.is_lightgbm:
+        left_out = rows.take(np.setdiff1d(np.arange(len(y)), sample))
+    on_labels = distillation.has_labels or distillation.outcome.classes
+    shape = student_shape(distillation, "labels" if on_labels else "teacher")
+    everything = np.arange(rows.features.shape[1])
+    forest = distillation.boost(rows.take(sample), everything, shape, left_out)
+    return distillation.scores(forest, distillation.held.features)

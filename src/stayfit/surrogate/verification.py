@@ -5,7 +5,6 @@ import math
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logsumexp
-from scipy.stats import t as student_t
 
 from stayfit.evaluation.bounds import Design, estimate
 from stayfit.learning.labelled import Labelled
@@ -27,15 +26,30 @@ def row_gaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return difference if difference.ndim == 1 else difference.sum(axis=1) / 2
 
 
-def upper_bound(
-    gaps: np.ndarray, risk: float, *, bounded: bool, weights: np.ndarray | None = None
-) -> float:
+def gap_and_bound(rows: Labelled, gaps: np.ndarray, risk: float) -> tuple[float, float]:
+    """The mean of these rows' gaps, and its `upper_bound`."""
+    bound = upper_bound(gaps, risk, _design(rows), bounded=bool(rows.outcome.classes))
+    return mean(gaps, rows.weight), bound
+
+
+def upper_bound(gaps: np.ndarray, risk: float, design: Design, *, bounded: bool) -> float:
     """The least tolerance that the gaps verify, with a chance of error of at most `risk`.
 
-    For `bounded` gaps, in [0, 1], it holds at any number of rows. Otherwise it is approximate.
+    For independent, `bounded` gaps, in [0, 1], it holds at any number of rows. Otherwise it is
+    approximate: a t bound, widened for skew and for rows of one group being alike.
     """
-    weights = np.ones(len(gaps)) if weights is None else weights / weights.max()
-    return _betting_bound(gaps, weights, risk) if bounded else _normal_bound(gaps, weights, risk)
+    if not bounded:
+        return estimate(gaps, design).above(risk / _CAUTION)
+    weights = np.ones(len(gaps)) if design.weight is None else design.weight / design.weight.max()
+    bound = _betting_bound(gaps, weights, risk)
+    if design.groups is None:
+        return bound
+    return max(bound, min(estimate(gaps, design).above(risk), 1.0))
+
+
+def _design(rows: Labelled) -> Design:
+    groups = partition(rows.table.column(rows.roles.group))[1] if rows.roles.group else None
+    return Design(rows.weight, groups)
 
 
 def extra_loss(
@@ -49,8 +63,7 @@ def extra_loss(
     own, theirs = (row_losses(rows.y, scores, rows.outcome) for scores in (student, teacher))
     power = 2 if rows.outcome.metric == "squared" else 1
     allowed, reference = (1 + LOSS_MARGIN) ** power, max(mean(theirs, rows.weight), 1e-300)
-    groups = partition(rows.table.column(rows.roles.group))[1] if rows.roles.group else None
-    excess = estimate(own - allowed * theirs, Design(rows.weight, groups))
+    excess = estimate(own - allowed * theirs, _design(rows))
     ratios = allowed + np.array([excess.mean, excess.above(risk)]) / reference
     found, bound = ratios.clip(0, 1e12) ** (1 / power) - 1
     return float(found), float(bound)
@@ -88,16 +101,3 @@ def _betting_bound(gaps: np.ndarray, weights: np.ndarray, risk: float) -> float:
 
     highest = 1 - 1e-9
     return 1.0 if evidence(highest) < 0 else float(brentq(evidence, 0, highest, xtol=1e-9))
-
-
-def _normal_bound(gaps: np.ndarray, weights: np.ndarray, risk: float) -> float:
-    """Mean + t × standard error, widened for skew: a sample that lacks the tail looks too good."""
-    shares = weights / weights.sum()
-    centre = shares @ gaps
-    terms = shares * (gaps - centre)
-    error = math.sqrt(terms @ terms)
-    if error == 0:
-        return float(centre)
-    quantile = student_t.isf(risk / _CAUTION, max(1 / (shares @ shares) - 1, 1))
-    skew = max(float(np.sum((terms / error) ** 3)), 0.0)
-    return float(centre + error * (quantile + skew * (2 * quantile**2 + 1) / 6))

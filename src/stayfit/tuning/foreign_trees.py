@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from stayfit.errors import InputError
+from stayfit.explanation.explained import Explained
 from stayfit.explanation.features import prepare
-from stayfit.explanation.opened import open_trees
-from stayfit.explanation.subject import Subject
+from stayfit.explanation.foreign_trees import read_foreign_trees
 from stayfit.learning.boosting import link_of
 from stayfit.learning.labelled import Labelled
 from stayfit.model.forest import Forest
@@ -36,26 +36,26 @@ def rewrite_trees(baseline: Scorer, rows: Labelled, schema: Schema, leaves: int)
         return None
     names = baseline.columns(table, reserved)
     try:
-        rows = _affordable(Subject(baseline, table, names), rows, schema)
-        opened = open_trees(Subject(baseline, rows.table, names))
-        if opened is None or opened.forest.leaves > leaves:
+        rows = _affordable(Explained(baseline, table, names), rows, schema)
+        trees = read_foreign_trees(Explained(baseline, rows.table, names))
+        if trees is None or trees.forest.leaves > leaves:
             return None
-        theirs = opened.encode(rows.table)
+        theirs = trees.encode(rows.table)
     except InputError:  # it can still be called, and so distilled
         return None
     known = {name: position for position, name in enumerate(schema.features)}
-    positions = np.array([known.get(names[owner], -1) for owner in opened.owners])
+    positions = np.array([known.get(names[owner], -1) for owner in trees.owners])
     ours = schema.encode(rows.table)
-    forest = _in_our_terms(opened.forest, theirs, ours, positions, schema.categorical)
+    forest = _in_our_terms(trees.forest, theirs, ours, positions, schema.categorical)
     if forest is None:
         return None
     scores = rows.predictions(baseline).scores
     return _matched(forest, ours, scores, link_of(rows.outcome))
 
 
-def _affordable(subject: Subject, rows: Labelled, schema: Schema) -> Labelled:
+def _affordable(explained: Explained, rows: Labelled, schema: Schema) -> Labelled:
     """Fewer rows, but still one of every level, where a pipeline makes very many features."""
-    width = prepare(subject, rows.table.take(slice(1))).shape[1] if subject.stages.steps else 0
+    width = prepare(explained, rows.table.take(slice(1))).shape[1] if explained.stages.steps else 0
     step = len(rows) * width // MAX_CELLS + 1
     if step == 1:
         return rows

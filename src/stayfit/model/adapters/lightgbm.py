@@ -49,6 +49,10 @@ class LightGBM(Foreign):
         found = re.search(pattern, self._text, re.MULTILINE)
         return found[1] if found else ""
 
+    def parameter(self, name: str) -> str:
+        """A parameter with which it was trained, or "" if its text does not say."""
+        return self._stated(rf"^\[{name}: (.*)\]")
+
     @property
     def _objective(self) -> str:
         return self._stated(r"^objective=(\w+)")
@@ -66,9 +70,9 @@ class LightGBM(Foreign):
     @property
     def loss(self) -> StatedLoss | None:
         if self._objective == "quantile":
-            return StatedLoss("quantile", quantile=float(self._stated(r"^\[alpha: (.*)\]") or 0.9))
+            return StatedLoss("quantile", quantile=float(self.parameter("alpha") or 0.9))
         if self._objective == "tweedie":
-            power = self._stated(r"^\[tweedie_variance_power: (.*)\]")
+            power = self.parameter("tweedie_variance_power")
             return StatedLoss("tweedie", power=float(power or 1.5))
         return StatedLoss(_LOSSES[self._objective]) if self._objective in _LOSSES else None
 

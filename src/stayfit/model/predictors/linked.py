@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
+from stayfit.arguments import TableLike
 from stayfit.errors import InputError, quoted
 from stayfit.model.predictors import Predictor
 from stayfit.table.schema import Schema
@@ -122,6 +123,9 @@ class Linked(Predictor):
             if not (len(hops) in (1, 2) and keyed and tested):
                 raise ValueError("an aggregate follows a path that cannot exist")
         self.trees.check(features + len(self.aggregates))
+
+
+type LinkLike = Link | TableLike | tuple[object, ...]  # a tuple or a dict holds a Link's fields
 
 
 def as_links(links: Any) -> dict[str, Link]:

@@ -10,7 +10,7 @@ from stayfit.table.table import Table
 
 
 @dataclass(frozen=True)
-class Probe:
+class NumericView:
     """Numbers stand for themselves, and any other cell is its position among its `levels`."""
 
     table: Table
@@ -22,10 +22,9 @@ class Probe:
 
     def cells(self, matrix: np.ndarray) -> list[pl.Series]:
         """The columns that a matrix stands for, in the user's types wherever those can hold it."""
-        columns = []
+        columns, dtypes = [], self.table.frame.schema
         for j, name in enumerate(self.names):
-            series = pl.Series(name, matrix[:, j], nan_to_null=True)
-            dtype = self.table.frame.schema[name]
+            series, dtype = pl.Series(name, matrix[:, j], nan_to_null=True), dtypes[name]
             if j in self.levels:
                 series = self.levels[j].gather(series.cast(pl.Int64))
             elif not dtype.is_integer() or not (matrix[:, j] % 1 > 0).any():
@@ -38,7 +37,7 @@ class Probe:
         return self.table.take(np.zeros(len(matrix), int)).with_columns(self.cells(matrix))
 
 
-def open_probe(table: Table, names: Sequence[str], text: Collection[str] = ()) -> Probe:
+def numeric_view(table: Table, names: Sequence[str], text: Collection[str] = ()) -> NumericView:
     """`text` names columns of numbers that the model reads as levels."""
     dtypes = getattr(table.source, "dtypes", {})
     if hasattr(dtypes, "items"):
@@ -50,9 +49,7 @@ def open_probe(table: Table, names: Sequence[str], text: Collection[str] = ()) -
         if series.dtype.is_numeric() and name not in text:
             matrix[:, j], whole[j] = series.cast(pl.Float64).to_numpy(), series.dtype.is_integer()
         else:
-            levels[j], discrete[j] = (
-                series.unique().sort(nulls_last=True),
-                not series.dtype.is_temporal(),
-            )
+            levels[j] = series.unique().sort(nulls_last=True)
+            discrete[j] = not series.dtype.is_temporal()
             matrix[:, j] = (series.rank("dense") - 1).fill_null(len(levels[j]) - 1).to_numpy()
-    return Probe(table, list(names), matrix, levels, discrete, whole)
+    return NumericView(table, list(names), matrix, levels, discrete, whole)

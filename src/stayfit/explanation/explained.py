@@ -6,16 +6,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from stayfit.explanation.gradcam import evaluating, run_network
-from stayfit.explanation.probe import Probe, open_probe
+from stayfit.explanation.numeric_view import NumericView, numeric_view
 from stayfit.model.adapters.base import Foreign
 from stayfit.model.adapters.libraries import is_a
 from stayfit.model.adapters.stages import Stages
 from stayfit.model.model import Model
+from stayfit.model.predictors import Predictor
+from stayfit.model.predictors.domains import PerDomain
+from stayfit.model.predictors.held import Held
 from stayfit.model.predictors.learned import Learned
-from stayfit.model.predictors.trees import to_raw
+from stayfit.model.predictors.trees import to_raw, to_scores
 from stayfit.model.scorers import ForeignScorer, OwnScorer, Scorer, as_model
 from stayfit.table.table import Table, open_table
 from stayfit.threads import row_blocks
@@ -34,18 +36,18 @@ class TorchModule(Foreign):
         with evaluating(self.model):
             output = run_network(self.model, rows)
         if output.shape[1] == 1:
-            return expit(output[:, 0]) if self.logit else output[:, 0]
+            return to_scores(output[:, 0], "logit") if self.logit else output[:, 0]
         shares = output.min() >= 0 and np.allclose(output.sum(axis=1), 1, atol=1e-4)
-        return output if shares else softmax(output, axis=1)
+        return output if shares else to_scores(output, "softmax")
 
 
-def open_model(model: Any, role: str = "model") -> Scorer:
+def open_model(model: object, role: str = "model") -> Scorer:
     """Take whatever `as_model` does, and torch's models too."""
     return as_model(TorchModule(model) if is_a(model, "torch.nn", "Module") else model, role)
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class Explained:
     """A model, and rows with its columns. An array stays one until a method needs a table."""
 
     scorer: Scorer
@@ -86,8 +88,8 @@ class Subject:
         return [self.table.find(n) or n for n, kind in self.scorer.kinds.items() if kind == "text"]
 
     @cached_property
-    def probe(self) -> Probe:
-        return open_probe(self.table, self.names, self.text_columns)
+    def numeric(self) -> NumericView:
+        return numeric_view(self.table, self.names, self.text_columns)
 
     @property
     def gives_margins(self) -> bool:
@@ -101,8 +103,7 @@ class Subject:
         own = self.model
         if own is None or not own.outcome.classes:
             return False
-        main = getattr(own.predictor, "main", own.predictor)
-        main = getattr(main, "pooled", main)
+        main = main_predictor(own)
         return not isinstance(main, Learned) and getattr(main, "link", None) != "identity"
 
     @property
@@ -120,9 +121,9 @@ class Subject:
     def outputs(self, table: Table) -> np.ndarray:
         """Rows × outputs. Two classes have one output, which is for the last."""
         own, foreign, classes = self.model, self.adapter, self.scorer.classes
-        if own or not foreign:
-            assert own is not None
+        if own:
             return own.scores(table).reshape(len(table), -1)
+        assert foreign is not None
         with self.scorer.blamed(table.name):
             if self.gives_margins:
                 output = foreign.model.decision_function(self.native(table))
@@ -135,13 +136,21 @@ class Subject:
         return output[:, 1:] if shares else output
 
     def predict(self, matrix: np.ndarray) -> np.ndarray:
-        """`outputs` of the rows that a matrix of the probe stands for."""
-        return self.outputs(self.probe.rows(matrix))
+        """`outputs` of the rows that a matrix of `numeric` stands for."""
+        return self.outputs(self.numeric.rows(matrix))
 
-    def log_odds(self, matrix: np.ndarray) -> np.ndarray:
-        """`predict` as log-odds. Those of several classes have a mean of 0."""
-        chances = self.predict(matrix)
-        if chances.shape[1] == 1:
-            return to_raw(chances, "logit")
-        raw = to_raw(chances, "softmax")
-        return raw - raw.mean(axis=1, keepdims=True)
+
+def log_odds(probabilities: np.ndarray) -> np.ndarray:
+    """Rows × outputs of probabilities as log-odds. Those of several classes have a mean of 0."""
+    return centred(to_raw(probabilities, "logit" if probabilities.shape[1] == 1 else "softmax"))
+
+
+def centred(raw: np.ndarray) -> np.ndarray:
+    """The raw scores of several classes mean the same with any one number added to them all."""
+    return raw if raw.shape[1] == 1 else raw - raw.mean(axis=1, keepdims=True)
+
+
+def main_predictor(model: Model) -> Predictor:
+    """A model's predictor, without format 1's tie to a baseline or its models for each domain."""
+    main = model.predictor.main if isinstance(model.predictor, Held) else model.predictor
+    return main.pooled if isinstance(main, PerDomain) else main
