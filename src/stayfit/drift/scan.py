@@ -1,6 +1,7 @@
 """One column at a time: its profile on the training rows, and how a batch differs from that."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -33,7 +34,7 @@ class RowPairs:
     rows: np.ndarray
     next_rows: np.ndarray
 
-    @property
+    @cached_property
     def periods(self) -> list[slice]:
         count = int(np.clip(len(self.rows) // PERIOD_ROWS, 2, PERIODS))
         ends = np.linspace(0, len(self.rows), count + 1).astype(int)
@@ -258,7 +259,10 @@ def _history(
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Pearson's, or 0 if either side never varies."""
     varies = len(first) > 2 and first.min() < first.max() and second.min() < second.max()
-    return float(np.corrcoef(first, second)[0, 1]) if varies else 0.0
+    if not varies:
+        return 0.0
+    first, second = first - first.mean(), second - second.mean()  # np.corrcoef is slow to call
+    return float(np.clip(first @ second / np.sqrt((first @ first) * (second @ second)), -1, 1))
 
 
 def _changes(first: np.ndarray, second: np.ndarray) -> float:

@@ -78,10 +78,12 @@ def _flags(
     graph: GraphBuilder, forest: Forest, nodes: np.ndarray, code: str
 ) -> tuple[str, int, np.ndarray]:
     """One feature's flags, how many there are, and which is each node's. Equal sets share one."""
-    sets = [forest.levels[node] for node in nodes.tolist()]
+    numbered: dict[frozenset[int], int] = {}
+    own = (frozenset(forest.levels[node].tolist()) for node in nodes.tolist())
+    places = [numbered.setdefault(codes, len(numbered)) for codes in own]
+    sets = [np.array([*codes], int) for codes in numbered]
     table = np.ones((max(codes.max(initial=0) for codes in sets) + 2, len(sets)), np.uint8)
     for position, codes in enumerate(sets):
         table[codes, position] = 0
-    table, position = np.unique(table, axis=1, return_inverse=True)
     flags = graph.node("Gather", table, graph.position(code, len(table) - 1))
-    return graph.cast(flags, "DOUBLE"), table.shape[1], position.ravel()
+    return graph.cast(flags, "DOUBLE"), table.shape[1], np.array(places)

@@ -23,7 +23,9 @@ from stayfit.table.zones import with_offsets
 
 PROBE = 1_000  # cells that show whether a column repeats itself
 _REGIONS = ("EU", "EMEA", "APAC", "LATAM")  # beside these, or other such codes, NA is a place
+_PADDED = f"^[{PADDING}]|[{PADDING}]$|^$"  # or empty
 _NUMERIC = re.compile(r"(?i)\W*(\d[\d\W]*(e[-+]?\d+)?|inf(inity)?)")
+_FRACTION = re.compile(r"\.\d")
 _AMBIGUITIES = {
     ".": (
         "The point or comma could be the decimal mark, or mark thousands.",
@@ -100,7 +102,7 @@ def read_column(
     """
     if kind == "text":
         return _stripped(series)[0]
-    first = series.drop_nulls().head(1).to_list()
+    first = _present(series).head(1).to_list()
     promising = not first or bool(kind) or _may_have_type(first[0].strip(PADDING))
     if promising and first and not reading.date_format:
         quick = _read_quickly(series, first[0], kind, reading.decimal or implied)
@@ -132,10 +134,9 @@ def _stripped(series: pl.Series) -> tuple[pl.Series, pl.Series]:
     """A column without its padding, and cells that stand for it: fewer, if it repeats itself."""
     repeats = len(series) > PROBE and series.head(PROBE).n_unique() < PROBE // 2
     cells = series.unique() if repeats else series
-    stripped = cells.str.strip_chars(PADDING)
-    if ((stripped != cells) | (stripped == "")).any():
+    if cells.str.contains(_PADDED).any():
         series = _without(series.str.strip_chars(PADDING), pl.Series([""]))
-        cells = _without(stripped, pl.Series([""]))
+        cells = _without(cells.str.strip_chars(PADDING), pl.Series([""]))
     return series, cells
 
 
@@ -153,14 +154,29 @@ def _read_quickly(
         return iso
     if kind == "date":
         return None
-    head = series.head(PROBE).drop_nulls()
-    for dtype in (pl.Int64, pl.Float64) if shows_point(head, mark) else (pl.Int64,):
-        if all_mean_missing(head.filter(head.cast(dtype, strict=False).is_null())):
-            numbers = series.cast(dtype, strict=False)
-            unread = series.filter(numbers.is_null()).drop_nulls()
-            if numbers.null_count() < len(series) and all_mean_missing(unread):
-                return None if not kind and is_code(series) else numbers
+    head = _present(series.head(PROBE))
+    dtypes = [] if _FRACTION.search(first) else [pl.Int64]
+    for dtype in [*dtypes, pl.Float64] if shows_point(head, mark) else dtypes:
+        if _cast(head, dtype) is not None and (numbers := _cast(series, dtype)) is not None:
+            return (
+                None
+                if numbers.null_count() == len(series) or (not kind and is_code(series))
+                else numbers
+            )
     return None
+
+
+def _cast(cells: pl.Series, dtype: type[pl.DataType]) -> pl.Series | None:
+    """The cells as numbers, or None if one is neither a number nor a marker for a missing one."""
+    numbers = cells.cast(dtype, strict=False)
+    if numbers.null_count() == cells.null_count():
+        return numbers
+    return numbers if all_mean_missing(_present(cells.filter(numbers.is_null()))) else None
+
+
+def _present(cells: pl.Series) -> pl.Series:
+    """``drop_nulls``, which starts a query even where there are none. A wide table feels that."""
+    return cells.drop_nulls() if cells.has_nulls() else cells
 
 
 def _may_have_type(cell: str) -> bool:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -33,6 +34,8 @@ MIN_COVERED = 0.1  # text whose stored levels cover fewer rows is an identifier 
 CODE_LENGTH = 2  # in codes this short, such as "a" and "A", letter case can carry meaning
 MIN_IDENTIFIER_ROWS = 50  # fewer whole numbers are often all different by chance
 DATE_PARTS = ("year", "month", "day", "weekday", "hour")
+_PLAIN_NUMBERS = {int, float, bool, np.float64, type(None)}
+_ABSENT = object()  # the cell of a dict that lacks the column
 _NO_LEVELS = "an identifier or free text"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid|no|number))$|[a-z]I[dD]$|^(?i:id[\W_])")
 
@@ -65,8 +68,14 @@ class Column:
     def _matcher(self) -> Matcher:
         return Matcher(self.levels)
 
+    @cached_property
+    def _exact_codes(self) -> dict[str | None, float]:
+        return {spell(level): code + 1.0 for code, level in reversed([*enumerate(self.levels)])}
+
     def code(self, cell: object) -> float:
         """The code of one cell of text."""
+        if isinstance(cell, str) and cell in self._exact_codes:  # as nearly every cell is
+            return self._exact_codes[cell]
         if spell(cell) is None:
             return math.nan
         index = self._matcher.find(cell)
@@ -87,7 +96,7 @@ class Column:
         return calendar(values, self.parts) if self.kind == "date" else [values]
 
     def encode_plain(self, cell: object) -> list[float] | None:
-        """One cell's features, or None if it is not plainly of this column's kind."""
+        """The features of a cell of text, a date, or yes or no. None if it is not plainly one."""
         if cell is None:
             return [math.nan] * len(self.features)
         if self.kind == "text":
@@ -101,8 +110,8 @@ class Column:
                 return [parts[DATE_PARTS.index(part)] for part in self.parts]
             return None
         if isinstance(cell, int | float):
-            return [cell if abs(cell) < math.inf else math.nan]
-        is_word = self.kind == "boolean" and isinstance(cell, str) and fold(cell) in TRUTH
+            return [cell]
+        is_word = isinstance(cell, str) and fold(cell) in TRUTH
         return [TRUTH[fold(cell)]] if is_word else None
 
 
@@ -159,13 +168,32 @@ class Schema:
 
     def encode_plain(self, rows: Sequence[Mapping[str, object]]) -> np.ndarray | None:
         """``encode`` for a few dicts, without a frame. None if a cell needs more than that."""
-        cells: list[float] = []
-        for row in rows:
-            for column in self.columns:
-                if (features := column.encode_plain(row.get(column.name, ()))) is None:
+        matrix = np.empty((len(rows), len(self.features)))
+        for row, features in zip(rows, matrix, strict=True):
+            cells: list[Any] = [row.get(name, _ABSENT) for name in self._numbers]
+            if not set(map(type, cells)) <= _PLAIN_NUMBERS:
+                return None
+            features[self._number_positions] = cells
+            for column, position in self._others:
+                if (own := column.encode_plain(row.get(column.name, _ABSENT))) is None:
                     return None
-                cells += features
-        return np.array(cells, float).reshape(len(rows), len(self.features))
+                features[position : position + len(own)] = own
+        matrix[np.isinf(matrix)] = np.nan
+        return matrix
+
+    @cached_property
+    def _numbers(self) -> list[str]:
+        return [column.name for column in self.columns if column.kind == "number"]
+
+    @cached_property
+    def _number_positions(self) -> np.ndarray:
+        return self.positions(self._numbers)
+
+    @cached_property
+    def _others(self) -> list[tuple[Column, int]]:
+        """The columns that hold no numbers, each with the position of its first feature."""
+        starts = np.searchsorted(self.owners, range(len(self.columns))).tolist()
+        return [pair for pair in zip(self.columns, starts, strict=True) if pair[0].kind != "number"]
 
 
 def fit_schema(table: Table, exclude: Iterable[str] = ()) -> tuple[Schema, dict[str, str]]:
