@@ -173,10 +173,10 @@ def alarms(years=30):
             options = {"target": "y", "ignore": "week", "space": {"num_leaves": [12]}, "trials": 1}
             model = stayfit.refresh(stream(8_000, year, task), **options, rules=False).model
 
-            def watch(data, model=model):
+            def weekly(data, model=model):
                 return stayfit.monitor(model, data, time="week", every=1)
 
-            stable = watch(stream(52 * 2_000, 1_000 + year, task)).table
+            stable = weekly(stream(52 * 2_000, 1_000 + year, task)).table
             alarmed.append((stable["action"] != "ok").any())
             if not year:  # the noise at which the loss is 10% higher
                 noises = np.linspace(1, 1.4, 5)
@@ -187,7 +187,7 @@ def alarms(years=30):
                 noise = np.interp(1.1 * losses[0], losses, noises)
                 limit = best_power(model, stream(100_000, 1, task))
             for seed in range(5):
-                worse = watch(stream(4_000, [year, seed], task, noise))
+                worse = weekly(stream(4_000, [year, seed], task, noise))
                 called.append("retrain" in worse.table["action"])
         figures = {
             "Years with a false alarm": f"{sum(alarmed)} of {years}",
@@ -207,9 +207,8 @@ def speed():
     scoring = timed(model.predict, rows).cpu
     theirs = nannyml(model, "y", reference.drop("week"), [rows.drop("week")], drift=True)[1]
     figures = {"monitor": ours, "of which scoring": scoring, "NannyML, given the scores": theirs}
-    print_table(
-        "A million rows in 50 periods, CPU seconds", [figures | {"Times as fast": theirs / ours}]
-    )
+    figures["Times as fast, scoring aside"] = theirs / (ours - scoring)
+    print_table("A million rows in 50 periods, CPU seconds", [figures])
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
     uv run --group bench python benchmarks/speed.py [TABLE ...] [FEATURE ...]
 
-With no table or no feature named, all are run. A function's time excludes its imports and its
+With no table or no feature named, all are run, except that `tune` and `backtest` keep to the small
+table: `refresh` does their work on the others. A function's time excludes its imports and its
 compiling. A command's includes its start, and is left out where the function alone takes long.
 A peer that is not installed is left out. `scale.py` has the cold start and the larger tables.
 """
@@ -38,7 +39,8 @@ WARM_UP = {"rows": 600, "numbers": 4, "text": 1}
 # Slow peers are timed on a part of their job, and scaled.
 PEER_TRIALS = 3  # of Optuna's 50
 SHAP_ROWS, SCORED_ROWS = 100, 2_000
-LONG = 10  # CPU seconds of a function, from which its command is not run as well
+LIKE_REFRESH = {"tune", "backtest"}
+LONG = 5  # CPU seconds of a function, from which its command is not run as well
 REPEAT_SECONDS, REPEATS = 0.5, 200  # a quick call is repeated, and its least time is taken
 
 
@@ -273,7 +275,9 @@ def main(chosen):
         warm_up(names)
         for table in tables:
             case = Case(**TABLES[table])
-            print_table(f"{table}: {TABLES[table]}", [measure(name, case) for name in names])
+            skipped = set() if table == "small" else LIKE_REFRESH - set(chosen)
+            rows = [measure(name, case) for name in names if name not in skipped]
+            print_table(f"{table}: {TABLES[table]}", rows)
     print(f"In all: {sum(os.times()[:4]) / 60:.1f} CPU minutes")
 
 
