@@ -58,7 +58,8 @@ def _gains(
     path = np.empty((n, d + 1, len(ends[0])))
     path[:, 0], path[:, d] = ends
     if d > 1:
-        known = np.argsort(order) < np.arange(1, d)[:, None]
-        mixed = np.where(known, rows[:, None], absent)
-        path[:, 1:d] = predict(mixed.reshape(-1, d)).reshape(n, d - 1, -1)
+        # Columns × rows × steps, so that each column is in one piece, as a table holds it.
+        known = np.argsort(order)[:, None, None] < np.arange(1, d)
+        mixed = np.where(known, np.ascontiguousarray(rows.T)[:, :, None], absent[:, None, None])
+        path[:, 1:d] = predict(mixed.reshape(d, -1).T).reshape(n, d - 1, -1)
     return np.diff(path, axis=1)

@@ -9,7 +9,9 @@ from stayfit.learning.boosting import Booster, Rows, link_of
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors.trees import to_scores
 
-ROUNDS = 100  # LightGBM's default, as are all the other settings
+ROUNDS = 100  # LightGBM's default, as are the other settings
+# With a tree for each of many classes, scanning fine bins would be most of a federation's time.
+MANY_CLASSES, COARSE_BINS = 10, 63
 
 
 def local_scores(
@@ -18,7 +20,9 @@ def local_scores(
     """The scores that default LightGBM, trained on a site's rows, gives to the rows ``scored``."""
 
     def predicted(labels: np.ndarray, outcome: Outcome) -> np.ndarray:
-        booster = Booster(Rows(features, labels), outcome, declaration.schema.categorical)
+        binning = {"max_bin": COARSE_BINS} if outcome.outputs > MANY_CLASSES else {}
+        rows, categorical = Rows(features, labels), declaration.schema.categorical
+        booster = Booster(rows, outcome, categorical, binning=binning)
         raw = booster.boost({}, ROUNDS).forest.raw(scored)
         return to_scores(raw if outcome.task == "multiclass" else raw[:, 0], link_of(outcome))
 
