@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import xgboost as xgb
+from scipy import sparse
 from sklearn import ensemble, linear_model, svm
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
@@ -148,6 +149,22 @@ def test_lime_is_chosen_for_other_classifiers_and_agrees_with_the_reference(peop
         )
 
 
+def test_lime_s_weights_are_a_ridge_regression_on_the_samples_that_the_model_scored():
+    rows, scored = pd.DataFrame(np.random.default_rng(0).integers(2, size=(200, 3))), []
+
+    class Interaction:
+        def predict(self, cells):
+            scored.append(cells := np.asarray(cells))
+            return cells[:, 0] * (1.0 + 2 * cells[:, 1])
+
+    found = stayfit.explain(Interaction(), rows.add_prefix("x"), method="lime")
+    pool = scored[-1]
+    same = pool == rows.to_numpy()[0]
+    nearness = np.exp(-(~same).sum(axis=1) / (0.75**2 * 3) / 2)  # the lime package's kernel
+    ridge = linear_model.Ridge(1).fit(same, Interaction().predict(pool), nearness)
+    np.testing.assert_allclose(found.values[0], ridge.coef_, atol=1e-3)
+
+
 def test_lime_finds_the_effect_of_a_level_and_repeats_itself(people):
     x, _ = people
     model = encoded(linear_model.LinearRegression()).fit(x, 3.0 * (x.city == "Rome"))
@@ -156,8 +173,11 @@ def test_lime_finds_the_effect_of_a_level_and_repeats_itself(people):
     np.testing.assert_array_equal(first.values, second.values)
 
 
-def test_gam_terms_recover_the_planted_curves(people):
+def test_gam_terms_recover_the_planted_curves(people, monkeypatch):
     pygam = pytest.importorskip("pygam")
+    # The releases of pyGAM that install beside this SciPy read an attribute that it has dropped.
+    for kind in (sparse.csr_matrix, sparse.csc_matrix):
+        monkeypatch.setattr(kind, "A", property(kind.toarray), raising=False)
     x, _ = people
     terms = np.column_stack([np.sin(x.age / 10), (x.income - 50) ** 2 / 50, 0 * x.noise])
     splines = encoded(linear_model.Ridge(1e-6), SplineTransformer(n_knots=9))
@@ -251,6 +271,7 @@ def test_the_report_and_the_shap_object(people, classes):
     page = explanation.to_html()
     assert "Row 7" in page
     assert "<b>Lima" not in page
+    assert "&lt;b&gt;Lima" in page
     assert '"income" drives' in repr(explanation)
     record = json.loads(explanation.to_json())
     assert "values" not in record

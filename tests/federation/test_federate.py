@@ -160,7 +160,7 @@ def test_tiny_sites_take_part(sites, trees):
     run = stayfit.federate(sites | tiny, target="tree", rounds=3, absent={"one": [3]})
     assert run.table["present"].to_list() == [5, 5, 4]
     assert run.table["replayed"][-1].to_list() == ["one"]
-    assert run.to_html()
+    assert "its last update" in run.to_html()
 
 
 def test_a_round_that_nobody_answers_is_reported(sites):
@@ -173,6 +173,7 @@ def test_a_round_that_nobody_answers_is_reported(sites):
 def test_a_site_s_name_stays_text(sites):
     run = stayfit.federate({"<script>": sites["north"]}, target="tree", rounds=1)
     assert "<script>" not in run.to_html()
+    assert "&lt;script&gt;" in run.to_html()
 
 
 @pytest.mark.parametrize(

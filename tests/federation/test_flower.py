@@ -93,12 +93,16 @@ def test_an_unknown_key_and_a_foreign_certificate_are_refused(link, folder, decl
 def test_both_transports_train_the_same_model(link, folder, sites, declaration, make_site):
     members = {n: make_site(rows, seed=(0, at + 1)) for at, (n, rows) in enumerate(sites.items())}
     members["west"].declaration = type(declaration)("other", declaration.columns, (0, 1))
-    threads = [
-        threading.Thread(
-            target=Connection(folder, name, link[1], print).take_part, args=(site.answer, 0)
-        )
-        for name, site in members.items()
-    ]
+    asked = []
+
+    def join(name):
+        def answer(request):
+            asked.append((name, request["round"], request["task"]))
+            return members[name].answer(request)
+
+        Connection(folder, name, link[1], print).take_part(answer, 0)
+
+    threads = [threading.Thread(target=join, args=(name,)) for name in members]
     for thread in threads:
         thread.start()
     moderator = Moderator(link[0], declaration, Training(rounds=2))
@@ -106,6 +110,8 @@ def test_both_transports_train_the_same_model(link, folder, sites, declaration, 
     link[0].finish()
     for thread in threads:
         thread.join()
+    assert len(asked) == len(set(asked))
+    assert not link[0]._state.pending_message_ids_by_dst
     assert "schema differs" in moderator.state.members["west"].refused
     absent = {"west": [1, 2]}
     simulated = stayfit.federate(sites, target="tree", schema=declaration, rounds=2, absent=absent)

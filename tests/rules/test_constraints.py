@@ -55,6 +55,7 @@ def test_constraints_hold_on_the_training_rows_and_are_reported(loans, limits, w
         assert training == pytest.approx(expected[name])
         assert expected[name] >= limit if name.startswith("min") else expected[name] <= limit
         assert held_out == pytest.approx(training, abs=0.25)
+        assert held_out != training or training in (0, 1)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +72,22 @@ def test_by_default_a_limit_holds_on_new_rows(limits, metric):
     assert limit <= metric(y[2000:], tree.predict(x[2000:])) < limit + 0.12
     assert tree.score(x[2000:], y[2000:]) > 0.7
     assert ((tree.predict_proba(x)[:, 1] >= 0.5) == tree.predict(x)).all()
+
+
+def test_rows_that_repeat_within_a_group_earn_no_smaller_margin(cli):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=600)
+    once = pl.DataFrame({"customer": range(600), "x": x, "y": 3 * x + rng.logistic(size=600) > 1})
+    once.write_parquet("once.parquet")
+    pl.concat([once] * 9).write_parquet("repeated.parquet")
+
+    def margin(*arguments):
+        flags = "--target", "y", "--max-rules", 2, "--min-recall", 0.5, "--json"
+        return json.loads(cli("rules", *arguments, *flags).out)["margins"]["min_recall"]
+
+    expected = margin("once.parquet", "--ignore", "customer")
+    assert margin("repeated.parquet", "--group", "customer") == pytest.approx(expected, rel=0.02)
+    assert margin("repeated.parquet", "--ignore", "customer") == pytest.approx(expected / 3)
 
 
 def test_a_limit_that_the_rows_cannot_vouch_for_is_refused(loans):

@@ -107,7 +107,9 @@ def test_a_saved_or_pickled_model_predicts_the_same(fitted, unseen, tmp_path):
 
 
 def test_the_report_keeps_text_as_text_and_counts_the_graph(fitted):
-    assert "<b>cook" not in fitted.rules_.to_html()
+    page, rules = fitted.rules_.to_html(), " ".join(fitted.rules_.table["rule"])
+    assert "<b>cook" not in page
+    assert ("&lt;b&gt;cook" in page) == ("<b>cook" in rules)
     record = json.loads(fitted.rules_.to_json())
     assert len(record["table"]) == len(fitted.rules_)
     layers = record["graph"]["layers"]

@@ -90,22 +90,23 @@ def test_each_method_gives_a_model_that_saves_and_predicts_alone(teacher, option
 
 
 @pytest.mark.parametrize(
-    ("model", "target"),
+    ("model", "target", "explainer"),
     [
-        (linear_model.LogisticRegression(), "heavy"),
-        (linear_model.LogisticRegression(), "tier"),
-        (linear_model.Ridge(), "used"),
-        (KNeighborsClassifier(30), "heavy"),
-        (svm.LinearSVC(), "heavy"),
-        (make_pipeline(SplineTransformer(), linear_model.Ridge()), "used"),
+        (linear_model.LogisticRegression(), "heavy", "shap"),
+        (linear_model.LogisticRegression(), "tier", "shap"),
+        (linear_model.Ridge(), "used", "shap"),
+        (KNeighborsClassifier(30), "heavy", "lime"),
+        (svm.LinearSVC(), "heavy", "counterfactual"),
+        (make_pipeline(SplineTransformer(), linear_model.Ridge()), "used", "gam"),
     ],
     ids=["logistic", "softmax", "ridge", "lime", "counterfactual", "gam"],
 )
-def test_every_kind_of_vector_feeds_slim_without_labels(model, target, tmp_path):
+def test_every_kind_of_vector_feeds_slim_without_labels(model, target, explainer, tmp_path):
     tolerance = 0.3 if target == "used" else 0.12
     surrogate = stayfit.slim(fitted(model, target, 1000), accounts(1), tolerance=tolerance)
     assert surrogate.verified
-    assert {name[0] for name in surrogate.columns} <= {"a", "b", "c"}
+    assert stayfit.explain(model, accounts(1, 50)).method == explainer
+    assert {"a", "b"} <= {name[0] for name in surrogate.columns} <= {"a", "b", "c"}
     surrogate.model.save(tmp_path / "small.stayfit")
     loaded, new = stayfit.load(tmp_path / "small.stayfit"), accounts(2, 500)
     np.testing.assert_array_equal(loaded.predict(new), surrogate.model.predict(new))

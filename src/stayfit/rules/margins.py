@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from stayfit.evaluation.bounds import Design, estimate
 from stayfit.rules.constraints import GAPS, Constraints
 from stayfit.rules.sample import Sample
 
@@ -35,22 +36,30 @@ def margins(
     if constraints.holds_on == "training":
         return {}
     called, actual = predicted == sample.outcome.positive, sample.target == sample.outcome.positive
-    weights, errors = sample.weights, {}
+    everyone, errors = np.ones(len(sample), bool), {}
+    weights, groups = sample.weights, sample.groups
     if constraints.max_error is not None and sample.classes:
-        errors["max_error"] = _of_share(constraints.max_error, weights)
+        error = _of_share(constraints.max_error, weights)
+        errors["max_error"] = error * _clustering(sample, predicted != sample.target, everyone)
     elif constraints.max_error is not None:
-        errors["max_error"] = _of_rmse(predicted - sample.target, weights)
+        error, squares = (
+            _of_rmse(predicted - sample.target, weights),
+            (predicted - sample.target) ** 2,
+        )
+        errors["max_error"] = error * _clustering(sample, squares, everyone)
     if constraints.min_recall:
         # Calling every row positive has full recall on any rows.
         sure = called.all() and not splits
-        errors["min_recall"] = 0.0 if sure else _of_share(constraints.min_recall, weights[actual])
+        error = 0.0 if sure else _of_share(constraints.min_recall, weights[actual])
+        errors["min_recall"] = error * _clustering(sample, called, actual)
     if constraints.min_precision:
         among = called if called.any() else actual
-        errors["min_precision"] = _of_share(constraints.min_precision, weights[among])
-    if constraints.max_parity_gap is not None:
-        errors["max_parity_gap"] = _of_gap(called, weights, sample.groups)
-    if constraints.max_recall_gap is not None:
-        errors["max_recall_gap"] = _of_gap(called[actual], weights[actual], sample.groups[actual])
+        error = _of_share(constraints.min_precision, weights[among])
+        errors["min_precision"] = error * _clustering(sample, actual, among)
+    for name, among in ("max_parity_gap", everyone), ("max_recall_gap", actual):
+        if getattr(constraints, name) is not None:
+            error = _of_gap(called[among], weights[among], groups[among])
+            errors[name] = error * _clustering(sample, called, among)
     return {
         name: error * standard_errors(name, splits, aimed=aimed) for name, error in errors.items()
     }
@@ -72,6 +81,15 @@ def tightened(constraints: Constraints, by: dict[str, float]) -> Constraints:
             min(limit + margin, 1.0) if name.startswith("min") else max(limit - margin, 0)
         )
     return replace(constraints, **limits)
+
+
+def _clustering(sample: Sample, values: np.ndarray, among: np.ndarray) -> float:
+    """The factor by which clusters of alike rows widen the standard error of a mean."""
+    if sample.clusters is None or not among.any():
+        return 1.0
+    design = Design(sample.weights, sample.clusters).take(among)
+    (plain, _), (clustered, _) = estimate(values[among].astype(float), design).errors
+    return max(clustered / plain, 1.0) if plain > 0 else 1.0
 
 
 def _effective_rows(weights: np.ndarray) -> float:

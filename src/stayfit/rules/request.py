@@ -8,7 +8,7 @@ from stayfit.errors import InputError
 from stayfit.learning.labelled import Labelled
 from stayfit.rules.constraints import OF_POSITIVE, Constraints, Settings
 from stayfit.rules.sample import Sample
-from stayfit.table.cells import partition
+from stayfit.table.cells import distinct, partition
 from stayfit.table.schema import Schema
 
 # Time and memory grow with the classes, and the constraints with the square of the levels.
@@ -75,6 +75,7 @@ def encode(labelled: Labelled, schema: Schema, constraints: Constraints) -> Samp
                 f"limit is {MAX_LEVELS}. Group them first, such as ages into bands."
             )
     weights = np.ones(len(labelled)) if labelled.weight is None else labelled.weight
+    group = labelled.roles.group
     # A prediction is exactly the weighted mean of its rules, so it is not floored at 0.
     outcome = replace(labelled.outcome, floor=None)
     return Sample(
@@ -85,4 +86,5 @@ def encode(labelled: Labelled, schema: Schema, constraints: Constraints) -> Samp
         labelled.y,
         weights / weights.mean(),
         groups,
+        clusters=distinct(labelled.table.column(group))[1] if group else None,
     )

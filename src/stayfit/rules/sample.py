@@ -33,6 +33,8 @@ class Sample:
         Each row's level of the sensitive column.
     probabilities
         Rows by classes: a model's probabilities, which a single tree fits in place of `target`.
+    clusters
+        Each row's value of the `group` column, such as its customer, if there is one.
     """
 
     schema: Schema
@@ -43,6 +45,7 @@ class Sample:
     weights: np.ndarray
     groups: np.ndarray
     probabilities: np.ndarray | None = None
+    clusters: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.target)
@@ -73,6 +76,7 @@ class Sample:
             weights=weights / weights.mean(),
             groups=self.groups[rows],
             probabilities=None if self.probabilities is None else self.probabilities[rows],
+            clusters=None if self.clusters is None else self.clusters[rows],
         )
 
 
