@@ -24,6 +24,8 @@ def examples(page):
 def test_the_python_examples_run(page, cli):
     names = {"__name__": "example"}
     for example in examples(page):
+        if "import onnxruntime" in example:
+            pytest.importorskip("onnxruntime")
         exec(compile(example, page, "exec"), names)
     assert names["stayfit"] is stayfit
 

@@ -12,7 +12,7 @@ from collections.abc import Collection, Generator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stayfit.errors import InputError, StayfitError, quoted
+from stayfit.errors import InputError, StayfitError, cause_of, quoted
 
 STAGE = ".stayfit-partial-"  # starts the name of anything that is still being written
 ABANDONED = 86_400  # seconds after which such a thing can only be left from a killed run
@@ -184,7 +184,7 @@ def _writing(path: Path) -> Generator[None]:
     try:
         yield
     except OSError as error:
-        raise StayfitError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise StayfitError(f"Cannot write {path}: {cause_of(error)}.") from error
 
 
 @contextmanager

@@ -48,12 +48,23 @@ def quoted(names: Iterable[object]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
+def nearest(name: object, choices: Iterable[object]) -> str:
+    """A sentence that offers the choice of which the name may be a misspelling, if there is one."""
+    spelt = {str(choice).casefold(): choice for choice in choices}
+    near = get_close_matches(str(name).casefold(), spelt, n=1)
+    return f'Did you mean "{spelt[near[0]]}"?' if near else ""
+
+
 def suggestion(name: object, choices: Iterable[object]) -> str:
     """A sentence that offers the nearest of the choices, or else lists them."""
-    spelt = {str(choice).casefold(): choice for choice in choices}
-    if near := get_close_matches(str(name).casefold(), spelt, n=1):
-        return f'Did you mean "{spelt[near[0]]}"?'
-    return f"Choose from {quoted(spelt.values())}."
+    choices = list(choices)
+    return nearest(name, choices) or f"Choose from {quoted(dict.fromkeys(choices))}."
+
+
+def cause_of(error: BaseException) -> str:
+    """The start of another library's or the system's message, to quote in one of ours."""
+    message = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+    return message.strip().partition("\n")[0][:300].rstrip(".")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 from stayfit import InputError, read_table
 from stayfit.options import Reading
 from stayfit.table import delimited, textfile, workbook
-from stayfit.table.reading import read_page, read_with_cells
+from stayfit.table.reading import opening, read_page, read_with_cells
 from stayfit.table.table import open_table
 
 CLEAN = """shop,code,day,sum,count,open
@@ -334,3 +334,23 @@ def test_a_damaged_text_file_is_read_or_refused(file, seeds=range(300)):
             assert "t.csv" in str(error)
             refused += 1
     assert 0 < refused < len(seeds)
+
+
+def test_a_panic_of_a_reader_is_bad_input_but_an_interrupt_is_not(file):
+    class Panic(BaseException):
+        pass
+
+    path = file(CLEAN)
+    with pytest.raises(InputError, match=r"t\.csv: out of bounds"), opening(path):
+        raise Panic("out of bounds")
+    for other in (KeyboardInterrupt, ZeroDivisionError):
+        with pytest.raises(other), opening(path):
+            raise other
+
+
+def test_an_absent_column_is_named_with_the_nearest_or_the_others():
+    table = open_table({"amount": [1], "shop": ["a"]})
+    with pytest.raises(InputError, match='Did you mean "amount"'):
+        table.require(["amont"])
+    with pytest.raises(InputError, match='Add it, or check the spelling against "amount"'):
+        table.require(["shop", "day"], "which the model reads")

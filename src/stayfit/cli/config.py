@@ -7,7 +7,7 @@ from pathlib import Path
 from cyclopts import App
 from cyclopts.config import Dict
 
-from stayfit.errors import InputError
+from stayfit.errors import InputError, cause_of
 
 # The commands that may share the keys at the top of one file.
 SHARING = (
@@ -40,8 +40,7 @@ def with_config(app: App, tokens: list[str]) -> list[str]:
     try:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read the config file {path}: {cause}.") from error
+        raise InputError(f"Cannot read the config file {path}: {cause_of(error)}.") from error
     command = tokens[0] if tokens[0] in app else ""
     shared = {k: v for k, v in settings.items() if not (k in app and isinstance(v, dict))}
     shared = {key: value for key, value in shared.items() if not _for_another(key, command)}

@@ -170,7 +170,7 @@ def _print_rows(scored: list[pl.LazyFrame]) -> None:
         raise StayfitError(f"Cannot write to standard output: {error.strerror}.") from error
 
 
-def _say_json(broken: dict[str, str], suspects: dict[str, str], **result: Any) -> None:
+def _say_json(broken: dict[str, str], suspects: dict[str, str], **result: object) -> None:
     result |= {"dropped": list(broken), "reasons": broken, "suspects": suspects}
     say(json.dumps(jsonable({"schema_version": SCHEMA_VERSION} | result), allow_nan=False))
 

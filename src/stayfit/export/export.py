@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from stayfit.arguments import FilePath, TableLike
 from stayfit.atomic import whole_file
-from stayfit.errors import InputError, StayfitError
+from stayfit.errors import InputError, StayfitError, cause_of
 from stayfit.export import runtimes
 from stayfit.export.computation import Computation, describe
 from stayfit.export.dialects import TESTED, open_dialect
@@ -67,7 +66,7 @@ class Export:
 class _Written:
     content: bytes
     runtime: str  # the module that can run it
-    run: Callable[[Table], list[Any]]  # gives each column of the outputs
+    run: Callable[[Table], runtimes.Outputs]  # gives each column of the outputs
     notes: list[str] = field(default_factory=list)
 
 
@@ -121,7 +120,7 @@ def _onnx(model: Model, computation: Computation) -> _Written:
     content, columns = write_onnx(computation, model.id), computation.columns
     notes = [_about_dates(column) for column in columns if column.kind == "date"]
 
-    def run(rows: Table) -> list[Any]:
+    def run(rows: Table) -> runtimes.Outputs:
         return runtimes.run_onnx(content, runtimes.as_stored(rows, columns))
 
     return _Written(content, "onnxruntime", run, notes)
@@ -135,7 +134,7 @@ def _about_dates(column: Column) -> str:
 def _lightgbm(model: Model, computation: Computation) -> _Written:
     text = write_text(model, computation)
 
-    def run(rows: Table) -> list[Any]:
+    def run(rows: Table) -> runtimes.Outputs:
         return runtimes.run_lightgbm(text, model, rows)
 
     return _Written(text.encode(), "lightgbm", run, left_to_the_caller(model))
@@ -154,7 +153,7 @@ def _sql(model: Model, computation: Computation, name: str, table: str | Sequenc
     if dialect.name not in TESTED:
         notes.append(f"The dialect {dialect.name} is untested. Compare its results with predict.")
 
-    def run(rows: Table) -> list[Any]:
+    def run(rows: Table) -> runtimes.Outputs:
         runner = runtimes.run_sqlite if local.name == "sqlite" else runtimes.run_duckdb
         is_same = (local, parts) == (dialect, [runtimes.TABLE])
         text = query if is_same else write_sql(computation, local, [runtimes.TABLE])
@@ -181,10 +180,9 @@ def _difference(model: Model, written: _Written, rows: Table) -> float:
     try:
         found = written.run(rows)
     except Exception as error:  # each runtime has errors of its own
-        cause = str(error).strip().partition("\n")[0][:300]
         raise StayfitError(
-            f"Nothing was written, since {written.runtime} cannot run the export: {cause}. "
-            "Upgrade it, or choose another format."
+            f"Nothing was written, since {written.runtime} cannot run the export: "
+            f"{cause_of(error)}. Upgrade it, or choose another format."
         ) from error
     for wanted, cells in zip(expected, found, strict=True):
         if wanted.dtype.is_float():

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from stayfit.errors import InputError, import_extra
 from stayfit.export.computation import Computation, ExportedValue
@@ -13,6 +14,9 @@ from stayfit.export.encoding import spellings
 from stayfit.export.onnx_trees import ML, add_trees
 from stayfit.export.values import Value
 from stayfit.model.outputs import named_apart
+
+if TYPE_CHECKING:
+    from onnx import NodeProto, TensorProto, ValueInfoProto
 
 OPSETS = {"": 20, ML: 5}  # the first that can trim text, and the first with trees in doubles
 IR_VERSION = 10
@@ -71,8 +75,8 @@ class GraphBuilder:
 
     def __init__(self, inputs: Sequence[str]) -> None:
         self.onnx, self.inputs = import_extra("onnx", "onnx"), inputs
-        self.nodes: list[Any] = []
-        self.tensors: list[Any] = []
+        self.nodes: list[NodeProto] = []
+        self.tensors: list[TensorProto] = []
         self._names: dict[Value, str] = {}
         self._prefix = "_"
         while any(name.startswith(self._prefix) for name in inputs):
@@ -81,10 +85,12 @@ class GraphBuilder:
     def _new_name(self) -> str:
         return f"{self._prefix}{len(self.nodes) + len(self.tensors)}"
 
-    def tensor(self, array: Any, kind: Any = None) -> Any:
+    def tensor(self, array: ArrayLike, kind: DTypeLike | None = None) -> TensorProto:
         return self.onnx.numpy_helper.from_array(np.asarray(array, kind), self._new_name())
 
-    def node(self, operator: str, *inputs: Any, spare: int = 0, **attributes: Any) -> str:
+    def node(
+        self, operator: str, *inputs: str | ArrayLike, spare: int = 0, **attributes: object
+    ) -> str:
         """Add a node, with ``spare`` outputs that go unused. An input that is no name is data."""
         names = []
         for given in inputs:
@@ -121,10 +127,10 @@ class GraphBuilder:
         """A value's array, with every row."""
         return self.of(value) if value.varies else self.for_each_row(self.of(value))
 
-    def for_each_row(self, array: Any) -> str:
+    def for_each_row(self, array: str | np.ndarray) -> str:
         return self.node("Expand", array, self.node("Shape", self.inputs[0]))
 
-    def output(self, name: str, output: ExportedValue) -> Any:
+    def output(self, name: str, output: ExportedValue) -> ValueInfoProto:
         """Name an output, and describe it. One of a single column has one axis."""
         array, helper = self.full(output.value), self.onnx.helper
         shape, kind = ["rows", output.value.width], np.dtype(float)
@@ -132,9 +138,11 @@ class GraphBuilder:
             array, shape = self.flat(array), ["rows"]
         if output.labels:
             is_text = any(isinstance(label, str) for label in output.labels)
-            labels = np.array([*map(str, output.labels)], object) if is_text else output.labels
+            labels = np.array(output.labels)
+            if is_text:
+                labels = np.array([*map(str, output.labels)], object)
             array = self.node("Gather", labels, self.cast(array, "INT64"))
-            kind = np.asarray(labels).dtype
+            kind = labels.dtype
         self.nodes.append(helper.make_node("Identity", [array], [name]))
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(kind), shape)
 

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,6 +17,8 @@ from stayfit.openmp import load_lightgbm
 from stayfit.table.schema import Column
 from stayfit.table.table import Table
 from stayfit.table.zones import as_datetimes
+
+type Outputs = Sequence[Sequence[object] | np.ndarray | pl.Series]  # by column
 
 TABLE = "rows"  # the name under which a query finds the rows
 
@@ -49,7 +50,7 @@ def _in_utc(wall: pl.Series, zone: str) -> pl.Series:
     return in_zone(wall).fill_null(in_zone(wall - hour) + hour).dt.convert_time_zone("UTC")
 
 
-def run_onnx(content: bytes, rows: pl.DataFrame) -> list[Any]:
+def run_onnx(content: bytes, rows: pl.DataFrame) -> Outputs:
     """Each column of the outputs."""
     runtime = import_extra("onnxruntime", "onnx")
     feed = {}
@@ -63,7 +64,7 @@ def run_onnx(content: bytes, rows: pl.DataFrame) -> list[Any]:
     return [column for array in session.run(None, feed) for column in np.atleast_2d(array.T)]
 
 
-def run_duckdb(query: str, rows: pl.DataFrame) -> list[Any]:
+def run_duckdb(query: str, rows: pl.DataFrame) -> Outputs:
     """Each column that the query adds."""
     duckdb = import_extra("duckdb", "sql")
     settings = {"autoinstall_known_extensions": False}
@@ -77,7 +78,7 @@ def run_duckdb(query: str, rows: pl.DataFrame) -> list[Any]:
         return [*zip(*scored.project(added).fetchall(), strict=True)]
 
 
-def run_sqlite(query: str, rows: pl.DataFrame) -> list[Any]:
+def run_sqlite(query: str, rows: pl.DataFrame) -> Outputs:
     """Each column that the query adds."""
     names = ", ".join(map(Dialect().identifier, rows.columns))
     cells = rows.with_columns(pl.col(pl.Datetime).dt.to_string("iso")).rows()
@@ -87,7 +88,7 @@ def run_sqlite(query: str, rows: pl.DataFrame) -> list[Any]:
         return [*zip(*database.execute(query), strict=True)][rows.width :]
 
 
-def run_lightgbm(text: str, model: Model, table: Table) -> list[Any]:
+def run_lightgbm(text: str, model: Model, table: Table) -> Outputs:
     """Each column of the outputs, once the caller has done what LightGBM leaves out."""
     lightgbm = load_lightgbm()
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stayfit.arguments import Estimator, FilePath, TableLike
-from stayfit.errors import InputError, StayfitError, import_extra, quoted
+from stayfit.errors import InputError, StayfitError, cause_of, import_extra, quoted
 from stayfit.model.model import Model, load
 from stayfit.model.outputs import output_columns
 from stayfit.report.result import Result
@@ -140,10 +140,9 @@ def reported(action: str) -> Generator[None]:
     try:
         yield
     except (mlflow.MlflowException, OSError) as error:
-        cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
         is_input = getattr(error, "error_code", "") in _INPUT_ERRORS
         raise (InputError if is_input else StayfitError)(
-            f"MLflow cannot {action}: {cause}. Check the name, and MLFLOW_TRACKING_URI."
+            f"MLflow cannot {action}: {cause_of(error)}. Check the name, and MLFLOW_TRACKING_URI."
         ) from error
 
 

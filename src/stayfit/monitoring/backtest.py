@@ -51,7 +51,6 @@ def backtest(
     protect: Iterable[str] = (),
     on_fault: Literal["drop", "stop"] = "drop",
     slim: bool = False,
-    rules: bool = False,
     seed: int = 0,
     progress: bool = False,
     **options: Unpack[RefreshKeywords],
@@ -72,7 +71,7 @@ def backtest(
         rows.
     baseline
         The first model, which must be older than those periods. By default one is trained.
-    baseline_until, labels_until, protect, on_fault, slim, rules
+    baseline_until, labels_until, protect, on_fault, slim
         As in ``refresh``.
 
     Examples
@@ -96,7 +95,7 @@ def backtest(
         _refuse_seen(first, baseline_until, rows, scored)
     protect = names_of(protect)
     refreshed = partial(
-        refresh, protect=protect, on_fault=on_fault, slim=slim, rules=rules, seed=seed, **options
+        refresh, protect=protect, on_fault=on_fault, slim=slim, rules=False, seed=seed, **options
     )
     with progress_bar("Replaying", len(scored) + 1, progress) as advance:
         if first is None:
@@ -118,12 +117,10 @@ def backtest(
                 deployed["refresh"] = as_scorer(run.model, "baseline")
             period = rows.take(own)
             for policy in POLICIES:
-                old, new = (
-                    judged(m[policy], period, options).predict(period.table)
-                    for m in (live, deployed)
-                )
-                facts = {"period": key, "policy": policy, "rows": len(period)}
-                facts["verdict"] = run.verdict if policy == "refresh" else None
+                old = judged(live[policy], period, options).predict(period.table)
+                new = judged(deployed[policy], period, options).predict(period.table)
+                verdict = run.verdict if policy == "refresh" else None
+                facts = {"period": key, "policy": policy, "rows": len(period), "verdict": verdict}
                 records.append(facts | period_figures(period, old, new))
             live, known = deployed, np.union1d(known, own)
             advance()

@@ -23,7 +23,8 @@ from stayfit.model.predictors.linked import as_links
 from stayfit.model.scorers import OwnScorer, as_model
 from stayfit.monitoring.correction import refit
 from stayfit.options import Roles, pick
-from stayfit.table.cells import Kind, fold
+from stayfit.table.cells import fold
+from stayfit.table.kinds import Kind
 from stayfit.table.profile import Profile
 from stayfit.table.table import Table, open_table
 

@@ -47,14 +47,14 @@ class Code:
 class Facts:
     """A few headline figures, by label."""
 
-    figures: Mapping[str, Any]
+    figures: Mapping[str, object]
 
 
 @dataclass(frozen=True)
 class Grid:
     """A table, as rows that map each heading to a cell. Rows past ``most`` are only counted."""
 
-    rows: Sequence[Mapping[str, Any]]
+    rows: Sequence[Mapping[str, object]]
     title: str = ""
     percent: Sequence[str] = ()  # the headings whose cells are shares
     most: int = 60

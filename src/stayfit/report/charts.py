@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import cycle
-from typing import Any
 
 from stayfit.report.blocks import Bars, Histogram, Plot, show
 
@@ -55,7 +54,7 @@ def axis(values: Iterable[float], start: float, end: float, *, percent: bool = F
     return Axis(*ends, step, start, end, percent)
 
 
-def lay_out_bars(bars: Bars) -> dict[str, Any]:
+def lay_out_bars(bars: Bars) -> dict[str, object]:
     """Each bar's offset and length, as percentages of the track."""
     series = [[float(v) if math.isfinite(v) else 0.0 for v in s] for s in bars.series.values()]
     low = min((v for values in series for v in values if v < 0), default=0.0)
@@ -77,7 +76,7 @@ def lay_out_bars(bars: Bars) -> dict[str, Any]:
     return {"rows": list(zip(bars.labels, rows, strict=True)), "legend": legend}
 
 
-def lay_out_histogram(histogram: Histogram) -> dict[str, Any]:
+def lay_out_histogram(histogram: Histogram) -> dict[str, object]:
     """Wide bars for the first series, and narrower ones in front for the next."""
     y = axis([0, *(v for s in histogram.series.values() for v in s)], BOTTOM, TOP, percent=True)
     slot = (RIGHT - LEFT) / max(len(histogram.labels), 1)
@@ -97,7 +96,7 @@ def lay_out_histogram(histogram: Histogram) -> dict[str, Any]:
     return {"y": y, "bars": bars, "labels": labels, "legend": legend}
 
 
-def lay_out_plot(plot: Plot) -> dict[str, Any]:
+def lay_out_plot(plot: Plot) -> dict[str, object]:
     """The axes, and each trace's points."""
     x = axis((v for t in plot.traces for v in t.x), LEFT, RIGHT, percent="x" in plot.percent)
     if plot.dates:

@@ -14,7 +14,7 @@ from stayfit.table.dates import read_offsets
 from stayfit.table.kinds import BOOLEAN_PAIRS, PADDING, TRUTH, Kind, is_text, means_missing
 from stayfit.table.mixed import majority_kind
 from stayfit.table.parsing import Parsed, read_column
-from stayfit.table.zones import find_zone, wall_clock
+from stayfit.table.zones import find_zone, own_zone, wall_clock
 
 FEW_CELLS = 200  # fewer are read faster one by one
 
@@ -64,7 +64,7 @@ def _kind_of_text(series: pl.Series) -> Kind:
 def zone_of(series: pl.Series) -> str | None:
     """The zone of a column of dates. It is UTC if they have offsets that no one zone has."""
     if not is_text(series):
-        return getattr(series.dtype, "time_zone", None)
+        return own_zone(series)
     text = series.cast(pl.String).str.strip_chars(PADDING)
     offsets = read_offsets(text)
     wall = _read_alone(text, "date") if offsets.count() else text

@@ -5,7 +5,8 @@ from datetime import date
 
 import polars as pl
 
-from stayfit.errors import AmbiguousCell, InputError
+from stayfit.errors import AmbiguousCell, InputError, cause_of
+from stayfit.table.zones import own_zone
 
 SERIAL_DAYS = (10_000, 80_000)  # a spreadsheet's day numbers for the years 1927 to 2119
 SERIAL_1970 = 25_569
@@ -95,15 +96,14 @@ def read_formatted(cells: pl.Series, form: str) -> pl.Series:
     try:
         if re.search("%[-_0]?[HIklTRs]", form):
             moments = cells.str.to_datetime(form, time_unit="us", strict=False)
-            if getattr(moments.dtype, "time_zone", None):  # polars has moved them to UTC
+            if own_zone(moments):  # polars has moved them to UTC
                 utc = moments.dt.replace_time_zone(None)
                 moments = (utc + read_offsets(cells)).fill_null(utc)
             return _in_century(moments, cells, form)
         days = cells.str.replace(_TIME, "").str.to_date(form, strict=False)
         return _with_times(_in_century(days, cells, form), cells)
     except pl.exceptions.PolarsError as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f'date_format "{form}" cannot be used: {cause}') from error
+        raise InputError(f'date_format "{form}" cannot be used: {cause_of(error)}') from error
 
 
 def read_day_numbers(cells: pl.Series) -> pl.Series:

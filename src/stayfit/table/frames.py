@@ -11,13 +11,14 @@ import numpy as np
 import polars as pl
 from narwhals.dependencies import get_pandas, get_pyarrow, is_pandas_like_dataframe
 
+from stayfit.arguments import TableLike
 from stayfit.errors import InputError, quoted
 from stayfit.table.cells import fold
 from stayfit.table.periods import spell_periods
 from stayfit.table.zones import with_offsets
 
 
-def to_frame(table: Any, name: str) -> pl.DataFrame:
+def to_frame(table: TableLike, name: str) -> pl.DataFrame:
     """A table that is in memory. A nameless column, such as an index, is named as in a file."""
     frame = _to_polars(table, name)
     if "" not in frame.columns:
@@ -115,7 +116,7 @@ def series_of(name: str, cells: Any) -> pl.Series:
     return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)
 
 
-def _polars_keeps(cells: list[Any]) -> bool:
+def _polars_keeps(cells: list[object]) -> bool:
     """Whether polars would lose nothing. It gives all dates the type and the zone of the first."""
     first = next((cell for cell in cells if cell is not None), None)
     if not isinstance(first, date):

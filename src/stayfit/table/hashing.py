@@ -1,6 +1,6 @@
 """A number for each row that depends on its values alone, so that a split never changes.
 
-Stored models rely on these numbers. Any change to them needs a new ``VERSION``.
+Stored models rely on these numbers, so they must never change.
 """
 
 import zlib
@@ -11,8 +11,6 @@ import numpy as np
 from stayfit.table.cells import as_levels, fold, kind_of, to_values
 from stayfit.table.kinds import TRUTH, is_text
 from stayfit.table.table import Table
-
-VERSION = 1
 
 
 def row_hashes(table: Table, names: Sequence[str], *, exact: bool = False) -> np.ndarray:

@@ -10,8 +10,8 @@ import polars as pl
 from stayfit.arguments import TableLike
 from stayfit.errors import InputError
 from stayfit.options import Reading
-from stayfit.table.cells import Kind
 from stayfit.table.inference import ColumnParser
+from stayfit.table.kinds import Kind
 from stayfit.table.periods import spell_periods
 from stayfit.table.table import File, Table, open_table
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from stayfit.errors import InputError
+from stayfit.errors import InputError, cause_of
 from stayfit.options import Reading, check_choice
 from stayfit.table.cells import fold, holds_yes_and_no
 from stayfit.table.indexes import UNNAMED_INDEX
@@ -160,7 +160,6 @@ def opening(path: Path) -> Generator[None]:
 
 
 def _unreadable(path: Path, error: BaseException) -> InputError:
-    cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
     return InputError(
-        f"Cannot read {path}: {cause}. Check that it is whole, and that you may open it."
+        f"Cannot read {path}: {cause_of(error)}. Check that it is whole, and that you may open it."
     )

@@ -1,6 +1,7 @@
 """A user's table, as a polars frame that remembers where it came from."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from stayfit.arguments import TableLike
-from stayfit.errors import AmbiguousCell, InputError, quoted, suggestion
+from stayfit.errors import AmbiguousCell, InputError, nearest, quoted
 from stayfit.options import Reading, Roles
 from stayfit.table.cells import as_codes, fold, holds_values, to_values
 from stayfit.table.frames import series_of as series_of
@@ -23,6 +24,7 @@ from stayfit.table.kinds import Kind, is_text
 from stayfit.table.layout import check_width
 from stayfit.table.parsing import with_nulls
 from stayfit.table.reading import read_page
+from stayfit.table.zones import own_zone
 
 _EXPECTED = {"number": "numbers", "date": "dates such as 2026-07-31"}
 _IN_A_FRAME = "Give it dates, or text such as 2026-07-31."
@@ -83,9 +85,10 @@ class Table:
         absent = [name for name, spelt in found.items() if spelt is None]
         if absent:
             others = [name for name in self.names if name not in found.values()]
-            hint = suggestion(absent[0], others) if others else "Add it."
-            if why.startswith("which") and not hint.endswith("?"):  # no other column would do
-                hint = "Add them." if len(absent) > 1 else "Add it."
+            remedy = "Add them" if len(absent) > 1 else "Add it"
+            if others:
+                remedy += f", or check the spelling against {quoted(others)}"
+            hint = nearest(absent[0], others) or f"{remedy}."
             listed = f"{'columns' if len(absent) > 1 else 'column'} {quoted(absent)}"
             raise InputError(f"{self.subject} has no {listed}{why and ', ' + why}. {hint}")
         return [str(spelt) for spelt in found.values()]
@@ -119,7 +122,7 @@ class Table:
     @property
     def subject(self) -> str:
         """The name, to start a sentence with."""
-        return self.name.replace("the ", "The ", 1) if self.name[:4] == "the " else self.name
+        return re.sub("^the ", "The ", self.name)
 
     @property
     def text_kinds(self) -> dict[str, Kind]:
@@ -142,8 +145,7 @@ class Table:
             return as_codes(with_nulls(series) if is_text(series) else series)
         series = self._parsed(series, kind) if is_text(series) else series
         zone = self.zones.get(series.name) if declared and kind is None else None
-        has_zone = getattr(series.dtype, "time_zone", None)
-        return series.dt.convert_time_zone(zone) if zone and has_zone else series
+        return series.dt.convert_time_zone(zone) if zone and own_zone(series) else series
 
     def _parsed(self, series: pl.Series, kind: Kind | None) -> pl.Series:
         if self.whole is not None and series.name not in self.changed:
@@ -178,7 +180,7 @@ class Table:
         line = "" if self.lines is None else f" (line {self.lines[row]:,})"
         return f"in row {self.skipped + row + 1:,}{line}"
 
-    def position(self, rows: Any) -> Any:
+    def position(self, rows: int | np.integer | np.ndarray) -> Any:
         """Where rows of this table are in the user's."""
         return rows if self.positions is None else self.positions[rows]
 

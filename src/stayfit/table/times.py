@@ -7,7 +7,8 @@ import polars as pl
 
 from stayfit.arguments import Moment
 from stayfit.errors import InputError
-from stayfit.table.cells import Kind, kind_of, to_values, zone_of
+from stayfit.table.cells import kind_of, to_values, zone_of
+from stayfit.table.kinds import Kind
 from stayfit.table.table import Table
 from stayfit.table.zones import wall_clock_at
 

@@ -11,7 +11,7 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from stayfit.errors import InputError, quoted, suggestion
+from stayfit.errors import InputError, cause_of, quoted, suggestion
 from stayfit.options import Reading
 from stayfit.table.cells import Matcher
 from stayfit.table.kinds import PADDING, means_missing
@@ -50,9 +50,8 @@ def read_workbook(path: Path, reading: Reading) -> Page:
         RuntimeError,
         ValueError,
     ) as error:
-        cause = str(error).partition("\n")[0]
         raise InputError(
-            f"{path} is damaged, has a password, or is no xlsx workbook ({cause}). "
+            f"{path} is damaged, has a password, or is no xlsx workbook ({cause_of(error)}). "
             "Save it again as xlsx or CSV."
         ) from error
     source = f'{path} (sheet "{name}")'

@@ -12,7 +12,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from stayfit.atomic import whole_file
-from stayfit.errors import InputError, StayfitError
+from stayfit.errors import InputError, StayfitError, cause_of
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 BLOCK_CELLS = 1 << 21  # cells that are turned into text at a time
@@ -103,8 +103,7 @@ def _reported(path: Path | str) -> Generator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, OSError) as error:  # polars reports a full disk as either
-        cause = getattr(error, "strerror", None) or error
-        raise StayfitError(f"Cannot write {path}: {cause}") from error
+        raise StayfitError(f"Cannot write {path}: {cause_of(error)}.") from error
 
 
 def _flat(series: pl.Series) -> pl.Series:

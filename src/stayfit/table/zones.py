@@ -19,6 +19,11 @@ _ZONES = (
 _PROBE = 200  # moments on which a zone is tried before all are
 
 
+def own_zone(series: pl.Series) -> str | None:
+    """The zone in a column's type, if it is one of datetimes that has one."""
+    return series.dtype.time_zone if isinstance(series.dtype, pl.Datetime) else None
+
+
 def with_offsets(wall: pl.Series, offsets: pl.Series) -> pl.Series:
     """Moments as one column that keeps both the time on the wall and the offset.
 
@@ -52,7 +57,7 @@ def find_zone(wall: pl.Series, offsets: pl.Series) -> str | None:
 
 def wall_clock(moments: pl.Series, zone: str | None, offsets: pl.Series | None = None) -> pl.Series:
     """What a clock in ``zone`` showed. Without a zone on either side, the time stays as written."""
-    if getattr(moments.dtype, "time_zone", None):
+    if own_zone(moments):
         moments = moments.dt.convert_time_zone(zone) if zone else moments
         moments = moments.dt.replace_time_zone(None)
     moments = moments.cast(pl.Datetime("us"))

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,9 @@ from stayfit.federation.settings import MAX_ROUNDS, Training
 from stayfit.options import Reading, Task, pick
 
 if TYPE_CHECKING:
+    from stayfit.arguments import TableLike
     from stayfit.federation.declaration import Declaration
+    from stayfit.table.table import File, Table
 
 _ROUNDS = re.compile(r"\s*(\d{1,6})\s*(-\s*(\d{1,6})?)?\s*")
 
@@ -66,15 +69,19 @@ def command(
     run = Run(options, *tables, schema, baseline, makes_model=True)
     declaration = read_declaration(schema) if schema else None
     target = target or (declaration.target if declaration else None)
-    sources, ignore = [run.table(path) for path in tables], ignore or []
+    files, ignore = [run.table(path) for path in tables], ignore or []
     if not tables:
         if absent is None and site is None:
             absent = [f"JFK={pick(Training, run.options).rounds // 2 + 1}-"]
-        sources, target, site = [stayfit.flights().drop("date")], target or "late", site or "origin"
+        target, site = target or "late", site or "origin"
     if target is None:
         raise InputError("No target was given. Name the column to predict with --target.")
+    if site is None:
+        sites = _by_file(files)
+    else:
+        sites = _by_column(files or [stayfit.flights().drop("date")], site, declaration)
     federation = stayfit.federate(
-        _by_file(sources) if site is None else _by_column(sources, site, declaration),
+        sites,
         target=target,
         schema=declaration,
         baseline=baseline,
@@ -90,7 +97,7 @@ def command(
     return run.finish(federation, model=federation.model)
 
 
-def _by_file(files: list[Any]) -> dict[str, Any]:
+def _by_file(files: list[File]) -> dict[str, File]:
     """Sites named after their files, or after their whole paths where those names repeat."""
     if len(files) == 1:
         raise InputError("Give a file for each site, or name the column of sites with --site.")
@@ -100,7 +107,9 @@ def _by_file(files: list[Any]) -> dict[str, Any]:
     return {file.path.stem if distinct else str(file.path): file for file in files}
 
 
-def _by_column(sources: list[Any], site: str, declaration: Declaration | None) -> dict[str, Any]:
+def _by_column(
+    sources: Sequence[TableLike], site: str, declaration: Declaration | None
+) -> dict[str, Table]:
     import numpy as np
 
     from stayfit.federation.simulation import MAX_SITES
