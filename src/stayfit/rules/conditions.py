@@ -37,6 +37,9 @@ class RuleCondition:
     text: str
 
 
+Condition = RuleCondition  # its name in estimators that earlier releases pickled
+
+
 def to_condition(schema: Schema, layer: Layer, mask: int, has_missing: bool) -> RuleCondition:
     """Read a set of bins. The text names missing values only if the training rows had some."""
     column, part = locate(schema, layer.position)
