@@ -95,7 +95,7 @@ def test_clocks_and_runs_may_leave_their_range():
 def test_a_small_batch_only_warns_unless_the_fault_is_beyond_doubt():
     warned = stayfit.check_drift(OLD, NEW[:100].with_columns(region=pl.lit("west")), target="y")
     assert warned.dropped == [] and "too few rows" in warned.suspects["region"]
-    assert "No column is broken" not in repr(warned) and "in doubt" in repr(warned)
+    assert "No column is broken" not in repr(warned) and "but suspect" in repr(warned)
     assert stayfit.check_drift(OLD, blank(NEW[:1], "a"), target="y").dropped == []
     assert stayfit.check_drift(OLD, blank(NEW[:20], "a"), target="y").dropped == ["a"]
     assert stayfit.check_drift(OLD, NEW[:1].drop("a"), target="y").dropped == ["a"]

@@ -21,7 +21,7 @@ SLOW = 0.5  # the persistence from which a series may drift below zero, as a tem
 
 def find_impossible(old: ColumnProfile, scan: Scan) -> list[Fault]:
     """What a column of numbers or dates shows. Quantiles stand for the values of a large batch."""
-    values = scan.numbers if len(scan.numbers) else np.array(scan.seen.quantiles)
+    values = scan.numbers if len(scan.numbers) else np.array(scan.new.quantiles)
     known = len(old.quantiles) >= MIN_QUANTILES and old.quantiles[0] < old.quantiles[-1]
     if not (known and len(values)) or old.column.kind not in ("number", "date"):
         return []

@@ -164,9 +164,9 @@ def _connected_groups(partners: Partners, excluded: set[int]) -> list[set[int]]:
 
 def _relabelled(old: ColumnProfile, scan: Scan, evidence: Sequence[Partner]) -> Fault | None:
     """Levels that swapped names keep their set of frequencies, each under another name."""
-    if old.column.kind != "text" or old.history.runs or sum(scan.seen.counts) < RELABELLED_ROWS:
+    if old.column.kind != "text" or old.history.runs or sum(scan.new.counts) < RELABELLED_ROWS:
         return None
-    before, now = old.shares[:-3], scan.seen.shares[:-3]
+    before, now = old.shares[:-3], scan.new.shares[:-3]
     distance = total_variation(before, now)
     if distance < max(RELABELLED_DISTANCE, 3 * old.history.wander):
         return None

@@ -56,8 +56,9 @@ def profile_table(
             return profile, codes, scan
 
         found = thread_map(one_column, names, most=COLUMNS_AT_ONCE)
-    columns, codes = [entry[0] for entry in found], np.array([entry[1] for entry in found])
-    scans = {position: entry[2] for position, entry in enumerate(found) if entry[2] is not None}
+    columns = [profile for profile, _, _ in found]
+    codes = np.array([its_codes for _, its_codes, _ in found])
+    scans = {position: scan for position, (_, _, scan) in enumerate(found) if scan is not None}
     if roles.target is not None:
         relevance = _relevance(table, roles.target, codes, sample)
         columns = [replace(c, relevance=q) for c, q in zip(columns, relevance, strict=True)]

@@ -96,12 +96,10 @@ def _shortlist(codes: np.ndarray, eligible: np.ndarray) -> np.ndarray:
     ranks = codes[:, :: codes.shape[1] // SHORTLIST_ROWS + 1].astype(np.float32)
     ranks -= ranks.mean(axis=1, keepdims=True)
     ranks /= np.linalg.norm(ranks, axis=1, keepdims=True) + 1e-9
-    closest = [
-        np.argpartition(-np.abs(ranks[block] @ ranks.T) * eligible, SHORTLIST)[
-            :, :SHORTLIST
-        ].ravel()
-        for block in row_blocks(count, 512)
-    ]
+    closest = []
+    for block in row_blocks(count, 512):
+        strength = np.where(eligible, np.abs(ranks[block] @ ranks.T), 0)
+        closest.append(np.argpartition(-strength, SHORTLIST)[:, :SHORTLIST].ravel())
     pairs = np.column_stack([np.repeat(np.arange(count), SHORTLIST), np.concatenate(closest)])
     return np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1), axis=0)
 

@@ -130,7 +130,7 @@ class Drift(Result):
         if self.suspects and not self.dropped:
             advice = "Look at each reason below before you score the batch."
             return Verdict(
-                "inconclusive", f"Kept, but in doubt: {quoted(self.suspects)}", detail, advice
+                "inconclusive", f"Kept, but suspect: {quoted(self.suspects)}", detail, advice
             )
         if not self.dropped:
             unread = any(check.fault for check in self._checks)
@@ -173,8 +173,8 @@ def _row(check: ColumnCheck, names: Sequence[str]) -> dict[str, object]:
     if scan:
         row |= {"statistic": scan.statistic, "p_value": scan.p_value, "effect": scan.effect}
         row |= {
-            "psi": psi(old.shares, scan.seen.shares),
-            "missing_now": float(scan.seen.shares[-1]),
+            "psi": psi(old.shares, scan.new.shares),
+            "missing_now": float(scan.new.shares[-1]),
         }
     for partner in check.partners[:1]:
         row |= {"lead": names[partner.column], "correlation": partner.observed}
@@ -184,7 +184,7 @@ def _row(check: ColumnCheck, names: Sequence[str]) -> dict[str, object]:
 
 def _histogram(check: ColumnCheck) -> Histogram:
     old = check.old.shares
-    new = check.scan.seen.shares if check.scan else old * 0
+    new = check.scan.new.shares if check.scan else old * 0
     used = old + new > 0
     labels = [label for label, keep in zip(_bin_labels(check.old), used, strict=True) if keep]
     title = f"{check.name}: {'dropped' if check.decision == 'drop' else 'kept'}"

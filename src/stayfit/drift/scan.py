@@ -54,7 +54,7 @@ def draw_sample(rows: int, order: np.ndarray | None, seed: int) -> RowPairs:
 class Scan:
     """A column of the batch, measured in the bins of the training rows."""
 
-    seen: ColumnProfile
+    new: ColumnProfile  # the batch's own distribution
     codes: np.ndarray  # the sampled rows' bins
     statistic: float | None  # KS for numbers, total variation for levels
     effect: float
@@ -131,7 +131,7 @@ def _scan_levels(profile: ColumnProfile, series: pl.Series, sample: RowPairs) ->
     example = str(series[int((values == 0).argmax())]) if seen.counts[-2] else ""
     words = pl.Series(profile.column.levels, dtype=pl.String).cast(pl.Float64, strict=False)
     recoded = not profile.flaw and series.dtype.is_numeric() and words.is_null().all()
-    unread = float(recoded and seen.counts[-2] > 0)
+    unread = 1.0 if recoded and seen.counts[-2] else 0.0
     codes = _bins(profile, values[sample.rows])
     # Renaming leaves no old level, and as many new ones as there were.
     added = series.filter(values == 0).n_unique()

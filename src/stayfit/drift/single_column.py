@@ -38,14 +38,14 @@ def find_fault(old: ColumnProfile, scan: Scan) -> Fault | None:
         checks += [_unseen, _constant, _units, _out_of_range]
         by_values = find_in_few(old, scan.numbers) + find_impossible(old, scan)
     found = [fault for check in checks if (fault := check(old, scan))] + by_values
-    if sum(scan.seen.counts) < SMALL_BATCH:
+    if sum(scan.new.counts) < SMALL_BATCH:
         found.sort(key=lambda fault: not fault.certain)
     return next(iter(found), None)
 
 
 def is_clock(old: ColumnProfile, scan: Scan) -> bool:
     """Whether a column rose with the training rows and carries on from where they ended."""
-    now = scan.seen.quantiles or scan.numbers
+    now = scan.new.quantiles or scan.numbers
     if not (old.history.rises and old.quantiles and len(now)):
         return False
     low, late, high = np.quantile(old.quantiles, [0, 0.9, 1])
@@ -65,7 +65,7 @@ def _changed_type(old: ColumnProfile, scan: Scan) -> Fault | None:
 
 
 def _missing(old: ColumnProfile, scan: Scan) -> Fault | None:
-    before, now, rows = old.shares[-1], scan.seen.shares[-1], sum(scan.seen.counts)
+    before, now, rows = old.shares[-1], scan.new.shares[-1], sum(scan.new.counts)
     jump, usual = _jump(before, now), max(before, RATE_FLOOR)
     needed = np.clip(BLANK_FOLD * max(before, old.history.blankest), LEAST_BLANK_JUMP, BLANK_JUMP)
     bar = UNLIKELY if rows < SMALL_BATCH else IMPROBABLE
@@ -79,10 +79,10 @@ def _missing(old: ColumnProfile, scan: Scan) -> Fault | None:
 
 
 def _unseen(old: ColumnProfile, scan: Scan) -> Fault | None:
-    if old.column.kind != "text" or not any(scan.seen.counts[:-1]):
+    if old.column.kind != "text" or not any(scan.new.counts[:-1]):
         return None
-    before, now = (side.counts[-2] / sum(side.counts[:-1]) for side in (old, scan.seen))
-    before, rows = min(before + old.borderline, 1), sum(scan.seen.counts[:-1])
+    before, now = (side.counts[-2] / sum(side.counts[:-1]) for side in (old, scan.new))
+    before, rows = min(before + old.borderline, 1), sum(scan.new.counts[:-1])
     if (jump := _jump(before, now)) < BLANK_JUMP or chance(before, now, rows) >= IMPROBABLE:
         return None
     if old.history.runs and scan.renewed:
@@ -96,9 +96,9 @@ def _unseen(old: ColumnProfile, scan: Scan) -> Fault | None:
 
 
 def _constant(old: ColumnProfile, scan: Scan) -> Fault | None:
-    if scan.seen.mode is None or old.mode is None or old.column.kind == "date":
+    if scan.new.mode is None or old.mode is None or old.column.kind == "date":
         return None
-    (value, now), rows = scan.seen.mode, sum(scan.seen.counts[:-1])
+    (value, now), rows = scan.new.mode, sum(scan.new.counts[:-1])
     if old.column.kind == "text":
         before = old.counts[min(int(value), LEVEL_BINS)] / sum(old.counts[:-1])
         shown = old.column.levels[int(value)]
@@ -121,21 +121,21 @@ def _constant(old: ColumnProfile, scan: Scan) -> Fault | None:
 
 
 def _units(old: ColumnProfile, scan: Scan) -> Fault | None:
-    if old.column.kind != "number" or not (old.magnitudes and scan.seen.magnitudes):
+    if old.column.kind != "number" or not (old.magnitudes and scan.new.magnitudes):
         return None
-    ratios = np.array(scan.seen.magnitudes) / old.magnitudes
+    ratios = np.array(scan.new.magnitudes) / old.magnitudes
     folds = ratios if ratios[1] > 1 else 1 / ratios
     least, greatest = old.history.magnitudes or (old.magnitudes[1],) * 2
-    size = scan.seen.magnitudes[1]
+    size = scan.new.magnitudes[1]
     unprecedented = max(size / greatest, least / size)
     # A rate that changes sign now and then is bound to pass near zero.
     near_zero = old.history.runs and ratios[1] < 1 and old.quantiles[0] < 0 < old.quantiles[-1]
     large = folds[1] >= UNITS_FOLD and folds.min() >= UNITS_FOLD / 4 and unprecedented >= 2
     steady = greatest <= STEADY_SIZES * least and not old.history.runs
     alike = folds[1] >= STEADY_FOLD and folds.max() <= SAME_SHAPE * folds.min()
-    if near_zero or not (large or (steady and alike and _rescales(old, scan.seen, ratios[1]))):
+    if near_zero or not (large or (steady and alike and _rescales(old, scan.new, ratios[1]))):
         return None
-    return other_units(ratios[1], certain=bool(large and _outside(old, scan.seen) >= 0.5))
+    return other_units(ratios[1], certain=bool(large and _outside(old, scan.new) >= 0.5))
 
 
 def _rescales(old: ColumnProfile, new: ColumnProfile, ratio: float) -> bool:
@@ -148,7 +148,7 @@ def _rescales(old: ColumnProfile, new: ColumnProfile, ratio: float) -> bool:
 def _out_of_range(old: ColumnProfile, scan: Scan) -> Fault | None:
     if old.history.runs or old.column.kind != "number":
         return None
-    if (share := _outside(old, scan.seen)) < 0.5:
+    if (share := _outside(old, scan.new)) < 0.5:
         return None
     return other_range(share, old.quantiles[0], old.quantiles[-1])
 

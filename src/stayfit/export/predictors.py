@@ -184,8 +184,8 @@ def _held_to(old: Value, scores: Value, tie: Tie, link: Link) -> Value:
         return where((own < top) & (own > top * np.exp(-tie.reach)), raised / raised.sum(), scores)
     if link == "logit":
         side, cut = where(old >= tie.anchor_cut, 1, -1), constant(to_raw(np.array(tie.cut), link))
-        lead = side * (_to_raw(scores, link) - cut)
-        held = (lead > -tie.reach) & (lead < NUDGE)
+        margin = side * (_to_raw(scores, link) - cut)
+        held = (margin > -tie.reach) & (margin < NUDGE)
         return where(held, _to_scores(cut + side * NUDGE, link), scores)
     pull = scores.clip(old - tie.free, old + tie.free) - scores
     if tie.smooth:

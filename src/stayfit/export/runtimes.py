@@ -67,7 +67,7 @@ def run_onnx(content: bytes, rows: pl.DataFrame) -> Outputs:
 def run_duckdb(query: str, rows: pl.DataFrame) -> Outputs:
     """Each column that the query adds."""
     duckdb = import_extra("duckdb", "sql")
-    settings = {"autoinstall_known_extensions": False}
+    settings = {"autoinstall_known_extensions": False, "threads": 1}  # quicker, for a few rows
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=settings) as database:
         rows.write_parquet(path := Path(folder, "rows.parquet"))
         database.read_parquet(str(path)).create(TABLE)

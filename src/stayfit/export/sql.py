@@ -82,9 +82,9 @@ class _Query(Expressions):
 
     def of(self, value: Value) -> list[str]:
         is_shared = self._uses[value] > 1 or value.operation == "trees"
-        return self.again(value) if is_shared else super().of(value)
+        return self.reused(value) if is_shared else super().of(value)
 
-    def again(self, value: Value) -> list[str]:
+    def reused(self, value: Value) -> list[str]:
         write = super().of
         if value.operation in ("constant", "feature", *CONDITIONS):
             return write(value)
@@ -100,7 +100,7 @@ class _Query(Expressions):
         return self._store((column.name, lower), lambda: [write(column, lower=lower)])[0]
 
     def _feature(self, value: Value, encoded: Value) -> list[str]:
-        return self.again(encoded)
+        return self.reused(encoded)
 
     def _is_in(self, value: Value, code: Value) -> str:
         return self.by_code(value, code)

@@ -41,7 +41,7 @@ class Expressions:
         written = getattr(self, f"_{operation}")(value, *arguments)
         return [written] if isinstance(written, str) else written
 
-    def again(self, value: Value) -> list[str]:
+    def reused(self, value: Value) -> list[str]:
         """``of``, for expressions that will be written more than once."""
         return self.of(value)
 
@@ -57,7 +57,7 @@ class Expressions:
             tests = [self.of(condition)[0] for condition in branches[::2]]
             results = [self.labelled(each, labels) for each in (*branches[1::2], otherwise)]
             return _case(tests, results)
-        return _switch(self.again(position)[0], dict(enumerate(names)), "NULL")
+        return _switch(self.reused(position)[0], dict(enumerate(names)), "NULL")
 
     def cell(self, column: Column) -> str:
         return self.dialect.identifier(column.name)
@@ -72,7 +72,7 @@ class Expressions:
         given = [
             self.of(argument)
             if argument.width == value.width
-            else self.again(argument) * value.width
+            else self.reused(argument) * value.width
             for argument in value.arguments
         ]
         return [write(*elements) for elements in zip(*given, strict=True)]
@@ -131,7 +131,7 @@ class Expressions:
         return f"{self.text(column, lower=True)} {test} ({', '.join(named)})"
 
     def by_code(self, value: Value, code: Value) -> str:
-        (codes, missing), (written,) = value.detail, self.again(code)
+        (codes, missing), (written,) = value.detail, self.reused(code)
         test = self.dialect.listed(written, codes)
         return f"({test} OR {written} IS NULL)" if missing else test
 
@@ -151,12 +151,12 @@ class Expressions:
         return self._each(value, lambda *given: _case(given[:-1:2], [*given[1::2], given[-1]]))
 
     def _look_up(self, value: Value, code: Value) -> list[str]:
-        (written,) = self.again(code)
+        (written,) = self.reused(code)
         columns = [[*map(self.dialect.number, column)] for column in value.detail.T.tolist()]
         return [_switch(written, dict(enumerate(each[:-1])), each[-1]) for each in columns]
 
     def _steps(self, value: Value, number: Value) -> str:
-        (written,), (edges, heights) = self.again(number), value.detail
+        (written,), (edges, heights) = self.reused(number), value.detail
         tests = [f"{written} >= {self.dialect.number(edge)}" for edge in edges[::-1]]
         return _case(tests, [*map(self.dialect.number, heights[::-1])])
 
@@ -182,19 +182,19 @@ class Expressions:
         return self._largest(whole, [*map(str, range(whole.width))])
 
     def _largest(self, whole: Value, names: list[str]) -> str:
-        elements = self.again(whole)
+        elements = self.reused(whole)
         branches = " ".join(map("WHEN {} THEN {}".format, elements, names[:-1], strict=False))
         return f"CASE {self._greatest(elements)} {branches} ELSE {names[-1]} END"
 
     def _dot(self, value: Value, whole: Value) -> list[str]:
-        elements, number = self.again(whole), self.dialect.number
+        elements, number = self.reused(whole), self.dialect.number
         return [
             sum_sql([f"{number(w)} * {x}" for w, x in zip(weights, elements, strict=True) if w])
             for weights in value.detail.T.tolist()
         ]
 
     def _trees(self, value: Value, *features: Value) -> list[str]:
-        return forest_sql(value.detail, lambda j: self.again(features[j])[0], self.dialect)
+        return forest_sql(value.detail, lambda j: self.reused(features[j])[0], self.dialect)
 
 
 def _case(tests: Sequence[str], results: Sequence[str]) -> str:

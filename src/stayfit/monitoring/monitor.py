@@ -19,7 +19,7 @@ from stayfit.monitoring.periods import periods_in_a_year
 from stayfit.monitoring.result import Monitoring
 from stayfit.monitoring.scoring import COMPLETE, usable_labels
 from stayfit.monitoring.stream import Period, files_of, read_periods
-from stayfit.monitoring.timeline import MIN_ROWS, Timeline
+from stayfit.monitoring.timeline import MIN_ROWS, PeriodLog
 from stayfit.options import Roles, keywords
 from stayfit.progress import progress_bar
 from stayfit.table.table import Table
@@ -85,12 +85,12 @@ def monitor(
         notes.append(
             f"{len(periods) - len(large)} periods have under {MIN_ROWS} rows, and are left out."
         )
-    timeline = Timeline(deployment, expected, domains, max(periods_in_a_year(every), FEWEST_RUNS))
+    log = PeriodLog(deployment, expected, domains, max(periods_in_a_year(every), FEWEST_RUNS))
     with progress_bar("Checking", len(large), progress) as advance:
         for period in large:
-            timeline.add(period)
+            log.add(period)
             advance()
-    return timeline.result(large[-1], notes)
+    return log.result(large[-1], notes)
 
 
 def _from_first(periods: list[Period], outcome: Outcome) -> Expectations:

@@ -27,7 +27,7 @@ _NEEDS_LABELS = "Without labels it cannot see the target itself change."
 _NO_WEIGHT = Fault("constant", "every weight is 0, so no row counts and the loss cannot be tested.")
 
 
-class Timeline:
+class PeriodLog:
     """The periods so far. Each one's action rests on it and on those before it."""
 
     def __init__(

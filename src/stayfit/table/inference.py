@@ -74,7 +74,8 @@ def assign_types(
                 read = read_column(read, kind, options, page.decimal)
             except AmbiguousCell as error:
                 refuse(name, error)
-        clues |= set() if stored else _clues_in(read)
+        if not stored:
+            clues |= _clues_in(read)
         if isinstance(read, Parsed):
             columns[name], open_columns[name] = read.column, read
         elif isinstance(read.dtype, pl.Float64) and math.isnan(read.sum()):

@@ -123,7 +123,8 @@ def _text_parts(file: File, kinds: Mapping[str, Kind], scratch: Scratch) -> Part
         frame = type_cells(Page(*both, sample.decimal), file.reading, kinds, name).head(len(lines))
         typed.append(scratch.keep(frame))
         for series in frame:
-            types[series.name] |= {series.dtype} if series.count() else set()
+            if series.count():
+                types[series.name].add(series.dtype)
 
     def read() -> Iterator[Part]:
         start = 0

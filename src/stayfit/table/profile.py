@@ -79,7 +79,9 @@ class Profile:
         joints = self.relations.joints
         used = joints.any(axis=2, keepdims=True) & joints.any(axis=1, keepdims=True)
         small = used & (joints < MIN_CELL)
-        total, cells = (a.sum(axis=(1, 2), keepdims=True) for a in (joints * small, small))
+        total, cells = (
+            a.sum(axis=(1, 2), keepdims=True) for a in (np.where(small, joints, 0), small)
+        )
         evened = np.where(small, total / np.maximum(cells, 1), joints).astype(np.float32)
         columns = [replace(c, counts=_pool(c.counts)) for c in self.columns]
         return Profile(self.rows, tuple(columns), replace(self.relations, joints=evened))

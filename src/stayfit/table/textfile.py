@@ -135,9 +135,14 @@ def _find_encoding(content: mmap.mmap | bytes, name: str) -> str:
 def _rest_of_row(lines: list[str], stream: Iterator[str], separator: str) -> list[str]:
     """The further lines that close a quoted cell which is open at the end of these."""
     rest: list[str] = []
+
+    def further() -> Iterator[str]:
+        for line in stream:
+            rest.append(line)
+            yield line
+
     if any('"' in line for line in lines):
-        further = (rest.append(line) or line for line in stream)
-        rows = csv.reader(chain(lines, further), delimiter=separator, skipinitialspace=True)
+        rows = csv.reader(chain(lines, further()), delimiter=separator, skipinitialspace=True)
         with suppress(csv.Error):  # reading the part names the fault
             next(row for row in rows if rows.line_num >= len(lines))
     return rest

@@ -165,7 +165,11 @@ def _unpadded(path: Path) -> bytes:
 
 
 def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(letters.upper()[:-9:-1]))
+    """A column's number from its letters, such as 27 for AA."""
+    number = 0
+    for letter in letters.upper()[-8:]:
+        number = 26 * number + letter - ord("A") + 1
+    return number
 
 
 def _choose_sheet(book: fastexcel.ExcelReader, sheet: str | None, path: Path) -> str:
