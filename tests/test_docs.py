@@ -45,6 +45,20 @@ def test_every_link_leads_to_a_file():
     assert [link for page, link in links if not (page.parent / link).exists()] == []
 
 
+def test_every_anchor_is_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    broken = [
+        (page.name, target, anchor)
+        for page in PAGES
+        for target, anchor in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", page.read_text())
+        if anchor not in anchors(page.parent / target if target else page)
+    ]
+    assert broken == []
+
+
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs/reference.md").read_text()
     functions = stayfit.refresh, stayfit.tune, stayfit.compare, stayfit.check_drift

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
 
+QUOTED = 300  # characters of another library's message
 LISTED = 8  # names that one message spells out; more are counted
 
 
@@ -19,9 +20,11 @@ class InputError(StayfitError, ValueError):
 class AmbiguousCell(InputError):
     """A cell that can be read in two ways. Whoever knows its table raises ``explained``."""
 
-    def __init__(self, cell: str, doubt: str, remedy: str) -> None:
-        super().__init__(f'"{cell}" is ambiguous. {doubt} {remedy}')
-        self.cell, self.doubt, self.remedy = cell, doubt, remedy
+    def __init__(self, cell: str, readings: str, remedy: str) -> None:
+        super().__init__(f'"{cell}" is ambiguous. {readings} {remedy}')
+        self.cell = cell
+        self.readings = readings
+        self.remedy = remedy
 
     def row_in(self, cells: Iterable[str | None]) -> int:
         """The first row that holds the cell, padded or not."""
@@ -32,7 +35,7 @@ class AmbiguousCell(InputError):
         """The error for the user."""
         return InputError(
             f'Column "{column}" in {source} holds "{self.cell}" {place}, which is ambiguous. '
-            f"{self.doubt} {remedy or self.remedy}"
+            f"{self.readings} {remedy or self.remedy}"
         )
 
 
@@ -45,7 +48,9 @@ def quoted(names: Iterable[object]) -> str:
     names = [f'"{name}"' for name in names]
     if len(names) > LISTED:
         names = [*names[:LISTED], f"{len(names) - LISTED} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    if len(names) < 2:
+        return "".join(names)
+    return f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def nearest(name: object, choices: Iterable[object]) -> str:
@@ -65,6 +70,11 @@ def cause_of(error: BaseException) -> str:
     """The start of another library's or the system's message, to quote in one of ours."""
     message = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
     return message.strip().partition("\n")[0][:300].rstrip(".")
+
+
+def first_line(error: Exception) -> str:
+    """The start of another library's message, to be quoted in one of stayfit's."""
+    return str(error).strip().partition("\n")[0][:QUOTED]
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

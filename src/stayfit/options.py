@@ -171,10 +171,9 @@ def keywords[Function: Callable[..., Any]](*groups: type) -> Callable[[Function]
 
         @wraps(function)
         def checked(*arguments: Any, **options: Any) -> Any:
-            for name in options.keys() - set(known):
-                raise InputError(
-                    f'{function.__name__} has no option "{name}". {suggestion(name, known)}'
-                )
+            if unknown := [name for name in options if name not in known]:
+                hint = suggestion(unknown[0], known)
+                raise InputError(f'{function.__name__} has no option "{unknown[0]}". {hint}')
             return function(*arguments, **options)
 
         lines = [f"{p.name}\n    {p.annotation.__metadata__[0]}" for p in added]
@@ -213,7 +212,8 @@ def check_number(
     if isinstance(value, Integral if whole else Real) and low <= value <= high and value < math.inf:
         return
     bounds = f"of at least {low:g}" if high == math.inf else f"between {low:.0f} and {high:.0f}"
-    raise InputError(f"{name} must be a {'whole ' * whole}number {bounds}, not {value!r}.")
+    number = "whole number" if whole else "number"
+    raise InputError(f"{name} must be a {number} {bounds}, not {value!r}.")
 
 
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:

@@ -4,7 +4,7 @@ import lightgbm
 import numpy as np
 import pytest
 from samples import FEATURES, blank, untimed
-from sklearn import linear_model
+from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -26,14 +26,6 @@ CODES = (OLD["y"] == "yes").astype(int)
 def pipeline():
     parts = make_column_transformer((StandardScaler(), FEATURES[:4]), (OneHotEncoder(), ["region"]))
     return make_pipeline(parts, LogisticRegression()).fit(OLD[FEATURES], OLD["y"])
-
-
-def onnx_exporter():
-    """skl2onnx 1.20 imports two estimators, unused here, that scikit-learn 1.10 has removed."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("PassiveAggressiveClassifier", "PassiveAggressiveRegressor"):
-            patch.setattr(linear_model, name, type(name, (), {}), raising=False)
-        return pytest.importorskip("skl2onnx")
 
 
 def build(kind, folder):
@@ -59,8 +51,9 @@ def build(kind, folder):
         model = lightgbm.LGBMClassifier(n_estimators=30, verbosity=-1, n_jobs=1).fit(x, OLD["y"])
     expected = model.predict_proba(test)[:, 1]
     if kind == "onnx":
+        pytest.importorskip("onnxruntime")
         sample = x[:1].astype(dict.fromkeys(FEATURES[:4], "float32") | {"region": object})
-        exported = onnx_exporter().to_onnx(model, sample)
+        exported = to_onnx(model, sample)
         (model := folder / "m.onnx").write_bytes(exported.SerializeToString())
     elif kind == "text":
         model.booster_.save_model(model := folder / "m.txt")

@@ -108,7 +108,8 @@ def test_an_audited_column_is_no_feature_though_the_baseline_read_it():
     history = untimed(1500)
     run = refresh(history, baseline=refresh(history[:1200]).model, audit="region")
     assert run.removed == ["region"] and len(run.comparison.audit) == 6
-    assert refresh(history, baseline=run.model).comparison.audit is not None
+    inherited = refresh(history, baseline=run.model).comparison.audit
+    assert inherited["column"].unique().to_list() == ["region"]
 
 
 def test_the_report_is_a_document_for_validation():

@@ -182,7 +182,9 @@ def test_a_few_rows_on_two_days_get_a_verdict(rows):
 
 
 def test_one_fresh_row_gets_a_verdict(old):
-    assert refresh(HISTORY[:5001], baseline=old).split["fitted"] == 5001
+    run = refresh(HISTORY[:5001], baseline=old)
+    assert run.verdict == "pass" and run.split["fitted"] == 5001
+    assert "no_newer_rows" in [finding.code for finding in run.findings]
 
 
 def test_each_note_is_given_once_and_an_absent_protected_column_has_one():

@@ -9,7 +9,8 @@ import numpy as np
 from stayfit.errors import InputError
 from stayfit.evaluation.findings import Finding
 from stayfit.learning.classes import of_classes
-from stayfit.learning.labelled import Labelled, are_carried, is_carried
+from stayfit.learning.inheritance import are_carried, is_carried
+from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import auc, mean, row_losses
 from stayfit.learning.splits import evenly
 from stayfit.model.model import Model

@@ -1,5 +1,7 @@
 """The pictures that a validator expects: calibration, gains, ROC or residuals, and time."""
 
+from typing import Literal
+
 import numpy as np
 
 from stayfit.evaluation.pair import Pair
@@ -29,9 +31,10 @@ def figures(pair: Pair, old: str) -> list[Block]:
     return plots + _over_time(pair, old)
 
 
-def _traces(points: dict[str, tuple[np.ndarray, np.ndarray]], style: str = "both") -> list[Trace]:
-    kind = "both" if style == "both" else "line"
-    return [Trace(name, x, y, kind, name != "candidate") for name, (x, y) in points.items()]
+def _traces(
+    points: dict[str, tuple[np.ndarray, np.ndarray]], style: Literal["both", "line"] = "both"
+) -> list[Trace]:
+    return [Trace(name, x, y, style, name != "candidate") for name, (x, y) in points.items()]
 
 
 def _binned(rows: Labelled, by: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
@@ -57,24 +60,11 @@ def _calibration(rows: Labelled, models: dict[str, np.ndarray]) -> Plot:
     ends = [min(x.min() for x, _ in points.values()), max(x.max() for x, _ in points.values())]
     ideal = Trace("", ends, [outcome.quantile] * 2 if outcome.quantile else ends, "dashed", True)
     caption = "Rows are grouped by their prediction. On the dashed line, it is right on average."
+    traces = [ideal, *_traces(points)]
     if outcome.quantile:
-        return Plot(
-            "Coverage",
-            "predicted",
-            "covered",
-            [ideal, *_traces(points)],
-            percent="y",
-            caption=caption,
-        )
+        return Plot("Coverage", "predicted", "covered", traces, percent="y", caption=caption)
     percent = "xy" if outcome.classes else ""
-    return Plot(
-        "Calibration",
-        "predicted",
-        "seen",
-        [ideal, *_traces(points)],
-        percent=percent,
-        caption=caption,
-    )
+    return Plot("Calibration", "predicted", "seen", traces, percent=percent, caption=caption)
 
 
 def _rankings(rows: Labelled, models: dict[str, np.ndarray]) -> list[Plot]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +17,7 @@ from stayfit.report.blocks import show
 
 TOP, FIFTHS = 0.05, 5  # where the user gives no top list, and no bands
 SAMPLE_ROWS = 500_000
+TESTS_PER_BAND = 3  # of what lies above its cut-off, of what lies below, and of its own rate
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,50 +72,87 @@ def cutoffs_for(scores: np.ndarray, outcome: Outcome, bands: tuple[float, ...] =
 
 def worse_at_cutoffs(pair: Pair, margin: float) -> Iterator[str]:
     """Whether the top list holds clearly less of what is looked for, or a band's rate is off."""
-    outcome, y = pair.rows.outcome, pair.rows.y
+    outcome = pair.rows.outcome
     if pair.labels_only or not (outcome.top or outcome.bands):
         return
-    truth = (y == outcome.positive).astype(float) if outcome.classes else y - min(y.min(), 0)
-    before, after = (_ranks(outcome.ranking(model.scores)) for model in (pair.old, pair.new))
-    level = CLEARLY / (bool(outcome.top) + 3 * len(outcome.bands))
+    tests = (1 if outcome.top else 0) + TESTS_PER_BAND * len(outcome.bands)
+    lists = _Lists(pair, margin, CLEARLY / tests)
+    if outcome.top:
+        yield from lists.worse_top(round(outcome.top * len(pair.rows)))
+    if outcome.bands:
+        worse = lists.worse_band()
+        yield from [worse] if worse else _bands_off(pair, band_names(outcome), lists.level)
 
-    def rates(*masks: np.ndarray) -> list[str]:
-        seen = truth if outcome.classes else y
-        means = (pair.by_group(mask.astype(int), seen)[-1] for mask in masks)
-        return [show(value, percent=bool(outcome.classes)) for value in means]
 
-    def clearly(excess: np.ndarray, old: np.ndarray, new: np.ndarray) -> bool:
-        """The lists are equally long, so what their swapped rows have in common is no noise."""
+@dataclass(frozen=True, eq=False)
+class _Lists:
+    """Compares the two models' lists of their highest rows, at equal lengths."""
+
+    pair: Pair
+    margin: float
+    level: float  # of each test
+
+    def worse_top(self, length: int) -> Iterator[str]:
+        old, new = self._highest(length)
+        if length >= MIN_EVENTS and self._finds_less(old, new):
+            what = "precision" if self.pair.rows.outcome.classes else "mean"
+            rates = f"{self._rate(new)} against {self._rate(old)}"
+            yield f"The {what} of its top list is clearly lower: {rates}."
+
+    def worse_band(self) -> str | None:
+        """A sentence on the first cut-off at which the candidate sorts the rows clearly worse."""
+        outcome = self.pair.rows.outcome
+        bands = bands_of(self.pair.old, outcome)
+        for band in range(1, len(outcome.bands) + 1):
+            length = int(np.count_nonzero(bands >= band))
+            if not MIN_EVENTS <= length <= len(bands) - MIN_EVENTS:
+                continue
+            old, new = self._highest(length)
+            if self._finds_less(old, new) or self._misses_more(old, new):
+                return (
+                    f"It sorts the rows clearly worse where band {band} starts: the rate is "
+                    f"{self._rate(~new)} against {self._rate(~old)} below it, and "
+                    f"{self._rate(new)} against {self._rate(old)} above."
+                )
+        return None
+
+    @cached_property
+    def _targets(self) -> np.ndarray:
+        outcome, y = self.pair.rows.outcome, self.pair.rows.y
+        return (y == outcome.positive).astype(float) if outcome.classes else y
+
+    @cached_property
+    def _worth(self) -> np.ndarray:
+        """What finding each row is worth, which is never below 0."""
+        return self._targets - min(self._targets.min(), 0)
+
+    @cached_property
+    def _places(self) -> list[np.ndarray]:
+        models = self.pair.old, self.pair.new
+        return [_ranks(self.pair.rows.outcome.ranking(model.scores)) for model in models]
+
+    def _highest(self, length: int) -> list[np.ndarray]:
+        """Masks of the baseline's list and the candidate's."""
+        return [places < length for places in self._places]
+
+    def _finds_less(self, old: np.ndarray, new: np.ndarray) -> bool:
+        return self._clearly_positive(self._worth * ((1 - self.margin) * old - new), old, new)
+
+    def _misses_more(self, old: np.ndarray, new: np.ndarray) -> bool:
+        return self._clearly_positive(self._worth * (~new - (1 + self.margin) * ~old), old, new)
+
+    def _clearly_positive(self, excess: np.ndarray, old: np.ndarray, new: np.ndarray) -> bool:
+        """Whether the mean of ``excess`` is shown to be above 0."""
         if not (old != new).any():
             return False
-        swapped = old.astype(float) - new
-        excess = excess - truth[old != new].mean() * swapped
-        return mean(excess, pair.rows.weight) > 0 and estimate(excess, pair.design).below(level) > 0
+        # As many rows leave a list as enter it, so their mean worth adds noise and nothing else.
+        excess = excess - self._worth[old != new].mean() * (old.astype(float) - new)
+        is_positive = mean(excess, self.pair.rows.weight) > 0
+        return is_positive and estimate(excess, self.pair.design).below(self.level) > 0
 
-    if outcome.top and (listed := round(outcome.top * len(y))) >= MIN_EVENTS:
-        old, new = before < listed, after < listed
-        if clearly(truth * ((1 - margin) * old - new), old, new):
-            what = "precision" if outcome.classes else "mean"
-            yield "The {} of its top list is clearly lower: {} against {}.".format(
-                what, *rates(new, old)
-            )
-    if not outcome.bands:
-        return
-    names, bands = band_names(outcome), bands_of(pair.old, outcome)
-    for band in range(1, len(names)):
-        # At equal sizes, since a larger band is bound to be less pure.
-        listed = np.count_nonzero(bands >= band)
-        old, new = before < listed, after < listed
-        if MIN_EVENTS <= listed <= len(y) - MIN_EVENTS and (
-            clearly(truth * ((1 - margin) * old - new), old, new)
-            or clearly(truth * (~new - (1 + margin) * ~old), old, new)
-        ):
-            seen = "{} against {} below it, and {} against {} above".format(
-                *rates(~new, ~old, new, old)
-            )
-            yield f"It sorts the rows clearly worse where band {band} starts: the rate is {seen}."
-            return
-    yield from _bands_off(pair, names, level)
+    def _rate(self, listed: np.ndarray) -> str:
+        rate = self.pair.by_group(listed.astype(int), self._targets)[-1]
+        return show(rate, percent=bool(self.pair.rows.outcome.classes))
 
 
 def _bands_off(pair: Pair, names: list[str], level: float) -> Iterator[str]:

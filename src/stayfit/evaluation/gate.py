@@ -110,9 +110,9 @@ def _undecided(pair: Pair, margin: float) -> Ruling:
     rows, needed = len(pair.rows), _rows_needed(pair, margin)
     ratios = 1 + margin + np.array([0.01, 0.02, 0.05, 0.1, 0.15, 0.25, 0.45])
     worst = next((ratio - 1 for ratio in ratios if pair.shown_below(ratio)), None)
-    doubt = "much worse" if worst is None else f"up to {worst:.0%} worse"
+    at_worst = "much worse" if worst is None else f"up to {worst:.0%} worse"
     allowed = f"a pass allows {margin:.0%}" if margin else "a pass needs it to be better"
-    reason = f"{describe_change(pair)}, but on {rows:,} rows it could be {doubt}, and {allowed}."
+    reason = f"{describe_change(pair)}, but on {rows:,} rows it could be {at_worst}, and {allowed}."
     if needed and needed <= WITHIN_REACH * rows:
         return Ruling(
             "inconclusive", f"{reason} About {needed:,} rows would settle it.", rows_needed=needed

@@ -139,8 +139,8 @@ def _with_checked_baseline(inputs: TrainingInputs) -> TrainingInputs:
     if line is None:
         return inputs
     carry = replace(old, line=line).on_new_scale
-    cuts = {"threshold": carry(rows.outcome.threshold), "bands": (*map(carry, rows.outcome.bands),)}
-    outcome = replace(rows.outcome, **cuts)
+    bands = tuple(map(carry, rows.outcome.bands))
+    outcome = replace(rows.outcome, threshold=carry(rows.outcome.threshold), bands=bands)
     return replace(
         inputs,
         rows=replace(inputs.rows, outcome=outcome),

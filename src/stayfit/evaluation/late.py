@@ -37,20 +37,16 @@ def late_labels(rows: Labelled, model: Judged | None, newest: int | None = None)
             values = y if position is None else (y == position).astype(float)
             if _fell_far(values, start, seasonal=outcome.task != "binary"):
                 return [_finding(rows, position, values, start)]
-            fades, fell = (
-                _fades(values, start),
-                values[start:].mean() < FALL * _recent(values, start),
-            )
-            if model and (fades or (fell and position is None)):
-                sample = evenly(np.arange(len(rows)), SAMPLE_ROWS)
-                scores = model.predict(rows.table.take(order[sample])).scores
-                expected = (
-                    scores if position is None else outcome.probabilities(scores)[:, position]
-                )
-                if _unexplained(
-                    values[sample], expected, int(np.searchsorted(sample, start)), fades
-                ):
-                    return [_finding(rows, position, values, start)]
+            fades = _fades(values, start)
+            fell = position is None and values[start:].mean() < FALL * _recent(values, start)
+            if model is None or not (fades or fell):
+                continue
+            sample = evenly(np.arange(len(rows)), SAMPLE_ROWS)
+            expected = model.predict(rows.table.take(order[sample])).scores
+            if position is not None:
+                expected = outcome.probabilities(expected)[:, position]
+            if _unexplained(values[sample], expected, int(np.searchsorted(sample, start)), fades):
+                return [_finding(rows, position, values, start)]
     return []
 
 

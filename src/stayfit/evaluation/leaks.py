@@ -16,17 +16,13 @@ def likely_leaks(rows: Labelled, schema: Schema) -> list[Finding]:
     """A finding on the likely leaks, if there are any."""
     sample = rows.take(slice(None, None, len(rows) // SAMPLE_ROWS + 1)).encode(schema)
     y = sample.y if rows.outcome.classes else np.searchsorted(np.sort(sample.y), sample.y)
-    leaks = []
-    for cells, is_text, owner in zip(
-        sample.features.T, schema.categorical, schema.owners, strict=True
-    ):
-        if not is_text:
+    leaks, are_classes = [], bool(rows.outcome.classes)
+    for feature, cells in enumerate(sample.features.T):
+        if not schema.categorical[feature]:
             cells = bin_codes(cells, quantile_edges(sorted_present(cells), BINS, least=5))
-        if (
-            _explained(np.nan_to_num(cells + 1.0).astype(int), y, bool(rows.outcome.classes))
-            > EXPLAINED
-        ):
-            leaks.append(schema.names[owner])
+        bins = np.nan_to_num(cells + 1.0).astype(int)  # a blank gets bin 0
+        if _explained(bins, y, are_classes) > EXPLAINED:
+            leaks.append(schema.names[schema.owners[feature]])
     names = quoted(dict.fromkeys(leaks))
     note = (
         f"A likely leak: the target is predicted almost perfectly by {names} alone. "

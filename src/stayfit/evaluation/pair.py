@@ -83,12 +83,8 @@ class Pair:
         return _means(codes, int(codes.max()) + 1, values, self.rows.weight)
 
     def take(self, rows: np.ndarray) -> Pair:
-        parts = {
-            "rows": self.rows.take(rows),
-            "old": self.old.take(rows),
-            "new": self.new.take(rows),
-        }
-        return replace(self, **parts)
+        old, new = self.old.take(rows), self.new.take(rows)
+        return replace(self, rows=self.rows.take(rows), old=old, new=new)
 
     @cached_property
     def recalls(self) -> list[np.ndarray]:

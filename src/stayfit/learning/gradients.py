@@ -1,5 +1,6 @@
 """The objectives that LightGBM lacks, as gradients for it."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ SMOOTHING = 0.1  # the width of the pinball loss's rounded corner, in mean absol
 
 
 @dataclass(frozen=True, eq=False)
-class Gradients:
+class Gradients(ABC):
     """An objective on all the rows, or after ``on`` for one fit."""
 
     y: np.ndarray
@@ -25,13 +26,13 @@ class Gradients:
         training = replace(self, y=self.y[train], weight=weight[train])
         return replace(training, held_y=self.y[held], held_weight=weight[held])
 
+    @abstractmethod
     def gradients(self, raw: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
         """The first and second derivative of each training row's loss."""
-        raise TypeError(f"{type(self).__name__} has no gradients")
 
+    @abstractmethod
     def losses(self, raw: np.ndarray) -> np.ndarray:
         """Each held row's loss."""
-        raise TypeError(f"{type(self).__name__} has no loss")
 
     def loss(self, raw: np.ndarray, _: Any) -> tuple[str, float, bool]:
         return "loss", float(self.losses(raw) @ self.held_weight), False

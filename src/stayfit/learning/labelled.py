@@ -7,18 +7,28 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from stayfit.errors import InputError
 from stayfit.learning.boosting import Rows
 from stayfit.learning.classes import new_labels, refuse_typos
+from stayfit.learning.inheritance import (
+    are_carried,
+    implied_classes,
+    implied_monotone,
+    implied_problem,
+    inherited_options,
+    is_carried,
+    predicts_fractions,
+    require_inherited_roles,
+    without_absent_roles,
+)
 from stayfit.learning.metrics import constant_scores, variance_power
 from stayfit.model.outcome import Outcome, fit_outcome
 from stayfit.model.predictions import Predictions
-from stayfit.model.scorers import ForeignScorer, GivenScorer, OwnScorer, Scorer
-from stayfit.options import Problem, Roles, cutoffs_of, pick
+from stayfit.model.scorers import OwnScorer, Scorer
+from stayfit.options import Problem, Roles, pick
 from stayfit.report.result import jsonable
-from stayfit.table.cells import BOOLEAN_PAIRS, fold, holds_values, partition, spell
+from stayfit.table.cells import holds_values, partition
 from stayfit.table.hashing import row_hashes
 from stayfit.table.schema import Schema
 from stayfit.table.table import Table
@@ -26,7 +36,6 @@ from stayfit.table.times import read_moment, times_of
 
 MAX_DOMAINS = 10_000
 HASHED_ROWS = 2_000  # rows whose every cell goes into the data hash; all targets do
-_OF_A_TASK = "metric", "positive", "threshold", "bands", "top", "quantile"
 _OF_TWO_CLASSES = "task", "positive", "threshold", "bands", "top"
 
 
@@ -154,24 +163,16 @@ def label(
 
     What ``options`` leaves open is inherited from the first of ``models``.
     """
-    if not options.get("task") and _predicts_fractions(table, options.get("target"), models):
+    if not options.get("task") and predicts_fractions(table, options.get("target"), models):
         options = dict(options, task="regression")
-    inherited = _inheritance(table, options, models)
+    inherited = inherited_options(table, options, models)
+    if not training:
+        inherited = without_absent_roles(inherited, table)
+    require_inherited_roles(table, inherited, options)
     if models and is_carried(options.get("threshold"), models[0]):
         options = {**options, "threshold": None}
     if models and are_carried(options.get("bands"), models[0]):
         options = {**options, "bands": None}
-    if not training:  # a table of test rows need not carry the columns that only split a history
-        optional = ("time", "domain")
-        inherited = {
-            k: v for k, v in inherited.items() if k not in optional or (v and table.find(v))
-        }
-        inherited["audit"] = [*filter(table.find, inherited.get("audit", ()))]
-    if options.get("audit") is None:
-        table.require(inherited.get("audit", ()), "by which the model was audited (see audit)")
-    for role in ("time", "weight", "group", "domain", "exposure"):
-        if options.get(role) is None and (name := inherited.get(role)):
-            table.require([name], f'which was the model\'s {role} ({role}="" turns that off)')
     roles = pick(Roles, inherited, options)
     if roles.target is None:
         raise InputError("No target was given. Name the column to predict with target.")
@@ -186,8 +187,8 @@ def label(
     if new or len(known) > 2:
         inherited = {k: v for k, v in inherited.items() if k not in _OF_TWO_CLASSES}
     if not (known or training):
-        known = _implied_classes(table.column(target), models)
-    problem = _implied_problem(pick(Problem, inherited, options), roles, models)
+        known = implied_classes(table.column(target), models)
+    problem = implied_problem(pick(Problem, inherited, options), roles, models)
     outcome = fit_outcome(table, target, problem, [*known, *new])
     powers = (model.tweedie_power for model in models if model.tweedie_power)
     outcome = replace(outcome, exposure=roles.exposure, power=next(powers, Outcome.power))
@@ -195,7 +196,9 @@ def label(
         raise InputError(f'exposure needs a count or an amount, but "{target}" holds classes.')
     if models and options.get("threshold") is None:
         outcome = replace(outcome, threshold=models[0].threshold(outcome) or outcome.threshold)
-    labelled = relabel(table, roles, outcome, _monotone(table, roles, problem, outcome, models))
+    labelled = relabel(
+        table, roles, outcome, implied_monotone(table, roles, problem, outcome, models)
+    )
     if training and labelled.y.min() == labelled.y.max():
         raise InputError(
             f'The target "{target}" in {table.name} has only the value '
@@ -204,39 +207,6 @@ def label(
     if training and outcome.classes:
         refuse_typos(labelled.table, target, outcome, labelled.y, new)
     return labelled
-
-
-def _implied_problem(problem: Problem, roles: Roles, models: Sequence[Scorer]) -> Problem:
-    """The problem, with an open task and loss taken from other options or from a foreign model."""
-    if problem.quantile is not None and problem.metric is None:
-        problem = replace(problem, metric="quantile")
-    foreign_numbers = any(
-        model.adapter.is_regressor for model in models if isinstance(model, ForeignScorer)
-    )
-    if not problem.task and (foreign_numbers or roles.exposure):
-        problem = replace(problem, task="regression")
-    stated = models[0].stated_loss if models and problem.task == "regression" else None
-    if stated and problem.metric in (None, stated.name):
-        problem = replace(problem, metric=stated.name, quantile=problem.quantile or stated.quantile)
-    if roles.exposure and problem.metric is None and problem.task == "regression":
-        problem = replace(problem, metric="poisson")
-    return problem
-
-
-def _predicts_fractions(table: Table, target: str | None, models: Sequence[Scorer]) -> bool:
-    """Whether bare predictions are fractions, for a target of more than two numbers.
-
-    A target of a few whole numbers, such as counts, would otherwise be taken for classes.
-    """
-    given = [model.values(table) for model in models if isinstance(model, GivenScorer)]
-    named = table.find(str(target))
-    if not (given and named) or any(isinstance(m, OwnScorer) or m.classes for m in models):
-        return False
-    cells = table.column(named).head(10_000)
-    if not cells.dtype.is_numeric() or cells.drop_nulls().drop_nans().n_unique() <= 2:
-        return False
-    floats = [values[:1_000] for values in given if values.ndim == 1 and values.dtype.kind == "f"]
-    return any((np.modf(values)[0] > 0).any() for values in floats)
 
 
 def relabel(
@@ -252,24 +222,13 @@ def relabel(
         table, y = table.take(np.flatnonzero(~blank)), y[~blank]
     weight = None if roles.weight is None else weights_of(table, roles.weight)
     y = y.astype(np.int32) if outcome.classes else y
-    for row in np.flatnonzero((outcome.exposures(table) == 0) & (y != 0))[:1].tolist():
+    if (impossible := (outcome.exposures(table) == 0) & (y != 0)).any():
+        row = int(impossible.argmax())
         raise InputError(
             f'The exposure "{outcome.exposure}" in {table.name} is 0 {table.place(row)}, where the '
             "target is not. Correct the row, or remove it."
         )
     return Labelled(table, roles, outcome, y, weight, monotone or {}, int(blank.sum()))
-
-
-def is_carried(threshold: float | None, model: Scorer) -> bool:
-    """Whether a stayfit model was given this threshold, and carried it over to its own scale."""
-    given = model.provenance.given_threshold
-    return given is not None and given == threshold
-
-
-def are_carried(bands: Any, model: Scorer) -> bool:
-    """The same for bands."""
-    given = model.provenance.given_bands
-    return bool(given) and bands is not None and given == cutoffs_of(bands)
 
 
 def labelled_until(rows: Labelled, until: Any) -> Labelled:
@@ -280,59 +239,6 @@ def labelled_until(rows: Labelled, until: Any) -> Labelled:
     if not len(complete):
         raise InputError(f'No row of {rows.table.name} is as old as labels_until, "{until}".')
     return rows.take(complete)
-
-
-def _implied_classes(target: pl.Series, models: Sequence[Scorer]) -> list[Any]:
-    """Classes that test rows may lack: those in predicted labels, or the partner of a lone one."""
-    given = [model.given for model in models if isinstance(model, GivenScorer)]
-    given = [cells for cells in given if isinstance(cells, np.ndarray) and cells.ndim == 1]
-    labels = {spell(cell) for cells in given if cells.dtype.kind in "OU" for cell in set(cells)}
-    if len(labels - {None}) > 1:
-        return sorted(filter(None, labels))
-    cells = target.drop_nulls()
-    if cells.is_empty() or (cells != cells[0]).any():
-        return []
-    pairs = [(False, True) if cells.dtype == pl.Boolean else (0, 1), *BOOLEAN_PAIRS]
-    matching = (pair for pair in pairs if fold(cells[0]) in map(fold, pair))
-    return list(next(matching, [] if cells.dtype.is_float() else [str(cells[0]), "~ any other"]))
-
-
-def _inheritance(
-    table: Table, options: Mapping[str, Any], models: Sequence[Scorer]
-) -> dict[str, Any]:
-    """What a stayfit model hands on, less the columns that this table has no use for."""
-    inherited = next((model.inherited for model in models if isinstance(model, OwnScorer)), {})
-    inherited["ignore"] = [name for name in inherited.get("ignore", ()) if table.find(name)]
-    inherited["categorical"] = [*filter(table.find, inherited.get("categorical", ()))]
-    monotone = inherited.get("monotone") or {}
-    inherited["monotone"] = {name: sign for name, sign in monotone.items() if table.find(name)}
-    if options.get("task") not in (None, inherited.get("task")):
-        inherited = {k: v for k, v in inherited.items() if k not in _OF_A_TASK}
-    if options.get("metric") not in (None, "quantile"):
-        inherited.pop("quantile", None)
-    elif options.get("quantile") is not None:
-        inherited.pop("metric", None)
-    positive, before = options.get("positive"), inherited.get("positive")
-    if None not in (positive, before) and fold(positive) != fold(before):
-        # The same model, told from the other class's side.
-        inherited["threshold"] = 1 - inherited.get("threshold", Problem.threshold)
-        inherited["bands"] = [1 - cut for cut in inherited.get("bands", ())]
-        inherited["monotone"] = {name: -sign for name, sign in inherited["monotone"].items()}
-    return inherited
-
-
-def _monotone(
-    table: Table, roles: Roles, problem: Problem, outcome: Outcome, models: Sequence[Scorer]
-) -> dict[str, int]:
-    """Directions of the value, or of the positive class's probability, by column."""
-    given = problem.monotone or {}
-    if not given and models and outcome.task != "multiclass":
-        flipped = outcome.task == "binary" and not outcome.positive
-        foreign = models[0].monotone(table, roles.reserved, outcome)
-        given = {name: -sign if flipped else sign for name, sign in foreign.items()}
-    if any(given.values()) and outcome.task == "multiclass":
-        raise InputError("monotone needs a binary or numeric target: classes have no order.")
-    return dict(zip(table.require(given, "given in monotone"), given.values(), strict=True))
 
 
 def weights_of(table: Table, name: str) -> np.ndarray:

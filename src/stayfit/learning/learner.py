@@ -17,19 +17,17 @@ _MONOTONE_NAMES = ("monotone_constraints", "monotonic_cst")
 def check_learner(learner: Any, names: Mapping[str, Any], outcome: Outcome) -> None:
     """Raise unless the estimator suits the task and has the parameters of the space."""
     kind = type(learner).__name__
-    if not (hasattr(learner, "fit") and hasattr(learner, "get_params")) or isinstance(
-        learner, type
-    ):
+    is_estimator = hasattr(learner, "fit") and hasattr(learner, "get_params")
+    if not is_estimator or isinstance(learner, type):
         raise InputError("learner must be a scikit-learn style estimator, such as Ridge().")
     if bool(outcome.classes) != hasattr(learner, "predict_proba"):
         wanted = "a classifier with predict_proba" if outcome.classes else "a regressor"
         raise InputError(
             f"The task is {outcome.task}, so the learner must be {wanted}, not {kind}."
         )
-    for name in names.keys() - learner.get_params().keys():
-        raise InputError(
-            f'{kind} has no parameter "{name}". {suggestion(name, learner.get_params())}'
-        )
+    known = learner.get_params()
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f'{kind} has no parameter "{unknown[0]}". {suggestion(unknown[0], known)}')
 
 
 def fit_learner(
@@ -77,7 +75,7 @@ def fit_learner(
         step, last = estimator.steps[-1] if isinstance(estimator, Pipeline) else ("", estimator)
         if not has_fit_parameter(last, "sample_weight"):
             raise InputError(f"{type(last).__name__} takes no row weights. Choose another learner.")
-        weights = {f"{step and step + '__'}sample_weight": train.weight}
+        weights = {f"{step}__sample_weight" if step else "sample_weight": train.weight}
     estimator.fit(features, train.y, **weights)
     return Learned(Pipeline([("prepare", prepare), ("learner", estimator)]), len(outcome.classes))
 

@@ -56,9 +56,8 @@ def seen_rows(trained_on: TrainingRows, rows: Labelled) -> np.ndarray | None:
 
 def in_training_period(trained_on: TrainingRows, rows: Labelled) -> np.ndarray | None:
     """Mark the rows that are no newer than the model, if both have the same time column."""
-    if None in (trained_on.until, rows.roles.time) or fold(trained_on.time) != fold(
-        rows.roles.time
-    ):
+    same_column = rows.roles.time is not None and fold(trained_on.time) == fold(rows.roles.time)
+    if trained_on.until is None or not same_column:
         return None
     try:
         return np.asarray(rows.times) <= rows.moment(trained_on.until, "trained_until")

@@ -170,21 +170,16 @@ class Trainer:
 
     def _fit(self, name: str, job: Job) -> Boosted | Predictor:
         params, seed = dict(job.params), (self.seed + job.number) % 2**31
-        kinds = self.outcome, self.schema.categorical, self.directions
         if self.learner is not None:
-            return fit_learner(self.learner, params, self._readable.take(job.train), *kinds, seed)
-        searches_bins = any(key in params for key in BINNING)
-        many_classes = self.outcome.outputs > MANY_CLASSES
-        params = FOR_MANY_CLASSES | params if many_classes else params
-        binning = {key: params[key] for key in BINNING if key in params}
-        fresh = Booster(self._readable, *kinds, self.seed, binning)
-        booster = fresh if searches_bins else self._boosters.setdefault("shared", fresh)
+            train, categorical = self._readable.take(job.train), self.schema.categorical
+            return fit_learner(
+                self.learner, params, train, self.outcome, categorical, self.directions, seed
+            )
         weight = self._recent_first(job.train, params.pop("recency", 0))
-        defaults: dict[str, Any] = {"bagging_freq": 1, "seed": seed}
-        defaults |= {"max_delta_step": MAX_STEP} if link_of(self.outcome) != "identity" else {}
         leaves = job.max_leaves // self.outcome.outputs
-        params, most = within_leaves(defaults | params, leaves, self.domain is not None)
-        return booster.boost(
+        params = self._defaults | {"seed": seed} | params
+        params, most = within_leaves(params, leaves, self.domain is not None)
+        return self._booster(params).boost(
             params,
             min(most, job.rounds.get(name) or job.rounds.get(POOLED, most)),
             job.train,
@@ -192,8 +187,32 @@ class Trainer:
             weight=weight,
             out_of_time=lambda: job.clock.left <= 0,
             sharing=job.sharing,
-            least_gain=LEAST_GAIN if many_classes else 0.0,
+            least_gain=LEAST_GAIN if self.outcome.outputs > MANY_CLASSES else 0.0,
         )
+
+    @property
+    def _defaults(self) -> dict[str, Any]:
+        """LightGBM's parameters, where a setting leaves them open."""
+        defaults: dict[str, Any] = {"bagging_freq": 1}
+        if link_of(self.outcome) != "identity":
+            defaults["max_delta_step"] = MAX_STEP
+        if self.outcome.outputs > MANY_CLASSES:
+            defaults |= FOR_MANY_CLASSES
+        return defaults
+
+    def _booster(self, params: Mapping[str, Any]) -> Booster:
+        """The binned rows. Fits share them, unless their setting asks for other bins."""
+        binning = {key: params[key] for key in BINNING if key in params}
+        booster = Booster(
+            self._readable,
+            self.outcome,
+            self.schema.categorical,
+            self.directions,
+            self.seed,
+            binning,
+        )
+        is_usual = binning.items() <= self._defaults.items()
+        return self._boosters.setdefault("shared", booster) if is_usual else booster
 
     def _recent_first(self, train: np.ndarray, recency: float) -> np.ndarray | None:
         """Weights that fall to exp(-recency) from the newest training row to the oldest."""

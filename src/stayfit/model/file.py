@@ -112,7 +112,9 @@ def _excess(sizes: Mapping[str, int]) -> str:
         return f"has over {MAX_MEMBERS:,} members"
     if sizes.get(MANIFEST, 0) > MAX_MANIFEST:
         return f"has a manifest of over {MAX_MANIFEST >> 20} MB"
-    return f"unpacks to over {MAX_UNPACKED >> 20:,} MB" * (sum(sizes.values()) > MAX_UNPACKED)
+    if sum(sizes.values()) > MAX_UNPACKED:
+        return f"unpacks to over {MAX_UNPACKED >> 20:,} MB"
+    return ""
 
 
 def _store(value: Any, members: dict[str, bytes], field: str = "") -> Any:
@@ -139,9 +141,9 @@ def _store(value: Any, members: dict[str, bytes], field: str = "") -> Any:
     if isinstance(value, list | tuple):
         return [_store(item, members, field) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
-    return (
-        {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
-    )
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(value)}
+    return value
 
 
 def _restore(value: Any, members: dict[str, bytes], path: Path) -> Any:

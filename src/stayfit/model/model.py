@@ -11,7 +11,7 @@ import numpy as np
 
 from stayfit.arguments import FilePath, TableLike
 from stayfit.atomic import write_whole
-from stayfit.errors import InputError, quoted
+from stayfit.errors import InputError, first_line, quoted
 from stayfit.model.file import content_id, pack, read_format_1, unpack
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors import Predictor
@@ -202,10 +202,10 @@ class Model:
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
 
-        common: dict[str, Any] = {"target_tags": TargetTags(required=True), "requires_fit": False}
+        target = TargetTags(required=True)
         if self.outcome.classes:
-            return Tags("classifier", classifier_tags=ClassifierTags(), **common)
-        return Tags("regressor", regressor_tags=RegressorTags(), **common)
+            return Tags("classifier", target, classifier_tags=ClassifierTags(), requires_fit=False)
+        return Tags("regressor", target, regressor_tags=RegressorTags(), requires_fit=False)
 
     def __repr__(self) -> str:
         kind = self.predictor.kind
@@ -243,7 +243,7 @@ def load(path: FilePath) -> Model:
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except Exception as error:  # damaged bytes can surface as nearly any kind of error
-        cause = str(error).partition("\n")[0][:200]
+        cause = first_line(error)
         remedy = "Copy it again from its source."
         if path.suffix.lower() != ".stayfit":
             remedy = "Give a .stayfit file: an export or another library's model will not do here."
@@ -263,9 +263,8 @@ def _check(model: Model) -> None:
     if not 0 < outcome.threshold < 1:
         raise ValueError("the threshold is no probability")
     for column in model.schema.columns:
-        if not set(column.parts) <= set(DATE_PARTS) or bool(column.parts) != (
-            column.kind == "date"
-        ):
+        is_date = column.kind == "date"
+        if not set(column.parts) <= set(DATE_PARTS) or bool(column.parts) != is_date:
             raise ValueError("a column has calendar parts that do not suit it")
     model.predictor.check(width)
     if not model.predictor.reads_links:

@@ -61,7 +61,8 @@ class Outcome:
             return np.ones(len(table))
         name = table.require([self.exposure], "which is the exposure")[0]
         values = table.values(name, "number")
-        for row in np.flatnonzero(~(values >= 0))[:1].tolist():
+        if (invalid := ~(values >= 0)).any():
+            row = int(invalid.argmax())
             held = "is empty" if np.isnan(values[row]) else f"holds {values[row]:g}"
             raise InputError(
                 f'The exposure "{name}" in {table.name} {held} {table.place(row)}. Every row needs '
@@ -187,7 +188,9 @@ def _holds_classes(table: Table, target: str) -> bool:
     """Text and two-valued columns do. So do a few codes, unless they peak like a count."""
     series = table.typed(target)
     if is_text(series) and kind_of(series) == "number":
-        for row in to_values(table.typed(target, "number"), "number")[1][:1].tolist():
+        _, unread = to_values(table.typed(target, "number"), "number")
+        if len(unread):
+            row = int(unread[0])
             raise InputError(
                 f'The target "{target}" in {table.name} holds "{series[row]}" {table.place(row)}, '
                 'among numbers. Correct the cell or leave it empty, or give task="multiclass".'

@@ -9,7 +9,7 @@ from stayfit.compiled import kernel
 if TYPE_CHECKING:
     from stayfit.model.forest import Forest
 
-LANES = 128  # pairs of a row and a tree that walk together; they stay in the fastest cache
+PAIRS = 128  # pairs of a row and a tree that walk together; they stay in the fastest cache
 
 _NODE = np.dtype(
     [
@@ -70,25 +70,25 @@ def _walk(
     raw: np.ndarray,
 ) -> None:
     # Each feature comes twice: with a missing value below every threshold, and above.
-    block = np.empty((min(LANES, len(features)), 2 * features.shape[1]))
-    at, row_of = np.empty(LANES, np.uint32), np.empty(LANES, np.uint32)
-    walking, with_levels = np.empty(LANES, np.uint32), len(goes_right) > 1
-    for start in range(0, len(features), LANES):
-        rows = min(LANES, len(features) - start)
+    block = np.empty((min(PAIRS, len(features)), 2 * features.shape[1]))
+    at, row_of = np.empty(PAIRS, np.uint32), np.empty(PAIRS, np.uint32)
+    walking, with_levels = np.empty(PAIRS, np.uint32), len(goes_right) > 1
+    for start in range(0, len(features), PAIRS):
+        rows = min(PAIRS, len(features) - start)
         for row in range(rows):
             for feature in range(features.shape[1]):
                 value = features[start + row, feature]
                 block[row, 2 * feature] = value if value == value else -np.inf
                 block[row, 2 * feature + 1] = value if value == value else np.inf
-        for first in range(first_tree, end_tree, LANES // rows):
-            trees, count = min(LANES // rows, end_tree - first), np.uint64(0)
+        for first in range(first_tree, end_tree, PAIRS // rows):
+            trees, count = min(PAIRS // rows, end_tree - first), np.uint64(0)
             for tree in range(trees):
                 for row in range(rows):
-                    lane = tree * rows + row
-                    at[lane], row_of[lane], walking[count] = first + tree, row, lane
+                    pair = tree * rows + row
+                    at[pair], row_of[pair], walking[count] = first + tree, row, pair
                     count += np.uint64(nodes[first + tree].left != 0)
             while count:
-                # One step down for each lane that is still walking; those at a leaf drop out.
+                # One step down for each pair that is still walking; those at a leaf drop out.
                 still = np.uint64(0)
                 for turn in range(count):
                     walker = walking[turn]
@@ -103,6 +103,5 @@ def _walk(
                 count = still
             for tree in range(trees):
                 for row in range(rows):
-                    raw[start + row, outputs[first + tree]] += nodes[
-                        at[tree * rows + row]
-                    ].threshold
+                    leaf = nodes[at[tree * rows + row]]
+                    raw[start + row, outputs[first + tree]] += leaf.threshold

@@ -21,6 +21,7 @@ from stayfit.model.scorers import GivenScorer, OwnScorer
 from stayfit.options import Gate
 from stayfit.pipeline.differences import Differences, find_differences
 from stayfit.pipeline.replay import Replay
+from stayfit.pipeline.screening import Screening
 from stayfit.report.blocks import show
 from stayfit.tuning.delivery import carried_over, newest_rows
 from stayfit.tuning.method import Candidate
@@ -74,14 +75,15 @@ def gate_candidate(
 
 
 def row_findings(
-    candidate: Candidate, dropped: list[str], repaired: list[str], *, labels_complete: bool
+    candidate: Candidate, checked: Screening, *, labels_complete: bool
 ) -> list[Finding]:
     """What is wrong with the gate's rows, whichever the candidate."""
     inputs, findings = candidate.task.inputs, []
+    dropped, repaired = checked.dropped, checked.repaired
     if not labels_complete:
         newest = len(periods[-1].held) if (periods := candidate.task.plan.periods) else None
-        findings += late_labels(inputs.test, inputs.test_baseline) if inputs.test else []
-        findings += [] if findings else late_labels(inputs.rows, inputs.baseline, newest)
+        late = late_labels(inputs.test, inputs.test_baseline) if inputs.test else []
+        findings += late or late_labels(inputs.rows, inputs.baseline, newest)
     if repaired and inputs.test is None:
         message = (
             f"{quoted(repaired)} was broken in the gate rows and works in the batch, where the "

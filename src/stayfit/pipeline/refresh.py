@@ -9,12 +9,13 @@ import numpy as np
 from stayfit.arguments import ModelLike, Moment, PredictionsLike, TableLike
 from stayfit.errors import quoted
 from stayfit.evaluation.columns import with_domain
-from stayfit.evaluation.findings import notes_of
+from stayfit.evaluation.findings import Verdict, notes_of
 from stayfit.evaluation.inputs import TrainingInputs, read_inputs
 from stayfit.evaluation.leaks import likely_leaks
 from stayfit.explanation.explain import explain
 from stayfit.keywords import RefreshKeywords
 from stayfit.learning.labelled import Labelled
+from stayfit.model.model import Model
 from stayfit.options import (
     Gate,
     Problem,
@@ -111,35 +112,29 @@ def refresh(
     if checked.dropped and (on_fault == "stop" or set(names) <= set(checked.dropped)):
         return _stopped(checked)
     task, replay = _task(inputs, plan, checked, search, seed)
-    candidate, surrogate, findings = train_candidate(task, progress), None, []
+    candidate = train_candidate(task, progress)
     with progress_bar("Gating and describing", None, progress):
+        surrogate, findings = None, [*inputs.findings, *checked.findings]
         if slim:
-            candidate, surrogate, findings = slim_candidate(candidate, protect)
+            candidate, surrogate, refusals = slim_candidate(candidate, protect)
+            findings += refusals
         model, noted = deliver(candidate, "refresh")
-        findings = [*noted, *inputs.findings, *checked.findings, *findings]
         findings += likely_leaks(inputs.rows, model.schema)
-        complete = labels_until is not None
-        findings += row_findings(
-            candidate, checked.dropped, checked.repaired, labels_complete=complete
-        )
-        gated = gate_candidate(candidate, model, gate, replay, findings)
-        details = model.provenance.details | {"dropped": checked.dropped}
-        provenance = replace(model.provenance, verdict=gated.comparison.verdict, details=details)
-        model = replace(model, provenance=provenance, profile=checked.profile)
-        table, leaves = inputs.rows.table, candidate.bag.leaves
-        sample = int(np.clip(EXPLAINED_CELLS // max(leaves, 1), *EXPLAINED_ROWS))
-        sample = SAMPLED_ROWS if search.learner is not None else sample
-        importance = explain(model, table, rows=sample, seed=seed).importance
-        described = describe_model(model, table, seed=seed) if rules else None
-    read, old = model.feature_names_in_.tolist(), inputs.baseline
-    before = old.scorer.columns_read(table, inputs.rows.roles.reserved) if old else []
+        findings += row_findings(candidate, checked, labels_complete=labels_until is not None)
+        gated = gate_candidate(candidate, model, gate, replay, noted + findings)
+        model = _with_verdict(model, gated.comparison.verdict, checked)
+        importance = _importance(model, candidate)
+        described = describe_model(model, inputs.rows.table, seed=seed) if rules else None
+    if surrogate and surrogate.verified:
+        surrogate = replace(surrogate, model=model)
+    added, removed = _changed_columns(model, inputs)
     return Refresh(
         verdict=gated.comparison.verdict,
         reason=gated.comparison.reason,
         advice=gated.comparison.advice,
         dropped=checked.dropped,
-        added=[name for name in read if before and name not in before],
-        removed=[name for name in before if name not in read],
+        added=added,
+        removed=removed,
         unused=inputs.columns.unused,
         findings=gated.comparison.findings,
         notes=gated.comparison.notes,
@@ -148,9 +143,7 @@ def refresh(
         drift=checked.batch,
         history_drift=checked.history,
         tuning=describe_tuning(candidate, model, noted),
-        surrogate=replace(surrogate, model=model)
-        if surrogate and surrogate.verified
-        else surrogate,
+        surrogate=surrogate,
         rules=described,
         comparison=gated.comparison,
         intact_comparison=gated.intact,
@@ -159,6 +152,33 @@ def refresh(
         _since=_first_time(inputs.rows),
         split=_sizes(candidate, int(gated.comparison.metrics["rows"])),
     )
+
+
+def _with_verdict(model: Model, verdict: Verdict, checked: Screening) -> Model:
+    """The model with all that its file records of the run."""
+    details = model.provenance.details | {"dropped": checked.dropped}
+    provenance = replace(model.provenance, verdict=verdict, details=details)
+    return replace(model, provenance=provenance, profile=checked.profile)
+
+
+def _importance(model: Model, candidate: Candidate) -> dict[str, float]:
+    """Each column's mean SHAP value, on as many rows as the model's size allows."""
+    task = candidate.task
+    rows = int(np.clip(EXPLAINED_CELLS // max(candidate.bag.leaves, 1), *EXPLAINED_ROWS))
+    if task.search.learner is not None:
+        rows = SAMPLED_ROWS
+    return explain(model, task.rows.table, rows=rows, seed=task.seed).importance
+
+
+def _changed_columns(model: Model, inputs: TrainingInputs) -> tuple[list[str], list[str]]:
+    """The columns that only the model reads, and those that only the baseline reads."""
+    rows, baseline = inputs.rows, inputs.baseline
+    before = baseline.scorer.columns_read(rows.table, rows.roles.reserved) if baseline else []
+    if not before:
+        return [], []
+    read = model.feature_names_in_.tolist()
+    added = [name for name in read if name not in before]
+    return added, [name for name in before if name not in read]
 
 
 def _stopped(checked: Screening) -> Refresh:

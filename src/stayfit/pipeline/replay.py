@@ -67,14 +67,14 @@ class Replay:
 
     def _broken(self, table: Table, name: str) -> pl.Series:
         assert self.batch is not None
-        finding, rng = (
+        fault, rng = (
             self.faults[name],
             np.random.default_rng([self.seed, [*self.faults].index(name)]),
         )
         # Other faults move the cells as they are held, which any baseline can take.
-        kind = "number" if finding.kind in ("units", "range") else "text"
+        kind = "number" if fault.kind in ("units", "range") else "text"
         cells, history, batch = (t.typed(name, kind) for t in (table, self.history, self.batch))
-        return _replay(cells, finding, history, batch, rng)
+        return _replay(cells, fault, history, batch, rng)
 
 
 def _typical(history: pl.Series, like: pl.Series) -> pl.Series:
@@ -88,45 +88,61 @@ def _typical(history: pl.Series, like: pl.Series) -> pl.Series:
 
 def _replay(
     series: pl.Series,
-    finding: Fault,
+    fault: Fault,
     history: pl.Series,
     batch: pl.Series,
     rng: np.random.Generator,
 ) -> pl.Series:
     """The fault that was found, on the share of rows that it was found on, and no more."""
-    if finding.kind == "relabelled":
-        spelt = (as_codes(side).cast(pl.String) for side in (history, batch))
-        by_frequency = [side.drop_nulls().value_counts() for side in spelt]
-        old, new = (
-            t.sort(t.columns[::-1], descending=True).to_series().to_list() for t in by_frequency
-        )
-        return _like(
-            as_codes(series).cast(pl.String).replace(dict(zip(old, new, strict=False))), series
-        )
-    if finding.kind in ("units", "range"):
-        target = to_values(batch, "number")[0]
-        ranks = (
-            pl.Series(to_values(series, "number")[0], nan_to_null=True).rank() - 0.5
-        ).to_numpy()
-        shares = ranks / max(np.count_nonzero(~np.isnan(ranks)), 1)
-        target = np.sort(target[~np.isnan(target)])
-        mapped = np.interp(shares, np.linspace(0, 1, len(target)), target)
-        return pl.Series(series.name, np.where(np.isnan(ranks), np.nan, mapped), nan_to_null=True)
-    sources = {
-        "missing": lambda: series.clear(1),
-        "constant": lambda: batch.drop_nulls().mode().sort()[:1],
-        "unseen": lambda: batch.filter(fit_column(as_codes(history))[0].codes(batch) == 0),
-    }
-    source = sources.get(finding.kind, lambda: batch)()
+    if fault.kind == "relabelled":
+        return _relabelled(series, history, batch)
+    if fault.kind in ("units", "range"):
+        return _rescaled(series, batch)
+    source = _faulty_cells(fault, series, history, batch)
     drawn = source[rng.integers(len(source), size=len(series))].alias(series.name)
-    if finding.kind == "type":
+    if fault.kind == "type":
         return drawn
-    drawn = _like(drawn, series)
-    share = finding.share
-    if finding.kind == "missing":  # the fault may have begun in these very rows
+    drawn, share = _like(drawn, series), fault.share
+    if fault.kind == "missing":  # the fault may have begun in these very rows
         blank = _blank_share(series)
         share = min(share, (_blank_share(batch) - blank) / (1 - blank)) if blank < 1 else 0
     return drawn.zip_with(pl.Series(rng.random(len(series)) < share), series.cast(drawn.dtype))
+
+
+def _relabelled(series: pl.Series, history: pl.Series, batch: pl.Series) -> pl.Series:
+    """Each level becomes the batch's level that has the same rank by frequency."""
+
+    def by_frequency(cells: pl.Series) -> list[str]:
+        counts = as_codes(cells).cast(pl.String).drop_nulls().alias("level").value_counts()
+        return counts.sort("count", "level", descending=True)["level"].to_list()
+
+    renamed = dict(zip(by_frequency(history), by_frequency(batch), strict=False))
+    return _like(as_codes(series).cast(pl.String).replace(renamed), series)
+
+
+def _rescaled(series: pl.Series, batch: pl.Series) -> pl.Series:
+    """Each number becomes the batch's number at the same quantile."""
+    ranks = pl.Series(to_values(series, "number")[0], nan_to_null=True).rank().to_numpy()
+    shares = (ranks - 0.5) / max(np.count_nonzero(~np.isnan(ranks)), 1)
+    target = to_values(batch, "number")[0]
+    target = np.sort(target[~np.isnan(target)])
+    mapped = np.interp(shares, np.linspace(0, 1, len(target)), target)
+    return pl.Series(series.name, np.where(np.isnan(ranks), np.nan, mapped), nan_to_null=True)
+
+
+def _faulty_cells(
+    fault: Fault, series: pl.Series, history: pl.Series, batch: pl.Series
+) -> pl.Series:
+    """The cells with which a fault overwrites the right ones."""
+    match fault.kind:
+        case "missing":
+            return series.clear(1)
+        case "constant":
+            return batch.drop_nulls().mode().sort()[:1]
+        case "unseen":
+            return batch.filter(fit_column(as_codes(history))[0].codes(batch) == 0)
+        case _:
+            return batch
 
 
 def _blank_share(series: pl.Series) -> float:

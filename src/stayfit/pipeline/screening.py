@@ -55,9 +55,8 @@ def screen(inputs: TrainingInputs, protect: Sequence[str], seed: int, progress: 
         policy = Policy(protect=protect, read=read)
         drift, profile = check_against_table(rows.table, roles, batch, policy, seed, progress)
     if batch is None or roles.ignore != unread:
-        profile = profile_table(
-            rows.table, replace(roles, ignore=unread), seed=seed, progress=progress
-        )[0]
+        own_roles = replace(roles, ignore=unread)
+        profile, _ = profile_table(rows.table, own_roles, seed=seed, progress=progress)
     old, repaired = inputs.baseline.model if inputs.baseline else None, []
     if old and old.profile and (fresh is None or fresh.any()):
         # This month's broken batch is next month's history.

@@ -65,6 +65,15 @@ def _verified_again(surrogate: Surrogate, wide: Candidate, narrow: Candidate) ->
         f"{show(surrogate.tolerance)}, which is how far retraining would move the model. "
         + loss_in_words(extra, extra_bound)
     )
-    figures = {"gap": gap, "bound": bound, "score": scores[0], "teacher_score": scores[1]}
-    figures |= {"extra_loss": extra, "extra_loss_bound": extra_bound}
-    return replace(surrogate, verified=verified, reason=reason, rows=len(rows), **figures)
+    return replace(
+        surrogate,
+        verified=verified,
+        reason=reason,
+        rows=len(rows),
+        gap=gap,
+        bound=bound,
+        score=scores[0],
+        teacher_score=scores[1],
+        extra_loss=extra,
+        extra_loss_bound=extra_bound,
+    )

@@ -130,15 +130,15 @@ def _by_period(
         bags = [Bag((Generation(members),), new.link) for members in replayed]
     parts, outcome = [], task.rows.outcome
     if old is not None and not shares_columns(task):
-        old = parent_bag(task, bags[0], taught=periods[0].train)
+        old = parent_bag(task, bags[0], train=periods[0].train)
     for period, bag in zip(periods, bags, strict=True):
         rows = features[period.held]
         if old is None or task.baseline is None:
             parts.append(HeldOut(bag.raw(rows), {}))
             continue
         if len(task.baseline.known_classes) < len(outcome.classes):
-            taught = np.arange(len(task.rows)) if shares_columns(task) else period.train
-            old = parent_bag(task, bag, taught=taught)  # it borrows the bag's new class
+            train = np.arange(len(task.rows)) if shares_columns(task) else period.train
+            old = parent_bag(task, bag, train=train)  # it borrows the bag's new class
         lines = _alignments(task, bag, old, period.train)
         parts.append(_held_out(bag.raw(rows), old.raw(rows), lines))
     aligned = {name: np.concatenate([part.old[name] for part in parts]) for name in parts[0].old}

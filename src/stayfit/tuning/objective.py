@@ -147,8 +147,9 @@ def objective_for(
     weight = np.ones(len(rows)) if rows.weight is None else rows.weight
     stable = np.ones(len(rows), bool)
     exposure = rows.exposure if outcome.exposure else None
-    facts = search, errors, stable, exposure, above
-    objective = Objective(rows.y, outcome, weight, names, codes, *facts)
+    objective = Objective(
+        rows.y, outcome, weight, names, codes, search, errors, stable, exposure, above
+    )
     objective.value(stable, stable)  # refuses a misspelt domain before the search, not after
     return objective
 

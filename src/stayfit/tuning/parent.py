@@ -32,17 +32,17 @@ STUDENT_CELLS, FEWEST_ROWS = 3_000_000, 2_000  # bound its cost
 INVENTED, SWAPPED = 4, 0.2  # invented rows for each real one, and the share of their cells swapped
 
 
-def parent_bag(task: Task, new: Bag, *, taught: np.ndarray | None = None) -> Bag:
+def parent_bag(task: Task, new: Bag, *, train: np.ndarray | None = None) -> Bag:
     """The baseline's own trees where they can be carried over, and a student's where not.
 
-    It gets the leaves that ``new`` has left. With ``taught``, one student learns on those
+    It gets the leaves that ``new`` has left. With ``train``, one student learns on those
     rows alone, as suits judging it on later ones.
     """
     baseline, leaves = task.baseline, task.max_leaves - new.leaves
     assert baseline is not None
     whole = len(baseline.known_classes) == len(task.rows.outcome.classes)
     carried = _carried(task, baseline, leaves) if whole else None
-    return carried or Bag((_distilled(task, baseline, new, leaves, taught),), new.link)
+    return carried or Bag((_distilled(task, baseline, new, leaves, train),), new.link)
 
 
 def shares_columns(task: Task) -> bool:
@@ -115,7 +115,7 @@ def _recoding(old: Model, task: Task) -> Callable[[Any], Forest] | None:
 
 
 def _distilled(
-    task: Task, baseline: Judged, new: Bag, leaves: int, taught: np.ndarray | None
+    task: Task, baseline: Judged, new: Bag, leaves: int, train: np.ndarray | None
 ) -> Generation:
     """Trees fitted to the baseline's scores on intact rows.
 
@@ -129,8 +129,8 @@ def _distilled(
     if baseline.bag and overlap.has_folds:
         saw = tuple(dict.fromkeys(r for each in baseline.bag.generations for r in each.saw))
     judged_out_of_fold = not (task.plan.periods or shares_columns(task))
-    if taught is not None or not (overlap.has_folds or has_new_class or judged_out_of_fold):
-        rows = taught[intact[taught]] if taught is not None else np.flatnonzero(intact)
+    if train is not None or not (overlap.has_folds or has_new_class or judged_out_of_fold):
+        rows = train[intact[train]] if train is not None else np.flatnonzero(intact)
         student = _student(task, baseline, new, rows, leaves)
         return Generation((student,), saw=(overlap.trained_on,))
 
@@ -163,9 +163,9 @@ def _student(
         scores *= 1 - chances.sum(axis=1, keepdims=True)
         scores[:, unknown] = chances
     link = link_of(outcome)
-    taught = replace(outcome, metric="squared", quantile=None) if link == "identity" else outcome
-    lessons = Rows(features, np.maximum(scores, 1e-9) if link == "log" else scores)
-    booster = Booster(lessons, taught, schema.categorical, task.trainer.directions, task.seed)
+    fitted = replace(outcome, metric="squared", quantile=None) if link == "identity" else outcome
+    soft_labels = Rows(features, np.maximum(scores, 1e-9) if link == "log" else scores)
+    booster = Booster(soft_labels, fitted, schema.categorical, task.trainer.directions, task.seed)
     params = STUDENT | {"feature_fraction": min(STUDENT_FEATURES / len(schema.features), 1)}
     params["rounds"] = STUDENT_ROUNDS // min(outcome.outputs * sharing, 2)
     return booster.boost(*within_leaves(params, leaves // outcome.outputs), sharing=sharing).forest

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stayfit.errors import InputError, StayfitError
+from stayfit.errors import InputError, StayfitError, first_line
 from stayfit.learning.trainer import Fit, Job, Trainer
 from stayfit.threads import cores
 
@@ -108,7 +108,7 @@ def _outcome(future: Future[Fit | None]) -> Fit | None:
     except InputError:
         raise
     except Exception as error:  # a learner or a lost worker can raise anything
-        return Fit(error=f"{type(error).__name__}: {error}".partition("\n")[0][:300])
+        return Fit(error=f"{type(error).__name__}: {first_line(error)}")
 
 
 @contextmanager

@@ -72,8 +72,17 @@ class Task:
         if rows.times is not None:
             ranks = np.searchsorted(np.sort(rows.times), rows.times)
             ranks = np.pad(ranks, (0, len(encoded.y) - len(ranks)), "maximum")
-        facts = rows.outcome, rows.directions(self.schema), self.seed
-        return Trainer(encoded, self.schema, *facts, ranks, self.search.learner, domain, hidden)
+        return Trainer(
+            encoded,
+            self.schema,
+            rows.outcome,
+            rows.directions(self.schema),
+            self.seed,
+            ranks=ranks,
+            learner=self.search.learner,
+            domain=domain,
+            hidden=hidden,
+        )
 
     def held(self, positions: np.ndarray) -> Labelled:
         """Held-out rows."""

@@ -2,7 +2,6 @@
 
 import json
 
-import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -19,6 +18,8 @@ from stayfit.model.adapters.xgboost_dump import read_levels
 from stayfit.model.outcome import Outcome
 from stayfit.model.scorers import as_scorer
 from stayfit.table.table import open_table
+
+catboost = pytest.importorskip("catboost")
 
 RNG = np.random.default_rng(0)
 A, K, J = RNG.normal(size=600).round(3), RNG.integers(4, size=600), RNG.integers(4, size=600)

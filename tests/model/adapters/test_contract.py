@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -27,6 +26,8 @@ from stayfit.model.adapters.sklearn import Estimator
 from stayfit.model.outcome import Outcome
 from stayfit.model.scorers import as_scorer
 from stayfit.table.table import File, open_table
+
+catboost = pytest.importorskip("catboost")
 
 NUMBERS, LEVELS = ["net pay", "age"], ["town", "shop"]
 TOWNS, SHOPS = [" Oslo", "Bonn", "5%", "oslo"], [30, 10, 20]

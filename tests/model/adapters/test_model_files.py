@@ -2,7 +2,6 @@
 
 import pickle
 
-import catboost
 import joblib
 import lightgbm
 import numpy as np
@@ -20,6 +19,8 @@ import stayfit
 from stayfit.model.outcome import Outcome
 from stayfit.model.scorers import as_scorer
 from stayfit.table.table import open_table
+
+catboost = pytest.importorskip("catboost")
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"pay (€)": RNG.normal(size=301), "2nd-job": RNG.integers(4, size=301)})

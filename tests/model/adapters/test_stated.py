@@ -1,6 +1,5 @@
 """What models state about themselves: constraints, cut-offs and losses."""
 
-import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -24,6 +23,8 @@ from stayfit.model.adapters.stated import StatedLoss
 from stayfit.model.outcome import Outcome
 from stayfit.model.scorers import as_scorer
 from stayfit.table.table import open_table
+
+catboost = pytest.importorskip("catboost")
 
 
 def made_up(count=1500, seed=0):

@@ -46,15 +46,15 @@ class Categories:
             raise InputError(f"its stored categories fit none of the columns {quoted(columns)}")
         last = [len(columns) - 1 - j for j in (_best_in_order(gains[::-1, ::-1]) or [])[::-1]]
         found, rival = (dict(zip(each, self.lists, strict=True)) for each in (first, last))
-        doubted = [
+        ambiguous = [
             columns[j]
             for j in sorted(found | rival)
             if found.get(j) is not rival.get(j)
             and self._differ(table, columns[j], found.get(j), rival.get(j))
         ]
-        if doubted:
+        if ambiguous:
             raise InputError(
-                f"LightGBM has not kept which of {quoted(doubted)} were categories. Pass a pandas "
+                f"LightGBM has not kept which of {quoted(ambiguous)} were categories. Pass a pandas "
                 "frame in which the same columns are categories as in training."
             )
         if first == last and (shares[range(len(first)), first] > 0.5).all():

@@ -66,12 +66,12 @@ class Tie:
 
 @dataclass(frozen=True, eq=False)
 class Anchor:
-    """The old model, or a stand-in for it, reading the new model's features."""
+    """The old model, or trees distilled from it, reading the new model's features."""
 
     predictor: Predictor
     positions: np.ndarray  # of its features among the new ones
     recodes: tuple[tuple[int, tuple[float, ...]], ...] = ()  # a feature, and each new code's old
-    imitated: bool = False  # whether it is a stand-in
+    imitated: bool = False  # whether it was distilled
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         own = features[:, self.positions]

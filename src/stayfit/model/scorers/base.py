@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from stayfit.errors import InputError
+from stayfit.errors import InputError, first_line
 from stayfit.model.adapters.stated import StatedLoss
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Predictions
@@ -102,5 +102,5 @@ class Scorer(ABC):
         try:
             yield
         except Exception as error:  # another library's model can raise anything
-            cause = str(error).strip().partition("\n")[0][:300]
+            cause = first_line(error)
             raise InputError(f"The {self.role} cannot score {table}: {cause}") from error
