@@ -30,10 +30,17 @@ R_TABLES = {
     "openintro/email": ("spam", "binary", ("time",)),
     "stevedata/gss_wages": ("realrinc", "regression", ()),
     "dplyr/storms": ("pressure", "regression", ("name",)),
+    "modeldata/ames": ("Neighborhood", "multiclass", ("Longitude", "Latitude")),
+    "modeldata/leaf_id_flavia": ("species", "multiclass", ()),
+    "ggplot2/txhousing": ("city", "multiclass", ()),
+    "nycflights13/flights": ("carrier", "multiclass", ("tailnum", "flight", "time_hour")),
 }
 DEVELOPMENT = (*list(R_TABLES)[:12], "magic", "california_housing")
+MANY_CLASSES = tuple(R_TABLES)[
+    20:
+]  # with made-up tables, these chose the defaults for such targets
 REPORTED = (
-    *list(R_TABLES)[12:],
+    *list(R_TABLES)[12:20],
     *("adult", "credit_default", "spambase", "satellite", "wine_quality", "communities_crime"),
 )
 

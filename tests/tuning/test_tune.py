@@ -3,10 +3,12 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
+from lightgbm import LGBMClassifier
 from samples import FEATURES, customers, untimed
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.tree import DecisionTreeClassifier
 
 import stayfit
@@ -51,6 +53,18 @@ def test_a_tuned_model_finds_a_column_that_broke():
     model, batch = tune(untimed(1500), trials=1).model, untimed(1500, 1)
     assert stayfit.check_drift(model, batch).dropped == []
     assert stayfit.check_drift(model, batch.with_columns(pl.col("c") * 1000)).dropped == ["c"]
+
+
+def test_many_classes_get_a_short_search_that_still_beats_default_lightgbm():
+    rng = np.random.default_rng(0)
+    y = rng.integers(12, size=2600)
+    x = rng.normal(size=(12, 4))[y] + rng.normal(size=(len(y), 4))
+    data = pl.DataFrame(x).with_columns(y=pl.Series([f"class {k:02}" for k in y]))
+    tuning = tune(data[:600], trials=None)
+    assert tuning.converged and len(tuning.trials) == 3
+    peer = LGBMClassifier(verbose=-1, n_jobs=1).fit(x[:600], y[:600])
+    ours = log_loss(y[600:], tuning.model.predict_proba(data[600:]))
+    assert ours < log_loss(y[600:], peer.predict_proba(x[600:]))
 
 
 def test_the_search_stops_at_convergence():

@@ -43,7 +43,8 @@ def inherited_options(
 
 def without_absent_roles(inherited: Mapping[str, Any], table: Table) -> dict[str, Any]:
     """A table of test rows need not have the columns that only split or audit a history."""
-    kept = dict(inherited, audit=[*filter(table.find, inherited.get("audit", ()))])
+    kept = dict(inherited)
+    kept["audit"] = [*filter(table.find, inherited.get("audit", ()))]
     for role in ("time", "domain"):
         if not (kept.get(role) and table.find(kept[role])):
             kept.pop(role, None)

@@ -240,6 +240,6 @@ def test_exact_values_add_up_to_the_librarys_own_output(name, tmp_path):
 
 def test_every_adapter_has_a_case(tmp_path):
     names = "lightgbm", "xgboost", "catboost", "onnx", "pygam", "pipeline", "histogram"
-    covered = {type(as_scorer(CASES[n].passed(fitted(n), tmp_path)).foreign) for n in names}
+    covered = {type(as_scorer(CASES[n].passed(fitted(n), tmp_path)).adapter) for n in names}
     assert covered == {*ADAPTERS, Estimator}
     assert type(wrap(object())) is Estimator

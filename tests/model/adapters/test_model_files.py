@@ -21,6 +21,7 @@ from stayfit.model.scorers import as_scorer
 from stayfit.table.table import open_table
 
 catboost = pytest.importorskip("catboost")
+pytest.importorskip("onnxruntime")
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"pay (€)": RNG.normal(size=301), "2nd-job": RNG.integers(4, size=301)})
@@ -67,7 +68,7 @@ def test_onnx_margins_leaves_and_spreads_are_not_taken_for_the_prediction(export
     ridge = linear_model.BayesianRidge().fit(ARRAY, VALUE)
     for model, options in ((forest, {"decision_leaf": True}), (ridge, {"return_std": True})):
         path = export(model, **options)
-        assert as_scorer(path).foreign.is_regressor
+        assert as_scorer(path).adapter.is_regressor
         np.testing.assert_allclose(predict(path, NUMBER).scores, model.predict(ARRAY), atol=1e-5)
 
 
@@ -77,12 +78,13 @@ def test_onnx_with_renamed_inputs_a_fixed_batch_and_whole_numbers(size, export):
         for entry in graph.input:
             entry.type.tensor_type.shape.dim[0].dim_value = size
 
-    columns = make_column_transformer((StandardScaler(), list(X)))
-    model = make_pipeline(columns, linear_model.Ridge()).fit(X, VALUE)
-    path = export(model, X[:1].astype({"pay (€)": "f4"}), fix)
-    assert as_scorer(path).foreign.names != list(X)
+    respelt = X.rename(columns={"pay (€)": "pay____"})  # skl2onnx takes no brackets
+    columns = make_column_transformer((StandardScaler(), list(respelt)))
+    model = make_pipeline(columns, linear_model.Ridge()).fit(respelt, VALUE)
+    path = export(model, respelt[:1].astype({"pay____": "f4"}), fix)
+    assert as_scorer(path).adapter.names != list(X)
     found = predict(path, NUMBER, X[X.columns[::-1]]).scores
-    np.testing.assert_allclose(found, model.predict(X), atol=1e-5)
+    np.testing.assert_allclose(found, model.predict(respelt), atol=1e-5)
     for cell, message in ((np.nan, "is blank in row 5"), (0.5, 'holds "0.5" in row 5')):
         rows = X.assign(**{"2nd-job": np.where(X.index == 4, cell, X["2nd-job"])})
         with pytest.raises(stayfit.InputError, match=f'"2nd-job" {message}.*whole numbers'):

@@ -54,8 +54,8 @@ class Categories:
         ]
         if ambiguous:
             raise InputError(
-                f"LightGBM has not kept which of {quoted(ambiguous)} were categories. Pass a pandas "
-                "frame in which the same columns are categories as in training."
+                f"LightGBM has not kept which of {quoted(ambiguous)} were categories. Pass a "
+                "pandas frame in which the same columns are categories as in training."
             )
         if first == last and (shares[range(len(first)), first] > 0.5).all():
             self._settled.update(found)
