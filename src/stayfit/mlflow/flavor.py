@@ -1,5 +1,8 @@
 """The flavour: a folder with the model's own file, which MLflow can also serve."""
 
+# MLflow and users inspect these signatures, some of whose types are not imported at run time.
+from __future__ import annotations
+
 import os
 import platform
 import re

@@ -1,5 +1,8 @@
 """A refresh in MLflow: every run is logged, and a model that passes becomes the champion."""
 
+# MLflow and users inspect these signatures, some of whose types are not imported at run time.
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
