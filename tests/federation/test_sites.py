@@ -81,6 +81,11 @@ def test_of_two_sites_in_different_units_neither_is_blamed(schema, factor):
     assert refused.is_not_null().to_list() == [True, False]
 
 
+def test_two_sites_of_different_months_take_part():
+    months = {k: patients(k).with_columns(month=k + pl.int_range(150) % 3) for k in (3, 9)}
+    assert stayfit.federate(months, **QUICK).table["present"][0] == 2
+
+
 def test_sites_of_every_size_take_part_where_no_majority_agrees():
     incomes = {k: patients(k).with_columns(pl.col("income") * 12**k) for k in range(3)}
     assert stayfit.federate(incomes, **QUICK).table["present"][0] == 3

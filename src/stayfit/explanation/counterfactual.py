@@ -59,13 +59,14 @@ def counterfactuals(explained: Explained) -> Attributions:
         gradient = np.zeros(matrix.shape)
         for column in np.flatnonzero(~fixed):
             step = _NUDGE * scale[column]
-            nudged = prepared(matrix + step * (np.arange(len(scale)) == column))
-            gradient[:, column] = np.sum(slopes * (nudged - features), axis=1) / step
+            nudged = matrix.copy()
+            nudged[:, column] += step
+            gradient[:, column] = np.sum(slopes * (prepared(nudged) - features), axis=1) / step
         return lead, gradient
 
     moved = smallest_moves(label, margin, view.matrix, scale, fixed)
     found = ~np.isnan(moved).all(axis=1, keepdims=True)
-    values = standardised_moves(view.matrix, moved, scale, fixed) * found
+    values = np.where(found, standardised_moves(view.matrix, moved, scale, fixed), 0)
     rows = pl.DataFrame(view.cells(moved))
     return Attributions(values[:, :, None], np.zeros(1), "standard deviations", moved=rows)
 
@@ -96,7 +97,8 @@ def smallest_moves(
             offer(far, np.where(np.arange(rows.shape[1]) == column, level, rows[far]))
     stuck = np.flatnonzero(np.isinf(sizes))
     if len(stuck) and len(np.unique(labels)) > 1:
-        goals = rows[_nearest_unlike(np.nan_to_num(rows / scale) * ~discrete, labels, stuck)]
+        points = np.where(discrete, 0, np.nan_to_num(rows / scale))
+        goals = rows[_nearest_unlike(points, labels, stuck)]
         offer(stuck, _bisect(label, rows[stuck], goals, labels[stuck], discrete))
     return best
 
@@ -222,7 +224,7 @@ def _one_against_one(svm: Any) -> list[tuple[np.ndarray, np.ndarray]]:
     sign = -1 if count == 2 else 1  # With two classes, scikit-learn scores the second.
     table = np.zeros((count, count, len(owner) + 1))
     for pair, (a, b) in enumerate(combinations(range(count), 2)):
-        weights = dual[b - 1] * (owner == a) + dual[a] * (owner == b)
+        weights = np.select([owner == a, owner == b], [dual[b - 1], dual[a]])
         table[a, b] = sign * np.append(weights, svm.intercept_[pair])
         table[b, a] = -table[a, b]
     against = (np.delete(table[own], own, axis=0) for own in range(count))

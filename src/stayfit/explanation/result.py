@@ -10,6 +10,7 @@ import polars as pl
 
 from stayfit.errors import InputError, StayfitError
 from stayfit.explanation.reasons import strongest
+from stayfit.learning.splits import random_rows
 from stayfit.model.provenance import Label
 from stayfit.options import check_number
 from stayfit.report.blocks import (
@@ -293,5 +294,5 @@ def _curve(cells: np.ndarray, values: np.ndarray) -> list[Trace]:
     edges = np.unique(np.quantile(cells, np.linspace(0, 1, _CURVE_BINS + 1)))
     bins = np.unique(np.searchsorted(edges, cells), return_inverse=True)[1]
     x, y = (np.bincount(bins, each) / np.bincount(bins) for each in (cells, values))
-    some = np.random.default_rng(0).permutation(len(cells))[:_POINTS]
+    some = random_rows(len(cells), _POINTS, seed=0)
     return [Trace("rows", cells[some], values[some], "points", muted=True), Trace("mean", x, y)]

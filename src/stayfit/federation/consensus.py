@@ -47,7 +47,8 @@ def odd_sites(
             continue
         if numeric:
             sizes = {site: typical_size(to_values(cells[site], "number")[0]) for site in cells}
-            _refuse_tie(name, cells, sizes)
+            if _has_many_values(cells):  # small counts and codes, such as a month, have no units
+                _refuse_tie(name, cells, sizes)
             suspects = _of_other_size(sizes)
         else:
             suspects = _of_other_levels(cells)

@@ -167,4 +167,5 @@ def _test(feature: int, layer: Layer, masks: np.ndarray) -> Test:
         edges, bins = codes[:-1], layer.encode(codes).astype(np.int64)
     admits = (masks >> np.append(bins, MISSING)[:, None] & 1).astype(bool)
     changes = (admits[:-2] != admits[1:-1]).any(axis=1)
-    return Test(feature, np.append(edges[changes], np.inf), admits[np.append(changes, [True] * 2)])
+    kept = np.append(changes, [True, True])  # the last bin, and that of missing values
+    return Test(feature, np.append(edges[changes], np.inf), admits[kept])

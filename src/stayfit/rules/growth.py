@@ -131,8 +131,9 @@ def _vary(graph: Graph, tree: Tree, tried: dict[int, set[int]], rng: random.Rand
             graft(graph, side, tree)
         split_greedily(graph, node, tree.size, first=(0.0, lifted.feature, mask))
     for mask in nearby_splits(graph, node, tree, rng):
-        for side, subtree in zip(graph.split(node, tree.feature, mask) or (), tree.sides):  # noqa: B905
-            graft(graph, side, subtree)
+        if sides := graph.split(node, tree.feature, mask):
+            for side, subtree in zip(sides, tree.sides, strict=True):
+                graft(graph, side, subtree)
 
 
 def _any_split(graph: Graph, node: int, feature: int, rng: random.Random) -> Split:

@@ -117,7 +117,7 @@ class _Backfitting:
         return ensemble
 
     def replant(self, ensemble: Ensemble) -> Ensemble:
-        """Cut down each tree in turn and grow a new one, which sweeps are too timid to do."""
+        """Regrow each tree in turn from nothing, which finds what a sweep's small changes miss."""
         index = 0
         while index < len(ensemble.trees) and not self.effort.spent():
             other = self._plant(ensemble, index, ensemble.trees[index].size)

@@ -1,4 +1,7 @@
-"""The linear, quadratic and integer programs of the rule search."""
+"""The linear, quadratic and integer programs of the rule search.
+
+They call highspy, since the HiGHS inside SciPy is older and can print to standard output.
+"""
 
 from dataclasses import dataclass
 

@@ -56,7 +56,7 @@ class Rules(Result):
     timed_out
         Whether `seconds` ended the search.
     importance, graph
-        The black-box importances that order the layers, and the size of the feature graph.
+        The importances that order the columns, and the size of the feature graph.
     left_out, unlabelled
         Columns that could not be used, with the reason, and the number of rows without a target.
 
@@ -149,17 +149,17 @@ class Rules(Result):
 
     def _verdict(self) -> Verdict:
         classes, scores = self._target.classes, self.held_out or self.metrics
-        subject, s = (f"{len(self)} rules", "") if len(self) > 1 else ("1 rule", "s")
         rows = "held-out rows" if self.held_out else "the training rows"
         if self.agreement is not None:
-            found = (
-                f"give{s} the model's class on {self.agreement:.1%} of {rows}"
-                if classes
-                else f"explain{s} {self.agreement:.1%} of the variance of the model's predictions"
-            )
-            return Verdict("neutral", f"{subject} {found}.", self._mimicry())
+            if classes:
+                share = f"{self.agreement:.1%} of {rows}"
+                headline = f"{self._rules_that('give')} the model's class on {share}."
+            else:
+                share = f"{self.agreement:.1%} of the variance of the model's predictions"
+                headline = f"{self._rules_that('explain')} {share}."
+            return Verdict("neutral", headline, self._fidelity_note())
         score = f"{scores['accuracy']:.1%} accuracy" if classes else f"an R² of {scores['r2']:.3f}"
-        headline = f'{subject} predict{s} "{self._target.name}" with {score} on {rows}.'
+        headline = f'{self._rules_that("predict")} "{self._target.name}" with {score} on {rows}.'
         margin = ", with a margin for new ones" if self.margins else ""
         kept = (
             [f"Every constraint holds on the training rows{margin}."]
@@ -169,7 +169,10 @@ class Rules(Result):
         held = [f"Held out: {self.held_out_rows}."] if self.held_out else []
         return Verdict("pass" if kept else "neutral", headline, " ".join(kept + held))
 
-    def _mimicry(self) -> str:
+    def _rules_that(self, verb: str) -> str:
+        return f"1 rule {verb}s" if len(self) == 1 else f"{len(self)} rules {verb}"
+
+    def _fidelity_note(self) -> str:
         if self.held_out and "probability_r2" in self.held_out:
             explained = self.held_out["probability_r2"]
             return f"They explain {explained:.1%} of the variance of its probabilities."
@@ -237,9 +240,8 @@ class Rules(Result):
 
     def _search_note(self) -> str:
         graph = self.graph
-        paths = (
-            f"{int(graph.rules):,}" if len(graph.rules) < 13 else f"over 10^{len(graph.rules) - 1}"
-        )
+        digits = len(graph.rules)
+        paths = f"{int(graph.rules):,}" if digits < 13 else f"over 10^{digits - 1}"
         reach = (
             "All of them were compared, so this tree is optimal over these bins."
             if self.optimal

@@ -46,14 +46,14 @@ def fit_values(
 ) -> Values:
     """Fit the rules' values, and rescale them so that the trees' weights sum to 1."""
     sizes = [tree.size for tree in found.trees]
-    constant = np.empty(0, int), np.empty(0), np.empty((sum(sizes), 3, 0))
+    no_formulas = np.empty(0, int), np.empty(0), np.empty((sum(sizes), 3, 0))
     if sample.classes and len(sizes) == 1:
         shares = _class_shares(sample, leaves[0], sizes[0])
         if found.labels is not None:
             shares = _favour(
                 shares, found.labels, sample.outcome.positive, sample.outcome.threshold
             )
-        return Values(np.ones(sizes[0]), shares, False, *constant)
+        return Values(np.ones(sizes[0]), shares, False, *no_formulas)
     family = family_of(sample, found.layers, found.space, settings)
     ensemble = family.fit(found.trees, leaves)
     if ensemble.shares is not None:
@@ -61,7 +61,7 @@ def fit_values(
             _class_shares(sample, leaf, size) for leaf, size in zip(leaves, sizes, strict=True)
         ]
         return Values(
-            np.repeat(_percentages(ensemble.shares), sizes), np.vstack(shares), False, *constant
+            np.repeat(_percentages(ensemble.shares), sizes), np.vstack(shares), False, *no_formulas
         )
     if isinstance(family, Formulas):
         return _in_units(sample, ensemble, np.array(numeric_positions(found.layers)))
@@ -69,9 +69,9 @@ def fit_values(
     if isinstance(family, LogOdds):
         values = values + offset + family.base + found.shift
         values = np.hstack([np.zeros_like(values), values]) if sample.classes == 2 else values
-        return Values(weights, values, True, *constant)
+        return Values(weights, values, True, *no_formulas)
     _, mean, scale = standardise(sample.target, sample.weights)
-    return Values(weights, mean + scale * (values + offset), False, *constant)
+    return Values(weights, mean + scale * (values + offset), False, *no_formulas)
 
 
 def _class_shares(sample: Sample, leaf: np.ndarray, size: int) -> np.ndarray:
