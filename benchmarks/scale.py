@@ -107,6 +107,7 @@ def classes():
         }
         if y.n_unique() > 100:
             del peers["CatBoost"]  # its 1,000 rounds take too long
+            row |= {"CatBoost": None, "CatBoost, s": None}
         for peer, model in peers.items():
             seconds = timed(model.fit, x[:cut].to_numpy(), y[:cut].to_numpy()).cpu
             row[peer] = log_loss(y[cut:], model.predict_proba(test.to_numpy()))

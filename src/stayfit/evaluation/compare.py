@@ -13,6 +13,7 @@ from stayfit.evaluation.result import Comparison
 from stayfit.keywords import CompareKeywords
 from stayfit.model.scorers import ForeignScorer, OwnScorer
 from stayfit.options import Gate, Problem, Roles, keywords, pick
+from stayfit.progress import progress_bar
 from stayfit.table.table import open_table
 
 
@@ -37,6 +38,8 @@ def compare(
         Each a model, the path of one, or its labels, values or probabilities for every row.
     labels_until
         The last ``time`` whose labels are complete. Later rows are left out.
+    seed
+        Taken as by every function. A comparison makes no random choice.
 
     Examples
     --------
@@ -57,7 +60,8 @@ def compare(
         # A candidate that carried the baseline's bands over still knows them.
         options = options | {"bands": models[1].provenance.given_bands or None}
     old, new = (judged(model, rows, options) for model in models)
-    pair = Pair(rows, old.predict(rows.table), new.predict(rows.table))
+    with progress_bar("Scoring", None, progress):
+        pair = Pair(rows, old.predict(rows.table), new.predict(rows.table))
     if isinstance(old.scorer, ForeignScorer):
         refuse_inverted(old, rows)
     findings += late_labels(rows, old) if labels_until is None else []
