@@ -94,7 +94,6 @@ def classes():
         "made up": (clusters, "class " + pl.Series(y).cast(str), 4_500),
     }
     stayfit.refresh(made_up(500, 3), target="y", trials=1)  # compiles and imports
-    found = []
     for name, (x, y, cut) in tables.items():
         train, test = x[:cut].with_columns(y=y[:cut]), x[cut:]
         ours = timed(stayfit.refresh, train, target="y")
@@ -107,13 +106,11 @@ def classes():
         }
         if y.n_unique() > 100:
             del peers["CatBoost"]  # its 1,000 rounds take too long
-            row |= {"CatBoost": None, "CatBoost, s": None}
         for peer, model in peers.items():
             seconds = timed(model.fit, x[:cut].to_numpy(), y[:cut].to_numpy()).cpu
             row[peer] = log_loss(y[cut:], model.predict_proba(test.to_numpy()))
             row[f"{peer}, s"] = seconds
-        found.append(row)
-    print_table("Log loss on the other rows, and CPU time", found)
+        print_table("Log loss on the other rows, and CPU time", [row])
 
 
 def busy():

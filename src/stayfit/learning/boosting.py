@@ -21,6 +21,7 @@ SPINNING_CELLS = 30_000_000  # the same for threads that spin, which only long r
 FINE_ROWS = 40  # rows for each feature; with fewer, scanning fine bins is most of the work
 BINNED_ROWS = 100_000  # place the bins; they are copied at the peak of a large fit's memory
 PATIENCE, PATIENCE_SHARE = 10, 0.25  # rounds past the best one: so many, and this share of it
+SMALL_LOSS = 0.1  # a smaller loss can fall by a share of itself for ever, to no purpose
 # The parameters that LightGBM takes as it bins the rows, and refuses to change afterwards.
 BINNING = "max_bin", "min_data_in_bin", "bin_construct_sample_cnt", "use_missing", "zero_as_missing"
 _OBJECTIVES = {"squared": "regression", "absolute": "regression_l1", "log_loss": "binary"}
@@ -127,7 +128,8 @@ class Booster:
             booster.update(fobj=own.gradients if own else None)
             if held is not None:
                 curve.append(booster.eval_valid(own.loss if own else None)[0][2])
-                best = done if curve[done] < curve[best] * (1 - least_gain) else best
+                needed = least_gain * max(curve[best], SMALL_LOSS)
+                best = done if curve[done] < curve[best] - needed else best
                 if done - best >= PATIENCE + PATIENCE_SHARE * best:
                     break
             if out_of_time():

@@ -26,11 +26,10 @@ FEWEST_ROUNDS, FULL_BOOST = 20, 4.0  # with few leaves to spend: rounds, and rou
 MAX_STEP = 2.0  # bounds a leaf of a rare class or count, where Newton's step would overshoot
 DOMAIN_ROWS, DOMAIN_EVENTS = 300, 20  # what a domain needs for a model of its own
 PRUNE_SIGMAS = 2.0
-# Each round grows a tree for each class. Beyond so many classes, most of those trees' splits gain
-# next to nothing, and each class has too few rows to make use of fine bins.
+# Each round grows a tree for each class. With many classes, each has too few rows to make use of
+# fine bins, and boosting stops once it no longer lowers the loss by a share worth the time.
 MANY_CLASSES = 10
-FOR_MANY_CLASSES = {"min_gain_to_split": 0.005, "max_bin": 63}
-LEAST_GAIN = 0.004  # and boosting stops where it no longer lowers the loss by this share
+COARSE_BINS, LEAST_GAIN = 63, 0.004
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,7 +196,7 @@ class Trainer:
         if link_of(self.outcome) != "identity":
             defaults["max_delta_step"] = MAX_STEP
         if self.outcome.outputs > MANY_CLASSES:
-            defaults |= FOR_MANY_CLASSES
+            defaults["max_bin"] = COARSE_BINS
         return defaults
 
     def _booster(self, params: Mapping[str, Any]) -> Booster:

@@ -35,7 +35,7 @@ LEARNT = (
 LEARNT_ON_ROWS, GROWTH = 8_000, 0.5
 # With many classes a trial is costly, so only some settings are tried, at a rate that rises with
 # the classes. These did best on MANY_CLASSES in benchmarks/tables.py.
-SHORT_LIST = (1, 5, 0)
+SHORT_LIST = (1, 4, 5)
 
 # A trial that changed these would give trees that are scored, or constrained, as something else.
 FIXED = (
