@@ -22,7 +22,7 @@ import polars as pl
 from harness import in_process, print_table, public_table, timed
 
 import stayfit
-from stayfit.model.forest import read_lightgbm
+from stayfit.model.lightgbm_text import read_lightgbm
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors.trees import Trees
 from stayfit.table.schema import Column, Schema, fit_schema

@@ -21,6 +21,14 @@ def test_the_typed_keywords_are_those_that_the_function_takes(name):
     assert {*own, *typed.__annotations__} == set(inspect.signature(function).parameters)
 
 
+@pytest.mark.parametrize("name", stayfit.__all__)
+def test_every_public_signature_can_be_inspected(name):
+    public = getattr(stayfit, name)
+    members = [f for key, f in vars(public).items() if inspect.isfunction(f) and key[0] != "_"]
+    for function in members if inspect.isclass(public) else [public]:
+        assert inspect.signature(function).return_annotation is not inspect.Signature.empty
+
+
 def test_a_type_checker_rejects_wrong_calls_and_accepts_right_ones(tmp_path):
     right = [
         "import stayfit, pathlib, datetime, lightgbm, numpy, pandas, polars, pyarrow",

@@ -209,3 +209,18 @@ def test_fractional_predictions_of_a_few_whole_numbers_are_a_regression():
     result = compare({"y": counts}, counts + 0.5, counts + 0.25)
     assert (result.task, result.metrics["baseline_rmse"]) == ("regression", 0.5)
     assert compare({"y": counts}, counts * 1.0, counts).task == "multiclass"
+
+
+@pytest.mark.parametrize("cause", ["range", "blank"])
+def test_a_hotspot_is_found_among_many_columns(cause):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2000, 60)), rng.integers(2, size=2000)
+    harmed = (np.abs(x[:, 41]) < 0.2) & (rng.random(2000) < 0.7)
+    if cause == "blank":
+        x[np.abs(x[:, 41]) < 0.2, 41] = np.nan
+    old = 0.2 + 0.6 * y
+    data = pl.DataFrame(x).with_columns(y=y)
+    result = stayfit.compare(
+        data, target="y", baseline=old, candidate=np.where(harmed, 1 - old, old)
+    )
+    assert result.hotspots[0]["column"] == "column_41" and result.hotspots[0]["regressed"] > 0.9

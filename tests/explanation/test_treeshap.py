@@ -12,7 +12,7 @@ from sklearn import ensemble, tree
 from stayfit.explanation.treeshap import tree_shap
 from stayfit.model.adapters import wrap
 from stayfit.model.adapters.sklearn_trees import read_sklearn
-from stayfit.model.forest import read_lightgbm
+from stayfit.model.lightgbm_text import read_lightgbm
 
 
 def sample(seed, rows=600, classes=2, blanks=0.1):

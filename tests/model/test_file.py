@@ -12,7 +12,7 @@ import pytest
 import stayfit
 from stayfit import InputError
 from stayfit.model import file
-from stayfit.model.forest import write_lightgbm
+from stayfit.model.lightgbm_text import write_lightgbm
 from stayfit.model.predictors import KINDS
 from stayfit.model.predictors.domains import PerDomain
 from stayfit.model.predictors.held import Anchor, Held, Tie

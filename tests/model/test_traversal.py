@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from forests import by_recursion, random_forest, random_rows
 
-from stayfit.model.forest import read_lightgbm
+from stayfit.model.lightgbm_text import read_lightgbm
 
 SHAPES = {
     "stumps and lone leaves": [1, 2, 1, 2, 2],

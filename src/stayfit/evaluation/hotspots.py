@@ -13,6 +13,7 @@ from stayfit.table.schema import fit_column
 
 SAMPLE_ROWS = 20_000
 BINS, SHOWN = 10, 5
+EXAMINED = 15  # columns of numbers that are looked at one by one
 SIGMAS = 3.5  # many ranges are tried, so a lesser excess is likely to be chance
 
 
@@ -24,8 +25,34 @@ def find_hotspots(rows: Labelled, regressed: np.ndarray) -> list[dict[str, Any]]
     if not (names and hits.any()):
         return []
     sample = rows.table.take(slice(None, None, step))
+    numeric = [name for name, dtype in sample.frame[names].schema.items() if dtype.is_numeric()]
+    unpromising = set(_by_promise(sample.frame[numeric], hits)[EXAMINED:])
+    names = [name for name in names if name not in unpromising]
     spots = filter(None, (_best_range(sample.typed(name), hits) for name in names))
     return [spot for _, spot in sorted(spots, key=lambda found: -found[0])[:SHOWN]]
+
+
+def _by_promise(numbers: pl.DataFrame, hits: np.ndarray) -> list[str]:
+    """Columns of numbers, the likeliest to hold a hotspot first, judged all at once."""
+    if numbers.width <= EXAMINED:
+        return numbers.columns
+    values = numbers.to_numpy().T.astype(float, copy=False)
+    # Blanks sort last, and compare as above every edge.
+    edges = np.sort(values)[:, np.arange(1, BINS) * len(hits) // BINS].T
+    edges = np.vstack([np.nan_to_num(edges, nan=np.inf), np.full(len(values), np.inf)])
+    shares, none, whole = [], np.zeros(len(values)), np.ones(len(values))
+    for cells in (values, values[:, hits]):
+        below = [(cells <= edge[:, None]).mean(axis=1) for edge in edges]
+        shares.append(np.array([none, *below, whole]))
+    starts, ends = np.triu_indices(BINS + 2, 1)
+    held, hit = (share[ends] - share[starts] for share in shares)
+    order = np.argsort(-_excess(held, hit, hits.sum()).max(axis=0), kind="stable")
+    return pl.Series(numbers.columns)[order].to_list()
+
+
+def _excess(held: np.ndarray, hit: np.ndarray, regressed: int) -> np.ndarray:
+    """In standard errors, how far a range's share of the regressed rows is above that of all."""
+    return (hit - held) / np.sqrt(np.maximum(held * (1 - held), 1 / regressed) / regressed)
 
 
 def _best_range(series: pl.Series, hits: np.ndarray) -> tuple[float, dict[str, Any]] | None:
@@ -43,7 +70,7 @@ def _best_range(series: pl.Series, hits: np.ndarray) -> tuple[float, dict[str, A
         starts, ends = (np.append(side, last) for side in np.triu_indices(last))
     totals = [np.append(0, np.bincount(codes, w, ends[-1] + 1).cumsum()) for w in (None, hits)]
     held, hit = ((total[ends + 1] - total[starts]) / total[-1] for total in totals)
-    excess = (hit - held) / np.sqrt(np.maximum(held * (1 - held), 1 / hits.sum()) / hits.sum())
+    excess = _excess(held, hit, hits.sum())
     if excess[best := int(excess.argmax())] < SIGMAS:
         return None
     if column.kind == "text":

@@ -4,7 +4,7 @@ import re
 
 from stayfit.errors import InputError
 from stayfit.export.computation import Computation
-from stayfit.model.forest import write_lightgbm
+from stayfit.model.lightgbm_text import write_lightgbm
 from stayfit.model.model import Model
 from stayfit.model.predictors.bag import Bag
 from stayfit.model.predictors.trees import Trees

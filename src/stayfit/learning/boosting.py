@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from stayfit.learning.gradients import Gradients, SmoothPinball, SoftLabels
-from stayfit.model.forest import Forest, read_lightgbm, write_lightgbm
+from stayfit.model.forest import Forest
+from stayfit.model.lightgbm_text import read_lightgbm, write_lightgbm
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictors.trees import Link, Trees
 from stayfit.model.surgery import first_trees, with_blanks_as_missing

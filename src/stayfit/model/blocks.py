@@ -53,7 +53,7 @@ def lay_out_blocks(forest: Forest) -> Blocks:
     cuts, first_cut, ranks, plane, splits[numeric, 1] = _rank_cuts(forest, order[numeric])
     splits[numeric, 0] = ROWS * (_FIRST_RANKS + plane)
     trees = np.repeat(np.arange(len(forest.roots)), np.diff(first_split))
-    splits[~numeric, 0] = ROWS * (_FIRST_FLAGS + _count_within(trees[~numeric]))
+    splits[~numeric, 0] = ROWS * (_FIRST_FLAGS + count_within(trees[~numeric]))
     split_of = np.full(len(forest.left), -1)
     split_of[order] = np.arange(len(order))
     # Each set lists one more code, with no bit, so that even an empty one writes its flags.
@@ -62,7 +62,7 @@ def lay_out_blocks(forest: Forest) -> Blocks:
     parts = int(part.max(initial=0)) + 1
     pairs, pair = np.unique(forest.feature[order[owner]] * parts + part, return_inverse=True)
     flags = splits[owner, 0]
-    so_far = np.where(_count_within(owner) > 0, flags, 0)
+    so_far = np.where(count_within(owner) > 0, flags, 0)
     lookups = np.column_stack([ROWS * (_FIRST_RANKS + len(ranks) + 2 * pair), so_far, flags])
     return Blocks(
         cuts=cuts,
@@ -111,7 +111,7 @@ def _cut_sets(owners: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, ...]:
     return *np.divmod(np.flatnonzero(used), parts), np.packbits(bits.ravel(), bitorder="little")
 
 
-def _count_within(groups: np.ndarray) -> np.ndarray:
+def count_within(groups: np.ndarray) -> np.ndarray:
     """For each entry of a sorted array, how many equal ones come before it."""
     return np.arange(len(groups)) - np.searchsorted(groups, groups)
 

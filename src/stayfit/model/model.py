@@ -152,7 +152,7 @@ class Model:
         dialect: str | None = None,
         table: str | Sequence[str] | None = None,
         check: bool | TableLike = True,
-    ) -> Export:
+    ) -> "Export":  # noqa: UP037 (inspect.signature evaluates a bare name, which is not imported)
         """Write the model for another runtime. Nothing is written if that gives other results.
 
         Parameters

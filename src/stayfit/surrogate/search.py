@@ -14,7 +14,8 @@ import numpy as np
 
 from stayfit.learning.boosting import Rows, link_of
 from stayfit.learning.metrics import headline_score, mean, row_losses
-from stayfit.model.forest import Forest, write_lightgbm
+from stayfit.model.forest import Forest
+from stayfit.model.lightgbm_text import write_lightgbm
 from stayfit.model.model import Model
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Predictions

@@ -14,7 +14,8 @@ from stayfit.model.adapters.libraries import is_a, predicts_as
 from stayfit.model.adapters.lightgbm_levels import Categories
 from stayfit.model.adapters.monotone import read_signs
 from stayfit.model.adapters.stated import LossName, StatedLoss
-from stayfit.model.forest import Forest, read_lightgbm
+from stayfit.model.forest import Forest
+from stayfit.model.lightgbm_text import read_lightgbm
 from stayfit.model.traversal import lay_out
 from stayfit.openmp import load_lightgbm
 from stayfit.table.table import Table

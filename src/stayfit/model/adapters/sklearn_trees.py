@@ -9,7 +9,8 @@ from sklearn.base import is_classifier
 from sklearn.tree import BaseDecisionTree
 
 from stayfit.model.adapters.trees import join_trees
-from stayfit.model.forest import Forest, codes_in
+from stayfit.model.forest import Forest
+from stayfit.model.lightgbm_text import codes_in
 
 AVERAGED = (
     BaseDecisionTree,

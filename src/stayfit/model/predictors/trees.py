@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from stayfit.model.forest import Forest, read_lightgbm
+from stayfit.model.forest import Forest
+from stayfit.model.lightgbm_text import read_lightgbm
 from stayfit.model.predictors import Predictor
 
 Link = Literal["identity", "log", "logit", "softmax"]
