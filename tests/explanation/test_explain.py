@@ -6,7 +6,6 @@ import pandas as pd
 import polars as pl
 import pytest
 import xgboost as xgb
-from scipy import sparse
 from sklearn import ensemble, linear_model, svm
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
@@ -173,11 +172,8 @@ def test_lime_finds_the_effect_of_a_level_and_repeats_itself(people):
     np.testing.assert_array_equal(first.values, second.values)
 
 
-def test_gam_terms_recover_the_planted_curves(people, monkeypatch):
+def test_gam_terms_recover_the_planted_curves(people):
     pygam = pytest.importorskip("pygam")
-    # The releases of pyGAM that install beside this SciPy read an attribute that it has dropped.
-    for kind in (sparse.csr_matrix, sparse.csc_matrix):
-        monkeypatch.setattr(kind, "A", property(kind.toarray), raising=False)
     x, _ = people
     terms = np.column_stack([np.sin(x.age / 10), (x.income - 50) ** 2 / 50, 0 * x.noise])
     splines = encoded(linear_model.Ridge(1e-6), SplineTransformer(n_knots=9))
