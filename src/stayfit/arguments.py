@@ -23,7 +23,7 @@ class Frame(Protocol):
     def columns(self) -> object: ...
 
 
-class Estimator(Protocol):
+class SupportsPredict(Protocol):
     """A fitted scikit-learn style estimator or Pipeline, or a Booster."""
 
     def predict(self, *arguments: Any, **options: Any) -> object: ...
@@ -33,7 +33,7 @@ class OnnxSession(Protocol):
     def get_inputs(self) -> object: ...
 
 
-class Network(Protocol):
+class SupportsForward(Protocol):
     """A torch module, which ``explain`` and ``slim`` take."""
 
     def forward(self, *arguments: Any, **options: Any) -> object: ...
@@ -48,6 +48,6 @@ class Array(Protocol):
 type FilePath = str | os.PathLike[str]
 type Row = Mapping[str, object]
 type TableLike = FilePath | Frame | np.ndarray | Row | Sequence[Row] | Table | File
-type ModelLike = Model | FilePath | Estimator | OnnxSession | Scorer
+type ModelLike = Model | FilePath | SupportsPredict | OnnxSession | Scorer
 type PredictionsLike = Array | Sequence[object] | InColumn  # a label, value or probabilities a row
 type Moment = date | np.datetime64 | str | float  # a value of the time column

@@ -60,7 +60,8 @@ def refuse_existing(
         if path.is_dir():
             raise InputError(f"{path} is a folder, where a file belongs. Choose another --out.")
     if existing and not overwrite:
-        folder, names = existing[0].absolute().parent, quoted(path.name for path in existing)
+        folder = existing[0].absolute().parent
+        names = quoted(path.name for path in existing)
         raise InputError(
             f"{folder} already holds {names}. Choose another --out, or add --overwrite."
         )

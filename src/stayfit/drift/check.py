@@ -84,7 +84,8 @@ def check_drift(
     """
     check_choice("preset", preset, ("guarded", "strict"))
     check_number("seed", seed, 0, 2**31 - 1, whole=True)
-    roles, policy = pick(Roles, options), Policy(preset, names_of(protect), drop_irrelevant)
+    roles = pick(Roles, options)
+    policy = Policy(preset, names_of(protect), drop_irrelevant)
     path = reference.path if isinstance(reference, File) else reference
     if isinstance(path, str | os.PathLike) and _names_a_model(path):
         reference = load(path)

@@ -35,7 +35,9 @@ def _never_negative(old: ColumnProfile) -> bool:
 
 def _placeholder(old: ColumnProfile, values: np.ndarray) -> Fault | None:
     """One value, alone out there, that takes a good share of the rows."""
-    low, high, is_date = old.quantiles[0], old.quantiles[-1], old.column.kind == "date"
+    low = old.quantiles[0]
+    high = old.quantiles[-1]
+    is_date = old.column.kind == "date"
     if old.history.runs and not is_date:
         return None
     reach = max(high - low, TEN_YEARS) if is_date else FAR_RANGES * (high - low)
@@ -58,7 +60,8 @@ def _negated(old: ColumnProfile, values: np.ndarray) -> Fault | None:
     signed = values[values != 0]
     if not (_never_negative(old) and old.magnitudes and len(signed)):
         return None
-    share, ratio = float(np.mean(signed < 0)), np.median(np.abs(signed)) / old.magnitudes[1]
+    share = float(np.mean(signed < 0))
+    ratio = np.median(np.abs(signed)) / old.magnitudes[1]
     if share < NEARLY_ALL or max(ratio, 1 / ratio) >= STEADY_FOLD:
         return None
     draws = min(len(np.unique(signed)), independent(len(signed), old.history.persistence))

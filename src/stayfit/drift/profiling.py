@@ -19,7 +19,7 @@ from stayfit.threads import thread_map
 
 COLUMNS_AT_ONCE = 4  # bounds the memory of a large table, whatever the number of cores
 
-Scans = dict[int, Scan]  # by position in the profile; a column that the batch lacks has none
+type Scans = dict[int, Scan]  # by position in the profile; a column that the batch lacks has none
 
 
 def profile_table(

@@ -176,7 +176,8 @@ def _row(check: ColumnCheck, names: Sequence[str]) -> dict[str, object]:
             "psi": psi(old.shares, scan.new.shares),
             "missing_now": float(scan.new.shares[-1]),
         }
-    for partner in check.partners[:1]:
+    if check.partners:
+        partner = check.partners[0]
         row |= {"lead": names[partner.column], "correlation": partner.observed}
         row |= {"expected_low": min(partner.low, partner.expected), "expected_high": partner.high}
     return row

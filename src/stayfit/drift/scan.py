@@ -98,7 +98,8 @@ def scan_column(
         return _scan_levels(profile, series, sample)
     values, unread = to_values(series, column.kind, column.zone)
     if column.kind == "boolean" and (other := (values < 0) | (values % 1 > 0) | (values > 1)).any():
-        values, unread = np.where(other, np.nan, values), np.union1d(unread, np.flatnonzero(other))
+        values = np.where(other, np.nan, values)
+        unread = np.union1d(unread, np.flatnonzero(other))
     batch = sorted_present(values)
     if column.kind == "number":
         values, batch = without_noise(values, batch, np.array(profile.quantiles))

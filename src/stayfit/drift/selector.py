@@ -72,7 +72,8 @@ class DriftSelector(TransformerMixin, BaseEstimator):
         if batch is None:
             return self
         table = open_table(rows, "X")
-        names, batch = table.names, np.asarray(batch) if isinstance(rows, np.ndarray) else batch
+        names = table.names
+        batch = np.asarray(batch) if isinstance(rows, np.ndarray) else batch
         if isinstance(batch, np.ndarray):
             if batch.shape[1:] != rows.shape[1:]:
                 raise InputError(f"The batch has shape {batch.shape}, but X has {rows.shape}.")
@@ -94,7 +95,8 @@ class DriftSelector(TransformerMixin, BaseEstimator):
         if by_name and not self.support_.all():
             table = open_table(rows, "X", allow_empty=True)
             return native(table, table.require(self.get_feature_names_out()))
-        rows, kept = self._validate(rows, reset=False), self.get_support(indices=True).tolist()
+        rows = self._validate(rows, reset=False)
+        kept = self.get_support(indices=True).tolist()
         return nw.to_native(nw.from_native(rows, pass_through=True)[:, kept], pass_through=True)
 
     def get_support(self, indices: bool = False) -> np.ndarray:

@@ -65,7 +65,9 @@ def _changed_type(old: ColumnProfile, scan: Scan) -> Fault | None:
 
 
 def _missing(old: ColumnProfile, scan: Scan) -> Fault | None:
-    before, now, rows = old.shares[-1], scan.new.shares[-1], sum(scan.new.counts)
+    before = old.shares[-1]
+    now = scan.new.shares[-1]
+    rows = sum(scan.new.counts)
     jump, usual = _jump(before, now), max(before, RATE_FLOOR)
     needed = np.clip(BLANK_FOLD * max(before, old.history.blankest), LEAST_BLANK_JUMP, BLANK_JUMP)
     bar = UNLIKELY if rows < SMALL_BATCH else IMPROBABLE
@@ -82,7 +84,8 @@ def _unseen(old: ColumnProfile, scan: Scan) -> Fault | None:
     if old.column.kind != "text" or not any(scan.new.counts[:-1]):
         return None
     before, now = (side.counts[-2] / sum(side.counts[:-1]) for side in (old, scan.new))
-    before, rows = min(before + old.borderline, 1), sum(scan.new.counts[:-1])
+    before = min(before + old.borderline, 1)
+    rows = sum(scan.new.counts[:-1])
     if (jump := _jump(before, now)) < BLANK_JUMP or chance(before, now, rows) >= IMPROBABLE:
         return None
     if old.history.runs and scan.renewed:
@@ -141,7 +144,8 @@ def _units(old: ColumnProfile, scan: Scan) -> Fault | None:
 def _rescales(old: ColumnProfile, new: ColumnProfile, ratio: float) -> bool:
     """Whether dividing by the ratio brings back the old distribution, its spread included."""
     points = [0.1, 0.25, 0.5, 0.75, 0.9]
-    before, now = np.quantile(old.quantiles, points), np.quantile(new.quantiles, points) / ratio
+    before = np.quantile(old.quantiles, points)
+    now = np.quantile(new.quantiles, points) / ratio
     return np.abs(before - now).max() <= (SAME_SHAPE - 1) * (before[-1] - before[0])
 
 
@@ -157,7 +161,9 @@ def _outside(old: ColumnProfile, new: ColumnProfile) -> float:
     """The share of the batch that lies more than one training range outside that range."""
     if not (old.quantiles and sum(new.counts[:-1]) >= MIN_SIZES):
         return 0.0
-    low, high, values = old.quantiles[0], old.quantiles[-1], np.array(new.quantiles)
+    low = old.quantiles[0]
+    high = old.quantiles[-1]
+    values = np.array(new.quantiles)
     if low == high:
         return 0.0
     return float(np.mean((values < 2 * low - high) | (values > 2 * high - low)))

@@ -88,11 +88,9 @@ def _units(old: ColumnProfile, numbers: np.ndarray) -> Fault | None:
     draws = _independent_draws(old, present)
     odds = chance(sizes.usual, sizes.beyond, draws)
     if through_zero:
-        odds, far, outside = (
-            min(odds, _chance_near_zero(sizes, old.history.persistence)),
-            False,
-            False,
-        )
+        odds = min(odds, _chance_near_zero(sizes, old.history.persistence))
+        far = False
+        outside = False
     elif len(known) >= MIN_QUANTILES:
         far, outside = _is_far(sizes), sizes.gap > 2
     else:  # of a column that is mostly zero, only the greatest values are well known
@@ -126,7 +124,8 @@ def _is_rescaled(old: ColumnProfile, sizes: np.ndarray, ratio: float) -> bool:
     least, greatest = old.history.magnitudes or (0, 1)
     if old.history.runs or greatest > STEADY_SIZES * least or len(sizes) < 2 * FEW_ROWS:
         return False
-    before, now = np.ptp(old.magnitudes), np.ptp(np.quantile(sizes, [0.25, 0.75])) / ratio
+    before = np.ptp(old.magnitudes)
+    now = np.ptp(np.quantile(sizes, [0.25, 0.75])) / ratio
     return max(ratio, 1 / ratio) >= STEADY_FOLD and before / 2 <= now <= 2 * before
 
 

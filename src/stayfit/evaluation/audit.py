@@ -20,7 +20,9 @@ MAX_VALUES, RANGES = 10, 4  # a column with more different numbers is cut into s
 REFERENCE_ROWS = 30  # a smaller group is often the most flagged by luck
 Z = 1.959964
 
-Interval = tuple[np.ndarray, np.ndarray, np.ndarray]  # by group: a figure, its low and its high
+type Interval = tuple[
+    np.ndarray, np.ndarray, np.ndarray
+]  # by group: a figure, its low and its high
 
 
 def audited_groups(rows: Labelled, name: str) -> Groups:
@@ -123,7 +125,8 @@ def _ratio(shares: Interval, sizes: np.ndarray) -> Interval:
         return share * math.nan, low * math.nan, high * math.nan
     large = (sizes >= REFERENCE_ROWS) & (share > 0)
     top = int(np.nanargmax(np.where(large, share, 0) if large.any() else share))
-    ratio, others = share / share[top], np.arange(len(share)) != top
+    ratio = share / share[top]
+    others = np.arange(len(share)) != top
     with np.errstate(divide="ignore", invalid="ignore"):
         down = np.hypot(np.log(share / low), np.log(high[top] / share[top])) * others
         up = np.hypot(np.log(high / share), np.log(share[top] / low[top])) * others

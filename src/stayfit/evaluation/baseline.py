@@ -30,7 +30,7 @@ INVERTED = 0.45  # an AUC that is clearly below this is no weak model, but a mis
 
 
 @dataclass(frozen=True, eq=False)
-class Judged:
+class ComparedModel:
     """The baseline or the candidate, with all that is needed to score a table for the gate."""
 
     scorer: Scorer
@@ -54,11 +54,12 @@ class Judged:
     @property
     def known_classes(self) -> list[int]:
         """The positions of the target's classes that the model knows."""
-        classes, matcher = self.outcome.classes, Matcher(self.scorer.classes)
+        classes = self.outcome.classes
+        matcher = Matcher(self.scorer.classes)
         known = [i for i, label in enumerate(classes) if matcher.find(label) is not None]
         return known if len(known) == len(self.scorer.classes) > 1 else [*range(len(classes))]
 
-    def fold(self, fold: int) -> Judged:
+    def fold(self, fold: int) -> ComparedModel:
         """The members of a stayfit model that left this fold out."""
         assert isinstance(self.scorer, OwnScorer) and self.bag is not None
         members = replace(self.scorer.model, predictor=self.bag.fold(fold))
@@ -119,7 +120,9 @@ class Judged:
         return replace(found, scores=scores, decided=known[found.decided])
 
 
-def judged(scorer: Scorer, rows: Labelled, options: Mapping[str, Any] | None = None) -> Judged:
+def compared_model(
+    scorer: Scorer, rows: Labelled, options: Mapping[str, Any] | None = None
+) -> ComparedModel:
     """A model on these rows, under the ``threshold`` and the ``bands`` that the user gave."""
     outcome = rows.outcome
     own = scorer.model if isinstance(scorer, OwnScorer) else None
@@ -133,22 +136,22 @@ def judged(scorer: Scorer, rows: Labelled, options: Mapping[str, Any] | None = N
     if own and keeps_own and (bands is None or are_carried(bands, scorer)):
         bands = own.outcome.bands
     bands = outcome.bands if bands is None else cutoffs_of(bands)
-    model = Judged(scorer, outcome, rows.roles.reserved, threshold, bands)
+    model = ComparedModel(scorer, outcome, rows.roles.reserved, threshold, bands)
     return _as_rate_or_count(model, rows) if outcome.exposure and not own else model
 
 
-def _as_rate_or_count(model: Judged, rows: Labelled) -> Judged:
+def _as_rate_or_count(model: ComparedModel, rows: Labelled) -> ComparedModel:
     """Another library's model may give either. It is read in the way that suits it better."""
     sample = rows.take(evenly(np.arange(len(rows)), SAMPLE_ROWS))
 
-    def loss(reading: Judged) -> float:
+    def loss(reading: ComparedModel) -> float:
         scores = reading.predict(sample.table).scores
         return mean(row_losses(sample.y, scores, rows.outcome), sample.weight)
 
     return min(model, replace(model, per_exposure=True), key=loss)
 
 
-def refuse_inverted(baseline: Judged, rows: Labelled) -> None:
+def refuse_inverted(baseline: ComparedModel, rows: Labelled) -> None:
     """Raise if another library's model ranks the rows upside down, as a misread one does."""
     if baseline.model:
         return
@@ -173,7 +176,9 @@ def refuse_inverted(baseline: Judged, rows: Labelled) -> None:
             )
 
 
-def recalibrated(baseline: Judged, rows: Labelled, newer: np.ndarray | None) -> Judged:
+def recalibrated(
+    baseline: ComparedModel, rows: Labelled, newer: np.ndarray | None
+) -> ComparedModel:
     """Platt's scaling, if the baseline is off on old and new rows alike, as class weights make it.
 
     Its decisions stay what they were. ``newer`` marks the rows that it has not seen, if known.
@@ -197,9 +202,10 @@ def recalibrated(baseline: Judged, rows: Labelled, newer: np.ndarray | None) -> 
 
 
 def recalibration_finding(
-    baseline: Judged, rows: Labelled, given: float, carried: float
+    baseline: ComparedModel, rows: Labelled, given: float, carried: float
 ) -> Finding:
-    outcome, sample = rows.outcome, rows.take(evenly(np.arange(len(rows)), SAMPLE_ROWS))
+    outcome = rows.outcome
+    sample = rows.take(evenly(np.arange(len(rows)), SAMPLE_ROWS))
     scores = replace(baseline, line=None).predict(sample.table).scores
     claimed = mean(outcome.chance(scores), sample.weight)
     rate = mean(sample.y == outcome.positive, sample.weight)

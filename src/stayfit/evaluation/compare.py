@@ -3,7 +3,7 @@
 from typing import Unpack
 
 from stayfit.arguments import ModelLike, Moment, PredictionsLike, TableLike
-from stayfit.evaluation.baseline import judged, refuse_inverted
+from stayfit.evaluation.baseline import compared_model, refuse_inverted
 from stayfit.evaluation.inputs import new_class_findings, open_model, read_rows
 from stayfit.evaluation.judge import judge
 from stayfit.evaluation.late import late_labels
@@ -59,7 +59,7 @@ def compare(
     if options.get("bands") is None and not isinstance(models[0], OwnScorer):
         # A candidate that carried the baseline's bands over still knows them.
         options = options | {"bands": models[1].provenance.given_bands or None}
-    old, new = (judged(model, rows, options) for model in models)
+    old, new = (compared_model(model, rows, options) for model in models)
     with progress_bar("Scoring", None, progress):
         pair = Pair(rows, old.predict(rows.table), new.predict(rows.table))
     if isinstance(old.scorer, ForeignScorer):

@@ -51,9 +51,11 @@ def _calibration(rows: Labelled, models: dict[str, np.ndarray]) -> Plot:
     for name, scores in models.items():
         said, seen = scores, rows.y
         if outcome.task == "binary":
-            said, seen = outcome.chance(scores), rows.y == outcome.positive
+            said = outcome.chance(scores)
+            seen = rows.y == outcome.positive
         elif outcome.task == "multiclass":
-            said, seen = scores.max(axis=1), rows.y == scores.argmax(axis=1)
+            said = scores.max(axis=1)
+            seen = rows.y == scores.argmax(axis=1)
         elif outcome.quantile:
             seen = rows.y <= scores
         points[name] = tuple(_binned(rows, said, said, seen))

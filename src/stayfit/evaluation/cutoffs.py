@@ -37,7 +37,8 @@ def movement(old: Predictions, new: Predictions, outcome: Outcome) -> Movement:
     before, after = (_ranks(outcome.ranking(model.scores)) for model in (old, new))
     listed = max(round((outcome.top or TOP) * len(before)), 1)
     if outcome.bands:
-        names, bands = band_names(outcome), [bands_of(model, outcome) for model in (old, new)]
+        names = band_names(outcome)
+        bands = [bands_of(model, outcome) for model in (old, new)]
     else:
         names = ["lowest fifth", "second", "third", "fourth", "highest fifth"]
         bands = [(len(ranks) - 1 - ranks) * FIFTHS // len(ranks) for ranks in (before, after)]

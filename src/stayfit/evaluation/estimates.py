@@ -100,7 +100,8 @@ def with_some_labels(
 
     The estimate gets the weight at which it helps most, so that it never widens the interval.
     """
-    own, unknown = None if weight is None else weight[labelled], 1 - labelled.mean()
+    own = None if weight is None else weight[labelled]
+    unknown = 1 - labelled.mean()
     if terms is None:
         alone = level_of(real, own)
         return Level(alone.mean, alone.error * np.sqrt(unknown))
@@ -131,7 +132,8 @@ def _auc_if(said: np.ndarray, chances: np.ndarray) -> np.ndarray:
     ranked = [1] if said.shape[1] == 2 else range(said.shape[1])
     parts = np.zeros_like(said)
     for k in ranked:
-        scores, yes = said[:, k], np.clip(chances[sample, k], CLIP, 1 - CLIP)
+        scores = said[:, k]
+        yes = np.clip(chances[sample, k], CLIP, 1 - CLIP)
         order = np.argsort(scores)  # sorted values are found several times as fast
         above, below = np.empty((2, len(scores)))
         above[order] = share_below(scores[order], scores[sample], 1 - yes)

@@ -67,7 +67,8 @@ def expectations_of(rows: Labelled, model: Predictions, lead: float = 0.0) -> Ex
     else:
         known = replace(known, errors=_errors(rows, model.scores, losses))
     names, codes = rows.domains
-    sizes, weight = np.bincount(codes), np.ones(len(rows)) if rows.weight is None else rows.weight
+    sizes = np.bincount(codes)
+    weight = np.ones(len(rows)) if rows.weight is None else rows.weight
     largest = [
         d for d in np.argsort(-sizes)[:MAX_DOMAINS] if sizes[d] >= BIN_ROWS and len(names) > 1
     ]
@@ -92,7 +93,8 @@ def periods_of(rows: Labelled) -> list[np.ndarray]:
 
 def beyond_chance(gaps: list[float], errors: list[float]) -> float:
     """The spread of some gaps that their standard errors do not explain, if that is clear."""
-    squares, variances = np.square(gaps), np.square(errors) + 1e-300
+    squares = np.square(gaps)
+    variances = np.square(errors) + 1e-300
     if not gaps or (squares / variances).sum() <= chdtri(len(gaps), 0.02):
         return 0.0
     return float(np.sqrt(max(np.mean(squares - variances), 0)))
@@ -128,16 +130,15 @@ def _calibration(rows: Labelled, scores: np.ndarray) -> tuple[float, float]:
     from scipy.optimize import minimize
 
     sample = evenly(np.arange(len(rows)), SAMPLE_CELLS // rows.outcome.outputs // 5)
-    rows, link = rows.take(sample), "softmax" if scores.ndim > 1 else "logit"
+    rows = rows.take(sample)
+    link = "softmax" if scores.ndim > 1 else "logit"
     raw = to_raw(scores[sample], link)
 
     def loss(line: np.ndarray) -> float:
         moved = to_scores(line[0] * raw + line[1], link)
         return mean(row_losses(rows.y, moved, rows.outcome), rows.weight)
 
-    fitted, before = (
-        minimize(loss, [1.0, 0.0], bounds=[(0.1, 5), (-15, 15)]),
-        loss(np.array([1, 0])),
-    )
+    fitted = minimize(loss, [1.0, 0.0], bounds=[(0.1, 5), (-15, 15)])
+    before = loss(np.array([1, 0]))
     needed = before - fitted.fun > MISCALIBRATED * before + 4 / len(rows)
     return (float(fitted.x[0]), float(fitted.x[1])) if needed else (1.0, 0.0)

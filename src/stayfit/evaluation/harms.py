@@ -79,7 +79,8 @@ def worse_recall(pair: Pair) -> Iterator[str]:
     if not outcome.classes:
         return
     (old, new), counts = pair.recalls, pair.class_counts.sum(axis=0)
-    allowed, tested = np.clip(RECALL_SHARE * old, *RECALL_BOUNDS), counts >= MIN_EVENTS
+    allowed = np.clip(RECALL_SHARE * old, *RECALL_BOUNDS)
+    tested = counts >= MIN_EVENTS
     for k in np.flatnonzero(tested & (old - new > allowed)):
         # A baseline that calls nearly everything one class recalls that class for free.
         overcalled = np.count_nonzero(pair.old.decided == k) > counts[k]

@@ -40,7 +40,9 @@ def _by_promise(numbers: pl.DataFrame, hits: np.ndarray) -> list[str]:
     # Blanks sort last, and compare as above every edge.
     edges = np.sort(values)[:, np.arange(1, BINS) * len(hits) // BINS].T
     edges = np.vstack([np.nan_to_num(edges, nan=np.inf), np.full(len(values), np.inf)])
-    shares, none, whole = [], np.zeros(len(values)), np.ones(len(values))
+    shares = []
+    none = np.zeros(len(values))
+    whole = np.ones(len(values))
     for cells in (values, values[:, hits]):
         below = [(cells <= edge[:, None]).mean(axis=1) for edge in edges]
         shares.append(np.array([none, *below, whole]))

@@ -8,7 +8,7 @@ import numpy as np
 
 from stayfit.arguments import ModelLike, Moment, PredictionsLike, TableLike
 from stayfit.errors import InputError, quoted
-from stayfit.evaluation.baseline import Judged, judged, recalibrated, refuse_inverted
+from stayfit.evaluation.baseline import ComparedModel, compared_model, recalibrated, refuse_inverted
 from stayfit.evaluation.columns import Columns, choose_columns
 from stayfit.evaluation.findings import Finding
 from stayfit.evaluation.overlap import Overlap, find_overlap
@@ -33,8 +33,8 @@ class TrainingInputs:
     overlap: Overlap
     batch: Table | None
     test: Labelled | None  # rows that never train
-    baseline: Judged | None  # for the history; bare predictions may cover only the test rows
-    test_baseline: Judged | None
+    baseline: ComparedModel | None  # for the history; bare predictions may cover only the test rows
+    test_baseline: ComparedModel | None
     findings: list[Finding]
 
     @property
@@ -111,14 +111,14 @@ def read_inputs(
         rows = rows.take(np.flatnonzero(~shared))
         message = f"{shared.sum():,} rows of {table.name} are in {names[1]} too, so do not train."
         findings.append(Finding("test_rows_in_history", message))
-    before = judged(for_history, rows, options) if for_history else None
-    tested = judged(for_test, held or rows, options) if for_test else None
+    before = compared_model(for_history, rows, options) if for_history else None
+    tested = compared_model(for_test, held or rows, options) if for_test else None
     overlap = find_overlap(rows, columns.keys, before, baseline_until, seed)
     inputs = TrainingInputs(rows, columns, overlap, batch, held, before, tested, findings)
     return _with_checked_baseline(inputs) if tested else inputs
 
 
-def new_class_findings(baseline: Judged) -> list[Finding]:
+def new_class_findings(baseline: ComparedModel) -> list[Finding]:
     classes = baseline.outcome.classes
     new = [label for i, label in enumerate(classes) if i not in baseline.known_classes]
     message = (
@@ -181,7 +181,8 @@ def _allow_for_gone_columns(
     """
     if not isinstance(baseline, OwnScorer):
         return baseline, []
-    read, profile = baseline.model.feature_names_in_.tolist(), baseline.profile
+    read = baseline.model.feature_names_in_.tolist()
+    profile = baseline.profile
     gone = [name for name in read if not history.find(name)]
     if len(gone) in (0, len(read)):
         return baseline, []

@@ -9,12 +9,12 @@ import polars as pl
 
 from stayfit.errors import quoted
 from stayfit.evaluation.audit import audit_table
-from stayfit.evaluation.baseline import Judged
-from stayfit.evaluation.changes import baseline_errors, telling_threshold
+from stayfit.evaluation.baseline import ComparedModel
+from stayfit.evaluation.changes import BaselineErrors, baseline_errors, telling_threshold
 from stayfit.evaluation.curves import figures
 from stayfit.evaluation.cutoffs import Movement, movement
 from stayfit.evaluation.findings import FAVOURS_CANDIDATE, Finding, notes_of
-from stayfit.evaluation.gate import Ruling, conclude, run_tests
+from stayfit.evaluation.gate import Decision, conclude, run_tests
 from stayfit.evaluation.hotspots import find_hotspots
 from stayfit.evaluation.pair import Pair, testable
 from stayfit.evaluation.result import Comparison
@@ -30,10 +30,12 @@ NEGLIGIBLE = 0.005  # log loss that a nearly perfect model may give up in order 
 
 
 def judge(
-    pair: Pair, gate: Gate, findings: Sequence[Finding] = (), baseline: Judged | None = None
+    pair: Pair, gate: Gate, findings: Sequence[Finding] = (), baseline: ComparedModel | None = None
 ) -> Comparison:
     """Run the gate. Without a ``baseline``, the old predictions are those of a mere constant."""
-    rows, outcome, findings = pair.rows, pair.rows.outcome, list(findings)
+    rows = pair.rows
+    outcome = pair.rows.outcome
+    findings = list(findings)
     old, new = pair.old.decided, pair.new.decided
     counted = telling_threshold(rows.y, outcome, pair.old, pair.new) if baseline else outcome
     if counted != outcome:
@@ -45,29 +47,23 @@ def judge(
         findings.append(Finding("rare_class", message))
     errors = baseline_errors(rows.y, counted, old, rows.domains[1])
     improved, regressed = errors.changes(new)
-    ruling = run_tests(pair, gate, mean(regressed), loss_only=baseline is None)
+    decision = run_tests(pair, gate, mean(regressed), loss_only=baseline is None)
     if baseline and len(baseline.known_classes) < len(outcome.classes):
-        ruling = _on_old_classes(ruling, pair.among(baseline.known_classes), gate)
+        decision = _on_old_classes(decision, pair.among(baseline.known_classes), gate)
     elif baseline:
-        findings += _distance_findings(pair, baseline, ruling)
-    table = _domain_table(pair, ruling, improved, regressed)
+        findings += _distance_findings(pair, baseline, decision)
+    table = _domain_table(pair, decision, improved, regressed)
     if len(table) > 1 and len(untested := table.filter(~pl.col("tested"))["domain"]):
         message = f"Too few rows to test in these domains: {quoted(untested)}."
         findings.append(Finding("untested_domains", message))
-    ruling = conclude(ruling, pair, findings)
-    metrics = {"rows": len(rows), "improved": mean(improved), "regressed": mean(regressed)}
-    metrics |= model_scores(pair)
-    if outcome.classes:
-        metrics["backward_trust"] = 1 - mean(regressed[~errors.errors])
-        metrics["error_compatibility"] = mean(errors.errors[new != rows.y])
+    decision = conclude(decision, pair, findings)
     moved = movement(pair.old, pair.new, outcome) if baseline else Movement()
-    metrics |= moved.metrics
-    metrics["threshold"] = counted.threshold if outcome.task == "binary" else math.nan
+    metrics = _change_metrics(errors, new) | model_scores(pair) | moved.metrics
     return Comparison(
-        verdict=ruling.verdict,
-        reason=ruling.reason,
-        advice=ruling.advice,
-        better=ruling.better,
+        verdict=decision.verdict,
+        reason=decision.reason,
+        advice=decision.advice,
+        better=decision.better,
         improved=metrics["improved"],
         regressed=metrics["regressed"],
         metrics={name: float(value) for name, value in metrics.items() if math.isfinite(value)},
@@ -75,7 +71,7 @@ def judge(
         regressed_rows=rows.table.position(np.flatnonzero(regressed)),
         task=outcome.task,
         loss=pair.loss_name,
-        rows_needed=ruling.rows_needed,
+        rows_needed=decision.rows_needed,
         classes=_class_table(pair, regressed),
         hotspots=find_hotspots(rows, regressed) if baseline else [],
         findings=findings,
@@ -88,21 +84,33 @@ def judge(
     )
 
 
-def _on_old_classes(ruling: Ruling, pair: Pair, gate: Gate) -> Ruling:
+def _change_metrics(baseline: BaselineErrors, decided: np.ndarray) -> dict[str, float]:
+    """How the candidate's answers, ``decided``, differ from the baseline's."""
+    improved, regressed = baseline.changes(decided)
+    metrics = {"rows": len(decided), "improved": mean(improved), "regressed": mean(regressed)}
+    if baseline.outcome.classes:
+        metrics["backward_trust"] = 1 - mean(regressed[~baseline.errors])
+        metrics["error_compatibility"] = mean(baseline.errors[decided != baseline.y])
+    if baseline.outcome.task == "binary":
+        metrics["threshold"] = baseline.outcome.threshold
+    return metrics
+
+
+def _on_old_classes(decision: Decision, pair: Pair, gate: Gate) -> Decision:
     """A baseline's loss on a class that it does not know would let anything pass."""
     margin = max(gate.margin, NEGLIGIBLE / max(pair.mean_losses[0], 1e-12))
     old = run_tests(pair, Gate(margin=margin), 0.0)
-    if ruling.verdict == "fail" or old.verdict == ruling.verdict == "pass":
-        return ruling
+    if decision.verdict == "fail" or old.verdict == decision.verdict == "pass":
+        return decision
     return replace(old, reason=f"On the old classes alone: {old.reason}")
 
 
-def _distance_findings(pair: Pair, baseline: Judged, ruling: Ruling) -> list[Finding]:
+def _distance_findings(pair: Pair, baseline: ComparedModel, decision: Decision) -> list[Finding]:
     """A foreign baseline far ahead may have seen the rows, and one far behind may be misread."""
     (old, new), rows, scorer = pair.mean_losses, pair.rows, baseline.scorer
     if baseline.model or pair.labels_only:
         return []
-    if ruling.verdict == "fail" and old < SUSPICIOUS * new:
+    if decision.verdict == "fail" and old < SUSPICIOUS * new:
         message = (
             "The baseline does suspiciously well. If it was trained on these rows, it wins every "
             "time. Compare on rows that it never saw; in refresh, give test or baseline_until."
@@ -110,7 +118,7 @@ def _distance_findings(pair: Pair, baseline: Judged, ruling: Ruling) -> list[Fin
         return [Finding("baseline_may_have_seen_rows", message)]
     constant = mean(row_losses(rows.y, rows.constant(rows), rows.outcome), rows.weight)
     weak = constant - old < FAR_BEHIND * (constant - new) and old > 1.1 * new
-    far_behind = ruling.better and (weak or old > FAR_HIGHER * new)
+    far_behind = decision.better and (weak or old > FAR_HIGHER * new)
     if not (isinstance(scorer, ForeignScorer) and far_behind):
         return []
     message = "The baseline is far behind. It may be stale."
@@ -122,7 +130,7 @@ def _distance_findings(pair: Pair, baseline: Judged, ruling: Ruling) -> list[Fin
 
 
 def _domain_table(
-    pair: Pair, ruling: Ruling, improved: np.ndarray, regressed: np.ndarray
+    pair: Pair, decision: Decision, improved: np.ndarray, regressed: np.ndarray
 ) -> pl.DataFrame:
     names, codes = pair.rows.domains
     sizes = np.bincount(codes, minlength=len(names))
@@ -134,7 +142,7 @@ def _domain_table(
         "baseline_loss": pair.by_group(codes, pair.losses[0]),
         "candidate_loss": pair.by_group(codes, pair.losses[1]),
         "tested": testable(pair.class_counts),
-        "worse": np.isin(np.arange(len(names)), ruling.worse_domains),
+        "worse": np.isin(np.arange(len(names)), decision.worse_domains),
     }
     return pl.DataFrame(columns, nan_to_null=True)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stayfit.evaluation.baseline import Judged
+from stayfit.evaluation.baseline import ComparedModel
 from stayfit.evaluation.findings import SPOILS_THE_TEST, Finding
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.splits import evenly
@@ -18,7 +18,9 @@ SAMPLE_ROWS = 20_000
 SIGMAS = 3.1
 
 
-def late_labels(rows: Labelled, model: Judged | None, newest: int | None = None) -> list[Finding]:
+def late_labels(
+    rows: Labelled, model: ComparedModel | None, newest: int | None = None
+) -> list[Finding]:
     """A finding if the newest labels look incomplete. ``newest`` is a further span to check.
 
     A fall that a season could cause counts only if ``model`` expects none.
@@ -70,7 +72,8 @@ def _error(values: np.ndarray, start: int) -> float:
 
 def _fell_far(values: np.ndarray, start: int, *, seasonal: bool) -> bool:
     """Whether the newest level is far below every earlier one: further, the more those vary."""
-    earlier, level = _levels(values, start), values[start:].mean()
+    earlier = _levels(values, start)
+    level = values[start:].mean()
     swing = np.sqrt(earlier.min() / earlier.max()) if seasonal and earlier.any() else 1.0
     clear = earlier.min() - level > SIGMAS * _error(values, start)
     return bool(clear and level < FAR_BELOW * swing * earlier.min())
@@ -78,7 +81,8 @@ def _fell_far(values: np.ndarray, start: int, *, seasonal: bool) -> bool:
 
 def _fades(values: np.ndarray, start: int) -> bool:
     """Whether a level that was steady falls ever lower towards the end."""
-    earlier, error = _levels(values, start), _error(values, start)
+    earlier = _levels(values, start)
+    error = _error(values, start)
     first, last = (half.mean() for half in np.array_split(values[start:], 2))
     usual = earlier[: max(2 * len(earlier) // 3, MIN_PERIODS)]  # before the fall may have begun
     steady = np.ptp(usual) < STEADY * usual.mean() + 5 * error
@@ -97,7 +101,9 @@ def _unexplained(values: np.ndarray, expected: np.ndarray, start: int, fades: bo
 
 
 def _finding(rows: Labelled, position: int | None, values: np.ndarray, start: int) -> Finding:
-    level, usual, span = values[start:].mean(), values[:start].mean(), len(values) - start
+    level = values[start:].mean()
+    usual = values[:start].mean()
+    span = len(values) - start
     if position is None:
         seen = f"The target averages {show(level)} in the newest {span:,} rows"
         seen += f", against {show(usual)}"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stayfit.errors import InputError, quoted
-from stayfit.evaluation.baseline import Judged
+from stayfit.evaluation.baseline import ComparedModel
 from stayfit.evaluation.findings import FAVOURS_BASELINE, FAVOURS_CANDIDATE, Finding
 from stayfit.learning import seen
 from stayfit.learning.labelled import Labelled
@@ -37,13 +37,14 @@ class Overlap:
 
 
 def find_overlap(
-    rows: Labelled, keys: list[str], baseline: Judged | None, until: Any, seed: int
+    rows: Labelled, keys: list[str], baseline: ComparedModel | None, until: Any, seed: int
 ) -> Overlap:
     """Hash the rows as the baseline did where that is possible, or else by the columns ``keys``."""
     stored = baseline.scorer.provenance.folds if baseline and baseline.bag else None
     finding = _folds_lost(stored.row_hash, rows) if stored else None
     row_hash = stored.row_hash if stored and not finding else new_row_hash(rows, keys, seed)
-    drawn, everything = draws(rows.table, row_hash), np.ones(len(rows), bool)
+    drawn = draws(rows.table, row_hash)
+    everything = np.ones(len(rows), bool)
     if baseline is None:
         return Overlap(row_hash, drawn, everything, everything, TrainingRows())
     trained_on = baseline.scorer.provenance.trained_on
@@ -66,14 +67,14 @@ def find_overlap(
     return Overlap(row_hash, drawn, newer, clean, trained_on, has_folds=True)
 
 
-def describe_folds(model: Judged, rows: Labelled, overlap: Overlap) -> Folds:
+def describe_folds(model: ComparedModel, rows: Labelled, overlap: Overlap) -> Folds:
     """What a new model stores of its folds."""
     sample = overlap.folds[evenly(np.arange(len(rows)), SAMPLED_FOLDS)]
     left_out, trained = _losses_by_fold(model, rows, overlap.folds)
     return Folds(overlap.row_hash, tuple(sample.tolist()), left_out.mean(), trained.mean())
 
 
-def saw_rows(model: Judged, rows: Labelled) -> list[Finding]:
+def saw_rows(model: ComparedModel, rows: Labelled) -> list[Finding]:
     """A finding if a stayfit model was trained on these test rows, or in their period."""
     own, role = model.model, model.scorer.role
     if own is None:
@@ -87,7 +88,8 @@ def saw_rows(model: Judged, rows: Labelled) -> list[Finding]:
         lead = np.subtract(*_losses_by_fold(model, rows, folds))
         saw = len(lead) >= 20 and lead.mean() > SIGMAS * lead.std() / np.sqrt(len(lead)) > 0
     period = seen.in_training_period(trained_on, rows)
-    message, findings = f"The {role} was trained on these rows, which flatters it.", []
+    message = f"The {role} was trained on these rows, which flatters it."
+    findings = []
     advice = "Compare on rows that neither model has seen."
     if saw and role == "baseline":
         findings.append(Finding("baseline_saw_rows", message, FAVOURS_BASELINE, advice))
@@ -128,7 +130,11 @@ def _folds_lost(row_hash: RowHash, rows: Labelled) -> Finding | None:
 
 
 def _was_edited(
-    stored: Folds, trained_on: TrainingRows, baseline: Judged, rows: Labelled, folds: np.ndarray
+    stored: Folds,
+    trained_on: TrainingRows,
+    baseline: ComparedModel,
+    rows: Labelled,
+    folds: np.ndarray,
 ) -> bool:
     """Whether old rows now fall into other folds, whose members were trained on them."""
     sample = evenly(np.arange(trained_on.count), SAMPLED_FOLDS)
@@ -144,7 +150,7 @@ def _was_edited(
 
 
 def _losses_by_fold(
-    model: Judged, rows: Labelled, folds: np.ndarray
+    model: ComparedModel, rows: Labelled, folds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For a sample of rows: the loss of their own fold's members, and the mean of the others'."""
     sample = model.known_sample(rows)

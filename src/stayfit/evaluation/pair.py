@@ -19,7 +19,7 @@ CLEARLY = 0.01  # the level of each way to fail, shared among its domains or cla
 MIN_EVENTS = 20  # rows of a class, below which the tests pass worse models
 BLOCK_ROWS = 24  # the fewest from which the size of a period's losses is measured
 
-Groups = tuple[list[str], np.ndarray]  # their names, and each row's position among them
+type Groups = tuple[list[str], np.ndarray]  # their names, and each row's position among them
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,8 @@ class Pair:
         One peak of numbers would drown all other periods. So for the test over time, each
         period's differences are divided by its mean loss.
         """
-        differences, times = self.losses[1] - ratio * self.losses[0], self.rows.times
+        differences = self.losses[1] - ratio * self.losses[0]
+        times = self.rows.times
         if times is None or self.rows.outcome.classes:
             return [estimate(differences, self.design)]
         count = int(np.clip(len(times) // BLOCK_ROWS, 1, BLOCKS))
@@ -144,7 +145,8 @@ class Pair:
 
 def class_counts(rows: Labelled, codes: np.ndarray | None = None) -> np.ndarray:
     """Groups, by default the domains, by classes: the rows with weight. Numbers are one class."""
-    codes, width = rows.domains[1] if codes is None else codes, max(len(rows.outcome.classes), 1)
+    codes = rows.domains[1] if codes is None else codes
+    width = max(len(rows.outcome.classes), 1)
     cells = codes * np.int32(width) + (rows.y if width > 1 else 0)
     cells = cells if rows.weight is None else cells[rows.weight > 0]
     return np.bincount(cells, minlength=(int(codes.max()) + 1) * width).reshape(-1, width)

@@ -112,7 +112,8 @@ class Comparison(Result):
     def headline(self) -> str:
         """The verdict in a line, with any large change in the share of rows that is flagged."""
         old = self.metrics.get("production_flagged", self.metrics.get("baseline_flagged", 0))
-        new, headline = self.metrics.get("candidate_flagged", 0), _HEADLINES[self.verdict]
+        new = self.metrics.get("candidate_flagged", 0)
+        headline = _HEADLINES[self.verdict]
         if abs(new - old) <= LARGE_CHANGE * old or abs(new - old) * self.metrics["rows"] < 20:
             return headline
         shares = f"{show(new, percent=True)} of rows, not {show(old, percent=True)}"

@@ -19,7 +19,8 @@ ROLES = "baseline", "candidate"
 
 def model_scores(pair: Pair) -> dict[str, float]:
     """Both models' scores, such as ``candidate_auc`` with ``candidate_auc_low`` and ``_high``."""
-    sample, metrics = pair.take(evenly(np.arange(len(pair.rows)), SAMPLE_ROWS)), {}
+    sample = pair.take(evenly(np.arange(len(pair.rows)), SAMPLE_ROWS))
+    metrics = {}
     for side, role in enumerate(ROLES):
         whole, part = (pair.old, pair.new)[side], (sample.old, sample.new)[side]
         terms = _terms(pair.rows, whole, pair.losses[side], pair.labels_only)
@@ -29,7 +30,8 @@ def model_scores(pair: Pair) -> dict[str, float]:
             scores["auc"] = area
             terms["auc"] = auc_parts(sample.rows.y, part.scores, sample.rows.weight)
         for name, values in terms.items():
-            found, ceiling = estimate(values, sample.design), 1 if name in _SHARES else math.inf
+            found = estimate(values, sample.design)
+            ceiling = 1 if name in _SHARES else math.inf
             scores[f"{name}_low"] = max(scores[name] + found.below(TAIL) - found.mean, 0)
             scores[f"{name}_high"] = min(scores[name] + found.above(TAIL) - found.mean, ceiling)
         scores |= {name: math.sqrt(value) for name, value in scores.items() if "rmse" in name}
@@ -42,7 +44,8 @@ def model_scores(pair: Pair) -> dict[str, float]:
 
 def roc(rows: Labelled, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """At each cut-off, from the highest: the shares of all, of negative and of positive rows."""
-    chances, events = rows.outcome.chance(scores), rows.y == rows.outcome.positive
+    chances = rows.outcome.chance(scores)
+    events = rows.y == rows.outcome.positive
     order = np.argsort(-chances, kind="stable")
     weight = np.ones(len(rows)) if rows.weight is None else rows.weight
     ends = np.append(np.flatnonzero(np.diff(chances[order])), len(order) - 1)
@@ -60,7 +63,9 @@ def _terms(
     rows: Labelled, model: Predictions, losses: np.ndarray, labels_only: bool
 ) -> dict[str, np.ndarray]:
     """By score, the values per row whose mean it is. For RMSE that is its square."""
-    y, outcome, terms = rows.y, rows.outcome, {"loss": losses}
+    y = rows.y
+    outcome = rows.outcome
+    terms = {"loss": losses}
     if not outcome.classes:
         terms |= {"rmse": (model.scores - y) ** 2, "mae": np.abs(model.scores - y)}
         return terms | ({"coverage": y <= model.scores} if outcome.quantile else {})

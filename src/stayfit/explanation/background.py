@@ -55,7 +55,8 @@ def _cells(entry: ColumnProfile) -> pl.Series:
         named = column.levels[: len(entry.counts) - 3]
         by_bin = pl.Series(column.name, [*named, "\0other", "\0rare", None], pl.String)
         return by_bin.gather(np.searchsorted(entry.shares.cumsum(), _SHARES))
-    filled, values = 1 - entry.shares[-1], np.full(BACKGROUND_ROWS, np.nan)
+    filled = 1 - entry.shares[-1]
+    values = np.full(BACKGROUND_ROWS, np.nan)
     if known := entry.quantiles or entry.edges:
         shares = _SHARES[filled > _SHARES] / filled
         values[: len(shares)] = np.quantile(known, shares, method="nearest")

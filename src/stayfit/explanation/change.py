@@ -74,7 +74,8 @@ def _output(explained: Explained, table: Table, as_odds: bool) -> np.ndarray:
 def _class_order(new: Explained, old: Explained, widths: list[int]) -> list[int]:
     """For each of the new model's classes, its position among the old one's."""
     classes, others = new.scorer.classes, old.scorer.classes
-    matcher, count = Matcher(others), max(len(classes), len(others))
+    matcher = Matcher(others)
+    count = max(len(classes), len(others))
     order = [position for label in classes if (position := matcher.find(label)) is not None]
     if len(order) == len(classes) == len(others) > 0:
         return order

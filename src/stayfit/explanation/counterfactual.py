@@ -16,8 +16,8 @@ from stayfit.explanation.result import Attributions
 from stayfit.learning.scaling import standardise
 from stayfit.model.adapters.stages import dense
 
-Function = Callable[[np.ndarray], np.ndarray]
-Margin = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+type Function = Callable[[np.ndarray], np.ndarray]
+type Margin = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _STEPS = 12  # projections onto the boundary's tangent; a linear model needs one
 _LONGEST_STEP = 1.0  # in standard deviations, at first: far from its vectors a kernel is flat
@@ -142,7 +142,8 @@ def _follow_gradient(
 def _nearest_unlike(points: np.ndarray, labels: np.ndarray, which: np.ndarray) -> np.ndarray:
     nearest = np.empty(len(which), int)
     for label in np.unique(labels[which]):
-        own, others = labels[which] == label, np.flatnonzero(labels != label)
+        own = labels[which] == label
+        others = np.flatnonzero(labels != label)
         nearest[own] = others[pairwise_distances_argmin(points[which[own]], points[others])]
     return nearest
 
@@ -151,7 +152,8 @@ def _bisect(
     label: Function, rows: np.ndarray, goals: np.ndarray, labels: np.ndarray, discrete: np.ndarray
 ) -> np.ndarray:
     """Walk back from goals that have another label, for as long as they keep one."""
-    near, far = np.where(discrete | np.isnan(rows + goals), goals, rows), goals.copy()
+    near = np.where(discrete | np.isnan(rows + goals), goals, rows)
+    far = goals.copy()
     for _ in range(_HALVINGS):
         middle = (near + far) / 2
         flipped = label(middle) != labels
@@ -166,11 +168,13 @@ def svm_margin(svm: Any) -> Margin:
     weights = dense(svm.coef_)
     intercepts = np.broadcast_to(svm.intercept_, len(weights))
     if len(weights) == 1:
-        weights, intercepts = np.vstack([0 * weights, weights]), np.append(0, intercepts)
+        weights = np.vstack([0 * weights, weights])
+        intercepts = np.append(0, intercepts)
     distances = np.linalg.norm(weights[:, None] - weights, axis=2)
 
     def margin(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scores, rows = features @ weights.T + intercepts, np.arange(len(features))
+        scores = features @ weights.T + intercepts
+        rows = np.arange(len(features))
         leads = scores[rows, labels, None] - scores
         far = distances[labels]
         rival = np.where(far > 0, leads / np.where(far > 0, far, 1), np.inf).argmin(axis=1)
@@ -182,7 +186,8 @@ def svm_margin(svm: Any) -> Margin:
 def _kernel_margin(svm: Any) -> Margin:
     if svm.kernel not in ("linear", "rbf", "poly", "sigmoid"):
         raise InputError('Counterfactuals need a built-in kernel. Use method="lime" instead.')
-    vectors, pairwise = dense(svm.support_vectors_), _one_against_one(svm)
+    vectors = dense(svm.support_vectors_)
+    pairwise = _one_against_one(svm)
     shape = {"gamma": svm._gamma, "degree": svm.degree, "coef0": svm.coef0}
 
     def margin(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

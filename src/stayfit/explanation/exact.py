@@ -58,7 +58,8 @@ def gam_terms(explained: Explained) -> Attributions:
 
 
 def _tree_values(explained: Explained, trees: ForeignTrees) -> Attributions:
-    parts, shape = map(trees.encode, explained.parts()), (len(explained.rows), len(explained.names))
+    parts = map(trees.encode, explained.parts())
+    shape = (len(explained.rows), len(explained.names))
     values, base = tree_shap_in_parts(trees.forest, parts, trees.owners, shape)
     return _by_sorted_class(explained, Attributions(values, base + trees.intercept, trees.scale))
 
@@ -118,8 +119,10 @@ def _linear_terms(explained: Explained, *, share_mixed: bool) -> Attributions | 
 
 def _pygam_terms(explained: Explained, gam: Any) -> Attributions:
     encode = partial(prepared_matrix, explained)
-    features, membership = encode(explained.table), sources(explained, encode)
-    values, base = np.zeros((len(features), len(explained.names), 1)), 0.0
+    features = encode(explained.table)
+    membership = sources(explained, encode)
+    values = np.zeros((len(features), len(explained.names), 1))
+    base = 0.0
     for position, term in enumerate(gam.terms):
         coefficients = gam.coef_[gam.terms.get_coef_indices(position)]
         with explained.scorer.blamed(explained.table.name):

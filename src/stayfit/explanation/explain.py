@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack, cast, get_args
 import numpy as np
 import polars as pl
 
-from stayfit.arguments import Array, ModelLike, Network, TableLike
+from stayfit.arguments import Array, ModelLike, SupportsForward, TableLike
 from stayfit.errors import InputError
 from stayfit.explanation import gradcam
 from stayfit.explanation.background import shap_against_training
@@ -26,17 +26,17 @@ from stayfit.options import Roles, check_choice, check_number, keywords, pick
 from stayfit.progress import progress_bar
 from stayfit.table.table import Table, open_table
 
-type Layer = str | Network | None  # of a torch network: a module, or its name
+type Layer = str | SupportsForward | None  # of a torch network: a module, or its name
 Method = Literal["auto", "shap", "lime", "gam", "gradcam", "counterfactual"]
 
 
 @keywords(Roles)
 def explain(
-    model: ModelLike | Network,
+    model: ModelLike | SupportsForward,
     data: TableLike | Array,
     *,
     method: Method = "auto",
-    baseline: ModelLike | Network | None = None,
+    baseline: ModelLike | SupportsForward | None = None,
     rows: int | None = None,
     row: int | None = None,
     layer: Layer = None,
@@ -82,7 +82,9 @@ def explain(
     """
     check_choice("method", method, get_args(Method))
     check_number("seed", seed, 0, whole=True)
-    scorer, roles, old = open_model(model), pick(Roles, options), None
+    scorer = open_model(model)
+    roles = pick(Roles, options)
+    old = None
     if baseline is not None:
         if method not in ("auto", "shap"):
             raise InputError(f'With a baseline, method must be "shap", and not "{method}".')
@@ -92,7 +94,8 @@ def explain(
     explained = _open(scorer, data, roles, links)
     if rows is not None:
         check_number("rows", rows, 1, whole=True)
-        explained, old = sample(explained, rows, seed), old and sample(old, rows, seed)
+        explained = sample(explained, rows, seed)
+        old = old and sample(old, rows, seed)
     if row is not None:
         check_number("row", row, 0, len(explained.rows) - 1, whole=True)
     with progress_bar("Explaining", None, progress):

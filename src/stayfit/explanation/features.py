@@ -9,7 +9,7 @@ from stayfit.explanation.explained import Explained
 from stayfit.model.adapters.stages import dense
 from stayfit.table.table import Table
 
-Encode = Callable[[Table], np.ndarray]
+type Encode = Callable[[Table], np.ndarray]
 
 _TRIED_ROWS = 64  # besides those at which a feature is largest and smallest
 # The unit of the raw output, by link.

@@ -34,7 +34,8 @@ def lime_weights(
     outputs = predict(pool)
     mean = outputs.mean(axis=0)
     patterns, pattern_of_row = np.unique(bins, axis=0, return_inverse=True)
-    pool_bins, centred = np.ascontiguousarray(pool_bins.T), (outputs - mean).T
+    pool_bins = np.ascontiguousarray(pool_bins.T)
+    centred = (outputs - mean).T
 
     def fit(start: int) -> np.ndarray:
         return _local_fits(patterns[start : start + _TASK_ROWS], pool_bins, centred)
@@ -75,8 +76,11 @@ def _draw(
         return drawn
     edges = np.concatenate([[known.min()], _edges(known), [known.max()]])
     for quartile in np.unique(wanted[wanted >= 0]):
-        inside, chosen = values[bins == quartile], wanted == quartile
-        mean, spread, limits = inside.mean(), inside.std(), edges[quartile : quartile + 2]
+        inside = values[bins == quartile]
+        chosen = wanted == quartile
+        mean = inside.mean()
+        spread = inside.std()
+        limits = edges[quartile : quartile + 2]
         shares = rng.uniform(*ndtr((limits - mean) / (spread or 1.0)), size=chosen.sum())
         drawn[chosen] = np.clip(mean + spread * ndtri(shares), *limits)
     return drawn

@@ -24,7 +24,8 @@ class NumericView:
         """The columns that a matrix stands for, in the user's types wherever those can hold it."""
         columns, dtypes = [], self.table.frame.schema
         for j, name in enumerate(self.names):
-            series, dtype = pl.Series(name, matrix[:, j], nan_to_null=True), dtypes[name]
+            series = pl.Series(name, matrix[:, j], nan_to_null=True)
+            dtype = dtypes[name]
             if j in self.levels:
                 series = self.levels[j].gather(series.cast(pl.Int64))
             elif not dtype.is_integer() or not (matrix[:, j] % 1 > 0).any():
@@ -43,7 +44,8 @@ def numeric_view(table: Table, names: Sequence[str], text: Collection[str] = ())
     if hasattr(dtypes, "items"):
         text = {*text, *(str(name) for name, kind in dtypes.items() if kind.name == "category")}
     matrix, levels = np.empty((len(table), len(names))), {}
-    discrete, whole = np.zeros(len(names), bool), np.ones(len(names), bool)
+    discrete = np.zeros(len(names), bool)
+    whole = np.ones(len(names), bool)
     for j, name in enumerate(names):
         series = table.column(name)
         if series.dtype.is_numeric() and name not in text:

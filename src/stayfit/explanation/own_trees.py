@@ -15,14 +15,14 @@ from stayfit.model.predictors.bag import Bag
 from stayfit.model.predictors.domains import PerDomain
 from stayfit.model.predictors.held import Held
 from stayfit.model.predictors.linked import Linked
-from stayfit.model.predictors.trees import CLIP, Link, Trees, to_raw, to_scores
+from stayfit.model.predictors.trees import CLIP, LinkFunction, Trees, to_raw, to_scores
 from stayfit.table.schema import Column, Schema
 
 
 class _Values(NamedTuple):
     values: np.ndarray  # Rows × columns × outputs.
     base: np.ndarray
-    link: Link
+    link: LinkFunction
 
 
 class _Identity(Predictor):
@@ -37,8 +37,10 @@ def own_shap(explained: Explained, model: Model) -> Attributions | None:
     schema, predictor = model.schema, model.predictor
     if isinstance(predictor, Linked):  # Its features are already columns of the table.
         derived = [Column(str(aggregate), "number") for aggregate in predictor.aggregates]
-        schema, predictor = Schema((*schema.columns, *derived)), predictor.trees
-    values, done = np.zeros((len(explained.rows), len(explained.names), model.outcome.outputs)), 0
+        schema = Schema((*schema.columns, *derived))
+        predictor = predictor.trees
+    values = np.zeros((len(explained.rows), len(explained.names), model.outcome.outputs))
+    done = 0
     for features in map(schema.encode, explained.parts()):
         found = _values(predictor, features, schema.owners, len(explained.names))
         if found is None:
@@ -49,7 +51,9 @@ def own_shap(explained: Explained, model: Model) -> Attributions | None:
     return Attributions(values, found.base, SCALES.get(found.link, "raw score"))
 
 
-def _add_exposure(values: np.ndarray, base: np.ndarray, exposure: np.ndarray, link: Link) -> None:
+def _add_exposure(
+    values: np.ndarray, base: np.ndarray, exposure: np.ndarray, link: LinkFunction
+) -> None:
     """Give the last column the effect of the exposure, against one unit of it."""
     if link == "log":
         values[:, -1, 0] = np.log(np.maximum(exposure, CLIP))
@@ -89,7 +93,9 @@ def _by_domain(
 
 def _tied(held: Held, features: np.ndarray, owners: np.ndarray, width: int) -> _Values | None:
     """A blend's values are the blend of its two models'. Holding a row is shared out by size."""
-    main, anchor, blend = _values(held.main, features, owners, width), held.anchor, held.tie.blend
+    main = _values(held.main, features, owners, width)
+    anchor = held.anchor
+    blend = held.tie.blend
     if main is None:
         return None
     values, base = main.values, main.base
@@ -98,7 +104,8 @@ def _tied(held: Held, features: np.ndarray, owners: np.ndarray, width: int) -> _
         old = _values(anchor.predictor, given, owners[anchor.positions], width)
         if old is not None and old.link == main.link:
             values, base = values + blend * (old.values - values), base + blend * (old.base - base)
-    tied, untied = held.predict(features), to_scores(values.sum(axis=1) + base, main.link)
+    tied = held.predict(features)
+    untied = to_scores(values.sum(axis=1) + base, main.link)
     rest = to_raw(tied, held.link).reshape(untied.shape) - to_raw(untied, held.link)
     sizes = np.abs(values) + 1e-300
     return _Values(values + rest[:, None] * (sizes / sizes.sum(1, keepdims=True)), base, main.link)

@@ -97,7 +97,9 @@ def _enter(
     plan: KernelLayout, tree: int, index: int, blocks: np.ndarray, block: int, stacks: Stacks
 ) -> None:
     """Route the rows at a node, and bring C down to it."""
-    step, taken, chance = plan.steps[index], stacks.taken, stacks.chance
+    step = plan.steps[index]
+    taken = stacks.taken
+    chance = stacks.chance
     node, depth, share = step.node, step.depth, step.share
     if plan.zero_missing[node] or plan.level_starts[node + 1] > plan.level_starts[node]:
         _route_singly(plan, node, blocks, block, stacks.routed)
@@ -112,7 +114,8 @@ def _enter(
     store(taken, 3 * depth + 3, went_left - followed * step.r)
     if depth > 0:
         s = load(taken, 3 * depth) * (1.0 - 2.0 * step.side)
-        parent, most = step.linked - plan.starts[tree], chance.shape[1]
+        parent = step.linked - plan.starts[tree]
+        most = chance.shape[1]
         for point in range(plan.points[tree]):
             m = s * stacks.factors[parent, point, 0] + share
             store(chance, depth * most + point, load(chance, (depth - 1) * most + point) * m)
@@ -123,8 +126,12 @@ def _leave(
     plan: KernelLayout, tree: int, index: int, sums: np.ndarray, block: int, stacks: Stacks
 ) -> None:
     """Bring H up to a node, and add the node's term to its column."""
-    step, mean, factors = plan.steps[index], stacks.mean, stacks.factors
-    depth, r, own = step.depth, step.r, step.linked - plan.starts[tree]
+    step = plan.steps[index]
+    mean = stacks.mean
+    factors = stacks.factors
+    depth = step.depth
+    r = step.r
+    own = step.linked - plan.starts[tree]
     left, right = plan.left[step.node], plan.right[step.node]
     width, most = mean.shape[1], mean.shape[2]
     left_slot = (2 * depth + 2 if plan.left[left] >= 0 else 0) * width * most

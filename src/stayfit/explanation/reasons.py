@@ -12,7 +12,8 @@ def strongest(values: np.ndarray, cells: pl.DataFrame, count: int) -> pl.DataFra
     """A row for each row of ``values``, which has a column for each of ``cells``."""
     order = np.argsort(-values, axis=1, kind="stable")[:, :count]
     texts = pl.concat([_as_text(series).alias("") for series in cells])
-    names, rows = pl.Series(cells.columns), np.arange(len(values))
+    names = pl.Series(cells.columns)
+    rows = np.arange(len(values))
 
     def columns() -> Iterator[pl.Series]:
         for rank in range(1, order.shape[1] + 1):

@@ -221,7 +221,8 @@ class Explanation(Result):
         """A column's values against its cells, for the class that it moves most."""
         position = self.columns.index(name)
         index = int(np.argmax(np.abs(self.values[:, position]).mean(axis=0)))
-        cells, values = self._cells.to_series(position), self._of_class(index)[:, position]
+        cells = self._cells.to_series(position)
+        values = self._of_class(index)[:, position]
         if cells.dtype.is_numeric() and cells.n_unique() > 2:
             numbers = cells.cast(pl.Float64).to_numpy()
             return Plot(name, name, self._unit(index), _curve(numbers, values))
@@ -237,7 +238,8 @@ class Explanation(Result):
         return Bars(name, levels["level"].to_list(), {"effect": levels["value"]}, caption=caption)
 
     def _one_row(self) -> Iterator[Block]:
-        parts, index = self.breakdown(self.row).rows(), self._class_of(self.row)
+        parts = self.breakdown(self.row).rows()
+        index = self._class_of(self.row)
         labels = [f"{name} = {cell}" for name, cell, _ in parts[:_PARTS]]
         values = [value for *_, value in parts]
         if len(parts) > _PARTS:

@@ -24,7 +24,8 @@ def tree_shap(
     `columns` says to which of `n_columns` columns each feature's value is added.
     """
     if columns is None:
-        columns, n_columns = np.arange(matrix.shape[1]), matrix.shape[1]
+        columns = np.arange(matrix.shape[1])
+        n_columns = matrix.shape[1]
     return tree_shap_in_parts(forest, [matrix], columns, (len(matrix), n_columns))
 
 
@@ -38,14 +39,16 @@ def tree_shap_in_parts(
         return values, base
     for part in parts:
         part = part.astype(np.float32) if forest.single_precision else part
-        out, done = values[done : done + len(part)], done + len(part)
+        out = values[done : done + len(part)]
+        done = done + len(part)
         tasks = [(plan, part[rows], out[rows]) for rows in row_blocks(len(part), _TASK_ROWS)]
         thread_map(lambda task: _explain_rows(*task), tasks)
     return values, base
 
 
 def _explain_rows(plan: KernelLayout, rows: np.ndarray, out: np.ndarray) -> None:
-    depth, points = int(plan.steps["depth"].max()) + 2, plan.rules.shape[1]
+    depth = int(plan.steps["depth"].max()) + 2
+    points = plan.rules.shape[1]
     stacks = Stacks(
         taken=_aligned(3 * depth + 1),
         chance=_aligned(depth, points),
@@ -141,7 +144,11 @@ def _walk(
     """Fill `steps` with a depth-first walk of the inner nodes. `path` holds the open steps."""
     count = 0
     for tree in range(len(roots)):
-        node, depth, side, share, distinct = roots[tree], 0, 0, 1.0, 0
+        node = roots[tree]
+        depth = 0
+        side = 0
+        share = 1.0
+        distinct = 0
         reach[node] = 1.0
         while True:
             if left[node] >= 0:
@@ -163,7 +170,11 @@ def _walk(
                 distinct = max(distinct, step.distinct)
                 reach[left[node]] = reach[node] * step.r
                 reach[right[node]] = reach[node] * (1 - step.r)
-                node, depth, side, share, count = left[node], depth + 1, 0, step.r, count + 1
+                node = left[node]
+                depth = depth + 1
+                side = 0
+                share = step.r
+                count = count + 1
                 continue
             while side == 1:
                 depth -= 1
@@ -173,5 +184,7 @@ def _walk(
             if depth == 0:
                 break
             parent = steps[path[depth - 1]]
-            node, side, share = right[parent.node], 1, 1 - parent.r
+            node = right[parent.node]
+            side = 1
+            share = 1 - parent.r
         starts[tree + 1], points[tree] = count, (distinct + 1) // 2

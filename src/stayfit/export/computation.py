@@ -53,9 +53,12 @@ def _outputs(outcome: Outcome, scores: Value) -> tuple[ExportedValue, ...]:
     if outcome.task == "binary":
         chance = scores if outcome.positive else 1 - scores
         decided = where(chance >= outcome.threshold, outcome.positive, 1 - outcome.positive)
-        probabilities, band = stack([1 - scores, scores]), _band(outcome, chance)
+        probabilities = stack([1 - scores, scores])
+        band = _band(outcome, chance)
     else:
-        decided, probabilities, band = scores.argmax(), scores, ()
+        decided = scores.argmax()
+        probabilities = scores
+        band = ()
     return (
         ExportedValue(PREDICTION, (PREDICTION,), decided, outcome.classes),
         ExportedValue("probabilities", probability_names(outcome), probabilities),

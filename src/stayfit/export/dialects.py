@@ -160,7 +160,8 @@ def open_dialect(name: str) -> Dialect:
 
 @cache
 def _translate(template: str, dialect: str) -> str:
-    sqlglot, holes = _sqlglot(), [f"{_HOLE}_{number}" for number in range(2)]
+    sqlglot = _sqlglot()
+    holes = [f"{_HOLE}_{number}" for number in range(2)]
     parsed = sqlglot.parse_one(f"SELECT {template.format(*holes)}", read="duckdb").selects[0]
     for function in parsed.find_all(sqlglot.exp.Least, sqlglot.exp.Greatest):
         function.set("ignore_nulls", dialect in ("duckdb", "postgres"))  # none is ever given one

@@ -46,7 +46,8 @@ def spellings(column: Column) -> tuple[dict[str, float], dict[str, float]]:
     lower = {text: code for text, code in lower.items() if code != 0}
     exact = {}
     for text in written:
-        code, in_lower = column.code(text), lower.get(text.lower(), 0.0)
+        code = column.code(text)
+        in_lower = lower.get(text.lower(), 0.0)
         agree = code == in_lower or (math.isnan(code) and math.isnan(in_lower))
         if not (agree and text.isascii()):
             exact[text] = code

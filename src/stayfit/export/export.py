@@ -117,7 +117,8 @@ def _absent(runtime: str) -> str:
 
 
 def _onnx(model: Model, computation: Computation) -> _Written:
-    content, columns = write_onnx(computation, model.id), computation.columns
+    content = write_onnx(computation, model.id)
+    columns = computation.columns
     notes = [_about_dates(column) for column in columns if column.kind == "date"]
 
     def run(rows: Table) -> runtimes.Outputs:
@@ -141,7 +142,8 @@ def _lightgbm(model: Model, computation: Computation) -> _Written:
 
 
 def _sql(model: Model, computation: Computation, name: str, table: str | Sequence[str]) -> _Written:
-    dialect, parts = open_dialect(name), table.split(".") if isinstance(table, str) else [*table]
+    dialect = open_dialect(name)
+    parts = table.split(".") if isinstance(table, str) else [*table]
     if not parts or not all(isinstance(part, str) and part for part in parts):
         raise InputError(f'table must be a name such as "rows" or "sales.rows", not {table!r}.')
     query = write_sql(computation, dialect, parts)
@@ -176,7 +178,8 @@ def _about_size(computation: Computation, size: int) -> list[str]:
 
 def _difference(model: Model, written: _Written, rows: Table) -> float:
     """The largest difference from ``predict``. Raises if it is too large, or a decision differs."""
-    expected, largest = output_columns(model.outcome, model.scores(rows)), 0.0
+    expected = output_columns(model.outcome, model.scores(rows))
+    largest = 0.0
     try:
         found = written.run(rows)
     except Exception as error:  # each runtime has errors of its own
@@ -190,7 +193,8 @@ def _difference(model: Model, written: _Written, rows: Table) -> float:
             gaps = np.abs(np.array(cells, float) - numbers) / np.maximum(np.abs(numbers), 1)
         else:
             gaps = np.array([a != b for a, b in zip(wanted, cells, strict=True)], float)
-        for row in np.flatnonzero(~(gaps <= TOLERANCE))[:1].tolist():
+        if (differs := ~(gaps <= TOLERANCE)).any():
+            row = int(differs.argmax())
             raise StayfitError(
                 f"Nothing was written, since the export differs from the model {rows.place(row)} "
                 f'of {rows.name}: {written.runtime} gives {cells[row]} as "{wanted.name}", and '

@@ -47,7 +47,8 @@ def write_onnx(computation: Computation, model_id: str) -> bytes:
     """The content of an ONNX file."""
     if not computation.columns:
         raise InputError("This model reads no column, and ONNX needs an input. Export it as SQL.")
-    onnx, columns = import_extra("onnx", "onnx"), computation.columns
+    onnx = import_extra("onnx", "onnx")
+    columns = computation.columns
     graph = GraphBuilder([column.name for column in columns])
     helper, types = onnx.helper, onnx.TensorProto
     names = named_apart([output.name for output in computation.outputs], graph.inputs)
@@ -74,7 +75,8 @@ class GraphBuilder:
     """The nodes and constants so far. Arrays go by name."""
 
     def __init__(self, inputs: Sequence[str]) -> None:
-        self.onnx, self.inputs = import_extra("onnx", "onnx"), inputs
+        self.onnx = import_extra("onnx", "onnx")
+        self.inputs = inputs
         self.nodes: list[NodeProto] = []
         self.tensors: list[TensorProto] = []
         self._names: dict[Value, str] = {}

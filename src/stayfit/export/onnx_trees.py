@@ -21,7 +21,8 @@ _AT_MOST = 0  # the mode of a node
 
 def add_trees(graph: GraphBuilder, forest: Forest, features: Sequence[str]) -> str:
     """The forest's raw output."""
-    offset, lone = forest.offset.copy(), forest.left[forest.roots] < 0
+    offset = forest.offset.copy()
+    lone = forest.left[forest.roots] < 0
     np.add.at(offset, forest.outputs[lone], forest.value[forest.roots[lone], 0])
     total = graph.for_each_row(offset[None])
     for trees in _groups(forest, np.flatnonzero(~lone)):

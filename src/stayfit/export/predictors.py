@@ -27,7 +27,7 @@ from stayfit.model.predictors.linked import Linked
 from stayfit.model.predictors.network import FARTHEST, Bins, Inputs, Network
 from stayfit.model.predictors.projection import Linear, LinearMap, Projected
 from stayfit.model.predictors.rules import Test, WeightedRules
-from stayfit.model.predictors.trees import CLIP, Link, Trees, to_raw
+from stayfit.model.predictors.trees import CLIP, LinkFunction, Trees, to_raw
 
 EXPONENT = 700  # beyond it, PostgreSQL's EXP raises an error
 
@@ -56,7 +56,7 @@ def _forest(predictor: Trees | Bag, features: Sequence[Value]) -> Value:
     return _to_scores(trees(features, predictor.forest), predictor.link)
 
 
-def _to_scores(raw: Value, link: Link) -> Value:
+def _to_scores(raw: Value, link: LinkFunction) -> Value:
     if link == "softmax":
         odds = apply("exp", apply("maximum", raw - raw.max(), -EXPONENT))
         return odds / odds.sum()
@@ -176,14 +176,15 @@ def _held(predictor: Held, features: Sequence[Value]) -> Value:
     return _held_to(old, scores, tie, link) if tie.reach else scores
 
 
-def _held_to(old: Value, scores: Value, tie: Tie, link: Link) -> Value:
+def _held_to(old: Value, scores: Value, tie: Tie, link: LinkFunction) -> Value:
     if link == "softmax":
         is_old = apply("equal", old.argmax(), np.arange(old.width))
         own, top = where(is_old, scores, 0).sum(), scores.max()
         raised = where(is_old, top * np.exp(NUDGE), scores)
         return where((own < top) & (own > top * np.exp(-tie.reach)), raised / raised.sum(), scores)
     if link == "logit":
-        side, cut = where(old >= tie.anchor_cut, 1, -1), constant(to_raw(np.array(tie.cut), link))
+        side = where(old >= tie.anchor_cut, 1, -1)
+        cut = constant(to_raw(np.array(tie.cut), link))
         margin = side * (_to_raw(scores, link) - cut)
         held = (margin > -tie.reach) & (margin < NUDGE)
         return where(held, _to_scores(cut + side * NUDGE, link), scores)
@@ -193,7 +194,7 @@ def _held_to(old: Value, scores: Value, tie: Tie, link: Link) -> Value:
     return where(apply("abs", pull) < tie.reach, scores + pull, scores)
 
 
-def _to_raw(scores: Value, link: Link) -> Value:
+def _to_raw(scores: Value, link: LinkFunction) -> Value:
     if link == "logit":
         scores = scores.clip(CLIP, 1 - CLIP)
         return apply("log", scores / (1 - scores))

@@ -15,7 +15,8 @@ from stayfit.table.schema import Column
 
 def write_sql(computation: Computation, dialect: Dialect, table: Sequence[str]) -> str:
     """The query that gives the table's rows with the outputs. ``table`` is its name, in parts."""
-    query, columns = _Query(computation, dialect), computation.columns
+    query = _Query(computation, dialect)
+    columns = computation.columns
     names = [name for output in computation.outputs for name in output.columns]
     names = named_apart(names, [column.name for column in columns])
     results = [result for output in computation.outputs for result in query.output(output)]
@@ -26,7 +27,8 @@ def write_sql(computation: Computation, dialect: Dialect, table: Sequence[str]) 
             "to make it read fewer columns."
         )
     outputs = [f"{r} AS {dialect.identifier(name)}" for r, name in zip(results, names, strict=True)]
-    source, last = ".".join(map(dialect.identifier, table)), query.step_name(len(query.steps))
+    source = ".".join(map(dialect.identifier, table))
+    last = query.step_name(len(query.steps))
     if dialect.attach == "exclude":
         selected = ",\n  ".join([dialect.all_but(query.names), *outputs])
         return f"WITH {query.written(source, 'r')}\nSELECT {selected}\nFROM {last}\n"

@@ -50,7 +50,8 @@ def _target_fault(y: np.ndarray, declaration: Declaration) -> str | None:
     """A numeric target's size is only known roughly, so only its range can tell."""
     middles = np.convolve(declaration.ranges, [0.5, 0.5], "valid")
     centre, scale = declaration.target_scaling
-    knots, size = (declaration.ranges[0], declaration.ranges[-1]), typical_size(middles)
+    knots = (declaration.ranges[0], declaration.ranges[-1])
+    size = typical_size(middles)
     target = Declared(declaration.target, "number", centre, scale, knots=knots, size=size)
     return _of_numbers(target, y, by_size=False)
 

@@ -72,7 +72,8 @@ class Architecture:
 
     def output(self, weights: np.ndarray, rows: np.ndarray, encoded: np.ndarray) -> np.ndarray:
         """The last layer's output."""
-        layers, binned = self.shape.layers(weights), self.bins.append_to(rows)
+        layers = self.shape.layers(weights)
+        binned = self.bins.append_to(rows)
         inputs = (np.ascontiguousarray(part, weights.dtype) for part in (binned, encoded))
         *_, hidden = forward(layers, *inputs)
         return hidden @ layers.output + layers.output_bias

@@ -21,7 +21,8 @@ def local_scores(
 
     def predicted(labels: np.ndarray, outcome: Outcome) -> np.ndarray:
         binning = {"max_bin": COARSE_BINS} if outcome.outputs > MANY_CLASSES else {}
-        rows, categorical = Rows(features, labels), declaration.schema.categorical
+        rows = Rows(features, labels)
+        categorical = declaration.schema.categorical
         booster = Booster(rows, outcome, categorical, binning=binning)
         raw = booster.boost({}, ROUNDS).forest.raw(scored)
         return to_scores(raw if outcome.task == "multiclass" else raw[:, 0], link_of(outcome))

@@ -10,7 +10,7 @@ import numpy as np
 
 from stayfit.errors import InputError
 
-Message = dict[str, Any]
+type Message = dict[str, Any]
 MAX_REASON = 500  # characters of another party's text that are kept
 
 

@@ -73,7 +73,8 @@ class Moderator:
 
     def resume(self, checkpoint: Path) -> None:
         """Continue from a checkpoint if there is one, and write it after every round."""
-        self.state, self._checkpoint = self.state.resumed(checkpoint, self.declaration), checkpoint
+        self.state = self.state.resumed(checkpoint, self.declaration)
+        self._checkpoint = checkpoint
         if len(self.state.history) > self.training.rounds:
             raise InputError(
                 f"The checkpoint {checkpoint} is at round {len(self.state.history)} already. "
@@ -142,7 +143,8 @@ class Moderator:
 
     def _keep_best(self, present: list[str], *, complete: bool) -> None:
         """Early stopping: keep the average unless it does worse on the held-out rows."""
-        state, models = self.state, {"weights": self.state.best, "candidate": self.state.average}
+        state = self.state
+        models = {"weights": self.state.best, "candidate": self.state.average}
         replies = self._ask("validate", present, _read_validation, **models).values()
         rows = sum(reply["rows"] for reply in replies)
         worse = sum(reply["rows"] * reply["gain"] for reply in replies) < 0
@@ -158,7 +160,8 @@ class Moderator:
         head = {"task": task, "round": self._round, "schema": self.declaration.hash}
         request = head | {"training": asdict(self.training), "classes": self._classes} | fields
         sites = [name for name in sites if name not in self._refused]
-        replies, answers = self.transport.ask(request, sites) if sites else {}, {}
+        replies = self.transport.ask(request, sites) if sites else {}
+        answers = {}
         for name in (name for name in sites if name in replies):
             try:
                 if "refused" in replies[name]:
@@ -222,11 +225,15 @@ class Moderator:
         self, shares: Mapping[str, float], decay: float, random: np.random.Generator
     ) -> dict[str, np.ndarray]:
         """The update of a replacement model for each absent site that has digests."""
-        state, held, updates = self.state, self._digests(), {}
+        state = self.state
+        held = self._digests()
+        updates = {}
         generator = RowGenerator(self.declaration.inputs, state.guidance)
         steps, rate = self._steps, self.training.learning_rate
         for name, share in shares.items():
-            member, digests, offsets = state.members[name], held[name], 0.0
+            member = state.members[name]
+            digests = held[name]
+            offsets = 0.0
             if member.update is None:
                 continue
             if self._classes is not None:
@@ -258,7 +265,8 @@ class Moderator:
     ) -> np.ndarray:
         """The mean of the updates, weighted by rows and by a replacement's share."""
         rows = {name: self.state.members[name].rows * shares.get(name, 1.0) for name in updates}
-        mean, total = np.zeros_like(self.state.weights), sum(rows.values())
+        mean = np.zeros_like(self.state.weights)
+        total = sum(rows.values())
         for name, update in updates.items():
             mean += rows[name] / total * update
         return mean
@@ -271,7 +279,9 @@ class Moderator:
         random: np.random.Generator,
     ) -> bool:
         """Train the aggregate on all digests. Returns whether that step was kept."""
-        state, training, held = self.state, self.training, self._digests()
+        state = self.state
+        training = self.training
+        held = self._digests()
         if not held:
             return False
         generator = RowGenerator(self.declaration.inputs, state.guidance)

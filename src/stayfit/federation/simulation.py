@@ -123,7 +123,9 @@ def federate[Name](
     declaration = declaration_of(own) if schema is None else read_declaration(schema)
     tables = _open_sites(sites, declaration)
     schedule, left_out = _schedule(absent, list(tables)), {}
-    target, ignore, protect = str(target), names_of(ignore), names_of(protect)
+    target = str(target)
+    ignore = names_of(ignore)
+    protect = names_of(protect)
     if declaration is None:
         filled = {name: table for name, table in tables.items() if len(table)}
         odd = odd_sites(filled, target, [*ignore, *protect])
@@ -158,7 +160,8 @@ def simulated_sites(
 ) -> dict[str, Site | str]:
     """A seeded site for each table, which consents to whatever the moderator asks."""
     check_protected(protect, declaration)
-    consent, members = Consent(training.digests, training.epsilon), {}
+    consent = Consent(training.digests, training.epsilon)
+    members = {}
     for position, (name, table) in enumerate(tables.items()):
         try:
             seed = (training.seed, position + 1)

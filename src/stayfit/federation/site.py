@@ -150,7 +150,8 @@ class Site:
 
     def _adjusted(self, request: Message, name: str) -> np.ndarray:
         """A model from a request, with its logits adjusted for the classes that the site lacks."""
-        weights, outputs = self._weights(request[name]), self.declaration.outputs
+        weights = self._weights(request[name])
+        outputs = self.declaration.outputs
         if request.get("classes") is None:
             return weights
         overall = checked_array(request["classes"], (outputs,), "The moderator's count of classes")
@@ -207,8 +208,11 @@ class Site:
         random = (
             RandomSource() if self.seed is None else RandomSource(self._random(_RELEASING).bytes)
         )
-        declaration, kind, size = self.declaration, self._kind(training), training.digest_rows
-        encoded, epsilon = declaration.inputs.encode(self.rows), None
+        declaration = self.declaration
+        kind = self._kind(training)
+        size = training.digest_rows
+        encoded = declaration.inputs.encode(self.rows)
+        epsilon = None
         if kind != "private":
             make = mixed_digests if kind == "mixed" else plain_digests
             made = make(declaration, encoded, self.y, size or PLAIN_ROWS, random)
@@ -223,7 +227,8 @@ class Site:
     def draw(self, count: int, random: np.random.Generator) -> Examples:
         """Training rows in random order, as each of the two extractors takes them."""
         drawn = np.resize(random.choice(len(self.y), min(count, len(self.y)), replace=False), count)
-        rows, labels = self.rows.take(drawn, axis=0), self.declaration.labels(self.y.take(drawn))
+        rows = self.rows.take(drawn, axis=0)
+        labels = self.declaration.labels(self.y.take(drawn))
         return Examples(rows, rows * self._shortening.take(drawn, axis=0), labels)
 
     def _held_out(self, weights: np.ndarray) -> Message:
@@ -237,7 +242,8 @@ class Site:
 
     def _measure(self, scores: np.ndarray) -> Message:
         y, outcome = self.held_y, self.declaration.outcome
-        loss, score = row_losses(y, scores, outcome).mean(), headline_score(y, scores, outcome)[1]
+        loss = row_losses(y, scores, outcome).mean()
+        score = headline_score(y, scores, outcome)[1]
         return {"rows": len(y), "loss": float(loss), "score": float(score)}
 
     def _weights(self, value: object) -> np.ndarray:

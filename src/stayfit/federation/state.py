@@ -89,7 +89,8 @@ def checkpoint_schema(path: Path, derived: Declaration) -> Declaration:
 
 def _upgrade(stored: Message, run: Message, declaration: Declaration) -> None:
     """Bring a checkpoint of a network without bins, which had no momentum, to today's form."""
-    widened, seed = declaration.architecture.widened, stored["run"]["seed"]
+    widened = declaration.architecture.widened
+    seed = stored["run"]["seed"]
     stored["run"]["mix"] = "class"
     if stored["run"]["steps"] == 20 and run["steps"] is None:  # its default
         stored["run"]["steps"] = None

@@ -48,7 +48,8 @@ class RowGenerator:
 
     def _draw_levels(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Turn shares of flags and levels into 0 or 1, or the network would tell them from rows."""
-        start, flags = len(self.inputs.numbers), int(self.inputs.flagged.sum())
+        start = len(self.inputs.numbers)
+        flags = int(self.inputs.flagged.sum())
         rows[:, start : start + flags] = (
             random.random((len(rows), flags)) < rows[:, start : start + flags]
         )
@@ -62,7 +63,8 @@ class RowGenerator:
 
     def _invert(self, encoded: np.ndarray) -> np.ndarray:
         """The nearest values that a row, or a blend of rows, can have."""
-        rows, numbers = encoded.clip(-FARTHEST, FARTHEST), len(self.inputs.numbers)
+        rows = encoded.clip(-FARTHEST, FARTHEST)
+        numbers = len(self.inputs.numbers)
         rows[:, numbers:] = rows[:, numbers:].clip(0, 1)
         return rows
 
@@ -71,7 +73,8 @@ class RowGenerator:
     ) -> RowGenerator:
         """The generator after a step on the examples, with the network held."""
         shape, bins, (rows, encoded, labels) = architecture.shape, architecture.bins, examples
-        layers, binned = shape.layers(weights), bins.append_to(rows)
+        layers = shape.layers(weights)
+        binned = bins.append_to(rows)
         at_first = backward(layers, binned, encoded, labels, shape.layers(np.empty_like(weights)))
         at_rows, at_bins = np.hsplit(at_first @ layers.first.T, [shape.width])
         within = np.abs(binned[:, shape.width :]) < 0.5

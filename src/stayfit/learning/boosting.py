@@ -12,7 +12,7 @@ from stayfit.learning.gradients import Gradients, SmoothPinball, SoftLabels
 from stayfit.model.forest import Forest
 from stayfit.model.lightgbm_text import read_lightgbm, write_lightgbm
 from stayfit.model.outcome import Outcome
-from stayfit.model.predictors.trees import Link, Trees
+from stayfit.model.predictors.trees import LinkFunction, Trees
 from stayfit.model.surgery import first_trees, with_blanks_as_missing
 from stayfit.openmp import load_lightgbm, threads_sleep
 from stayfit.threads import cores
@@ -45,7 +45,8 @@ class Rows:
         return Rows(self.features[rows], self.y[rows], weight)
 
     def followed_by(self, other: Rows) -> Rows:
-        features, y = np.vstack([self.features, other.features]), np.concatenate([self.y, other.y])
+        features = np.vstack([self.features, other.features])
+        y = np.concatenate([self.y, other.y])
         if self.weight is None or other.weight is None:
             return Rows(features, y)
         return Rows(features, y, np.concatenate([self.weight, other.weight]))
@@ -63,7 +64,7 @@ class Boosted:
         return first_trees(self.forest, rounds * self.forest.width)
 
 
-def link_of(outcome: Outcome) -> Link:
+def link_of(outcome: Outcome) -> LinkFunction:
     """How the raw output of trees relates to this outcome's scores."""
     if outcome.task == "regression":
         return "log" if outcome.metric in ("poisson", "tweedie", "gamma") else "identity"

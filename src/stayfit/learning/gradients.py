@@ -42,7 +42,9 @@ class SoftLabels(Gradients):
     """The softmax objective against probabilities."""
 
     def gradients(self, raw: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
-        chances, classes, weight = to_scores(raw, "softmax"), raw.shape[1], self.weight[:, None]
+        chances = to_scores(raw, "softmax")
+        classes = raw.shape[1]
+        weight = self.weight[:, None]
         curvature = classes / (classes - 1) * chances * (1 - chances)
         return weight * (chances - self.y), weight * curvature
 

@@ -44,7 +44,8 @@ def describe_rows(rows: Labelled, columns: Sequence[str] = ()) -> TrainingRows:
 
 def seen_rows(trained_on: TrainingRows, rows: Labelled) -> np.ndarray | None:
     """Mark the rows that the model may have seen. None if nothing shows which those are."""
-    seen, count = in_training_period(trained_on, rows), leading_rows(trained_on, rows)
+    seen = in_training_period(trained_on, rows)
+    count = leading_rows(trained_on, rows)
     if count is not None and (seen is None or seen.all()):
         seen = np.arange(len(rows)) < count
     held_out_by = trained_on.held_out_by

@@ -51,7 +51,7 @@ def folds_of(draws: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Timeline:
+class TimeOrder:
     """The rows in time order, and where that order may be cut."""
 
     rows: Labelled

@@ -90,7 +90,9 @@ class Trainer:
     _boosters: dict[str, Booster] = field(default_factory=dict, init=False)
 
     def run(self, job: Job) -> Fit:
-        start, parts, excesses = time.perf_counter(), {}, []
+        start = time.perf_counter()
+        parts = {}
+        excesses = []
         for name, own in self._domains(job):
             parts[name] = self._fit(name, own)
             if job.best_losses is not None and job.held is not None and own.held is not None:
@@ -119,7 +121,8 @@ class Trainer:
         forests = {n: part.after(rounds.get(n, rounds[POOLED])) for n, part in boosted.items()}
         if self.domain is None or not codes:
             return forests[POOLED]
-        shares, listed = self._shares[[*codes.values()]], np.array([*codes.values()])
+        shares = self._shares[[*codes.values()]]
+        listed = np.array([*codes.values()])
         rest = max(1 - shares.sum(), 1e-6)
         fenced = [within_levels(forests[POOLED], self.domain, listed, rest, listed=False)] + [
             within_levels(forests[name], self.domain, np.array([code]), share, listed=True)
@@ -168,9 +171,11 @@ class Trainer:
         return replace(self.rows, features=features)
 
     def _fit(self, name: str, job: Job) -> Boosted | Predictor:
-        params, seed = dict(job.params), (self.seed + job.number) % 2**31
+        params = dict(job.params)
+        seed = (self.seed + job.number) % 2**31
         if self.learner is not None:
-            train, categorical = self._readable.take(job.train), self.schema.categorical
+            train = self._readable.take(job.train)
+            categorical = self.schema.categorical
             return fit_learner(
                 self.learner, params, train, self.outcome, categorical, self.directions, seed
             )
@@ -238,7 +243,8 @@ def within_leaves(
     params, extra = dict(params), 1 if by_domain else 0  # the split on the domain adds a leaf
     wanted = params.pop("rounds", MAX_ROUNDS)
     size = min(params.get("num_leaves", 31), max(leaves // min(wanted, FEWEST_ROUNDS) - extra, 2))
-    rounds, rate = max(leaves // (size + extra), 1), params.get("learning_rate", 0.1)
+    rounds = max(leaves // (size + extra), 1)
+    rate = params.get("learning_rate", 0.1)
     if rounds < wanted:
         rate = max(rate, min(FULL_BOOST / rounds, 0.5))
     return params | {"num_leaves": size, "learning_rate": rate}, min(rounds, wanted)

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stayfit.arguments import Estimator, FilePath, TableLike
+from stayfit.arguments import FilePath, SupportsPredict, TableLike
 from stayfit.errors import InputError, StayfitError, cause_of, import_extra, quoted
 from stayfit.model.model import Model, load
 from stayfit.model.outputs import output_columns
@@ -31,7 +31,9 @@ if TYPE_CHECKING:
     from mlflow.models import ModelSignature
     from mlflow.models.model import ModelInfo
 
-type HasModel = Model | Result | Estimator  # a result's ``model``, or an estimator's ``model_``
+type HasModel = (
+    Model | Result | SupportsPredict
+)  # a result's ``model``, or an estimator's ``model_``
 
 FLAVOR, MODULE, FILE, CODE = "stayfit", "stayfit.mlflow", "model.stayfit", "code"
 # Other flavours, whose file is the library's own format and may serve as a baseline.
@@ -51,7 +53,8 @@ def log_model(run_or_model: HasModel, name: str = "model", **options: Any) -> Mo
     options
         Those of ``save_model`` and of MLflow's ``Model.log``, such as ``registered_model_name``.
     """
-    mlflow, model = import_extra("mlflow", "mlflow"), model_of(run_or_model)
+    mlflow = import_extra("mlflow", "mlflow")
+    model = model_of(run_or_model)
     with reported("log the model"), active_run():
         flavor = import_module(MODULE)
         return mlflow.models.Model.log(None, flavor, name=name, run_or_model=model, **options)
@@ -75,7 +78,9 @@ def save_model(
     profile
         False leaves out the profile of the training data.
     """
-    mlflow, model, folder = import_extra("mlflow", "mlflow"), model_of(run_or_model), Path(path)
+    mlflow = import_extra("mlflow", "mlflow")
+    model = model_of(run_or_model)
+    folder = Path(path)
     content = model.to_bytes(profile=profile)
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} exists already. Choose a new folder.")
@@ -154,7 +159,8 @@ def _signature(model: Model) -> ModelSignature:
 
     The model reads each cell as ``predict`` does, and names one that it cannot.
     """
-    mlflow, types = import_extra("mlflow", "mlflow"), import_module("mlflow.types.schema")
+    mlflow = import_extra("mlflow", "mlflow")
+    types = import_module("mlflow.types.schema")
     inputs: list[Any] = [types.ColSpec(types.AnyType(), name) for name in model.feature_names_in_]
     outputs = model.outcome.outputs
     scores = np.zeros((1, outputs) if outputs > 1 else 1)

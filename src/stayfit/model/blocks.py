@@ -91,7 +91,8 @@ def _rank_cuts(forest: Forest, nodes: np.ndarray) -> tuple[np.ndarray, ...]:
     names = 2 * (pair - cut) + np.where(forest.missing_left[nodes], 0, 1)
     one_node = np.full(2 * len(pairs), -1)
     one_node[names] = np.arange(len(nodes))
-    plane, each = np.cumsum(one_node >= 0)[names] - 1, one_node[one_node >= 0]
+    plane = np.cumsum(one_node >= 0)[names] - 1
+    each = one_node[one_node >= 0]
     ranks = np.column_stack([feature[each], stretch[each] * PLANE_CUTS, names[each] % 2 * 255])
     return thresholds[pairs % count], first_cut, ranks, plane, cut
 
@@ -131,7 +132,9 @@ def _number_leaves(
     """
     order, divided = np.empty(len(left), np.int64), np.empty(len(left), np.int64)
     values = np.zeros(len(left) + LEAF_TABLE)
-    first_split, leaf, count = np.zeros(len(roots) + 1, np.int64), np.full(len(left), -1), 0
+    first_split = np.zeros(len(roots) + 1, np.int64)
+    leaf = np.full(len(left), -1)
+    count = 0
     for tree in range(len(roots)):
         first = count
         if ends[tree] - roots[tree] < 2 * MAX_LEAVES:
@@ -196,7 +199,8 @@ def _add_blocks(
             for part in range(first_lookup[tree], first_lookup[tree + 1]):
                 at, so_far, to = lookups[part, 0], lookups[part, 1], lookups[part, 2]
                 flag_levels(planes, sets, part * SET_BYTES, at, so_far, to)  # ty: ignore
-            first, count = first_split[tree], first_split[tree + 1] - first_split[tree]
+            first = first_split[tree]
+            count = first_split[tree + 1] - first_split[tree]
             find_leaves(planes, splits, first, count, leaves)  # ty: ignore
             to = outputs[tree] * ROWS
             add_leaves(values, first + tree, count + 1, leaves, sums, to)

@@ -41,13 +41,15 @@ def read_lightgbm(text: str) -> Forest | None:
         child = per_node(key)
         return np.where(inner, np.where(child < 0, first_leaf + ~child, first + child), -1)
 
-    cover, value = per_node("internal_count"), np.zeros((len(inner), 1))
+    cover = per_node("internal_count")
+    value = np.zeros((len(inner), 1))
     cover[~inner] = _numbers(trees, "leaf_count", int)
     value[~inner, 0] = values
     if "\naverage_output" in head:
         value /= len(trees) // n_outputs
     decision, threshold = per_node("decision_type"), per_node("threshold", float)
-    categorical, missing = (decision & _CATEGORICAL) > 0, decision >> 2 & 3
+    categorical = (decision & _CATEGORICAL) > 0
+    missing = decision >> 2 & 3
     # A node that met no missing value in training reads one as zero.
     missing_left = np.where(missing == _NONE_MISSING, threshold >= 0, decision & _DEFAULT_LEFT > 0)
     return Forest(

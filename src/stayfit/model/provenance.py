@@ -137,7 +137,9 @@ def from_format_1(info: Mapping[str, Any], classes: Sequence[Label]) -> dict[str
     """The fields of ``Provenance`` from the untyped ``info`` of a file of format 1."""
     details = dict(info)
     typed = {key: details.pop(key, None) for key in ("method", "options", "verdict", "versions")}
-    options, split, parent = typed["options"] or {}, details.get("split"), details.get("parent")
+    options = typed["options"] or {}
+    split = details.get("split")
+    parent = details.get("parent")
     trained_on = {
         "count": details.pop("rows", 0),
         "classes": classes,
@@ -148,7 +150,8 @@ def from_format_1(info: Mapping[str, Any], classes: Sequence[Label]) -> dict[str
         trained_on["target_hash"] = details.get("target_hash", "")
     keys = split["columns"] if split and options.get("group") is None else []
     if split:
-        by_group, numbered = options.get("group") is not None, split.get("numbered", False)
+        by_group = options.get("group") is not None
+        numbered = split.get("numbered", False)
         trained_on["held_out_by"] = RowHash(
             tuple(split["columns"]), split["seed"], by_group, numbered
         )

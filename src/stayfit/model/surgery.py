@@ -30,7 +30,9 @@ def with_blanks_as_missing(forest: Forest, blank_codes: Mapping[int, int]) -> Fo
     A missing value goes right at a categorical node. So a node that lists the blank lists the
     other levels instead, and its sides change places.
     """
-    left, right, levels = forest.left.copy(), forest.right.copy(), dict(forest.levels)
+    left = forest.left.copy()
+    right = forest.right.copy()
+    levels = dict(forest.levels)
     for node, listed in forest.levels.items():
         blank = blank_codes.get(int(forest.feature[node]))
         if blank is not None and blank in listed:
@@ -54,7 +56,8 @@ def within_levels(
     # Each tree gains a new root and an empty leaf, just before its old root.
     added = 2 * np.arange(1, len(forest.roots) + 1)
     moved = np.repeat(added, forest.ends - forest.roots)
-    roots, places = forest.roots + added - 2, np.repeat(forest.roots, 2)
+    roots = forest.roots + added - 2
+    places = np.repeat(forest.roots, 2)
 
     def widened(nodes: np.ndarray, fill: float = 0) -> np.ndarray:
         return np.insert(nodes, places, fill, axis=0)

@@ -50,7 +50,8 @@ class Traversal:
             raise ValueError(f"the trees read {self.width} features, not {features.shape[1]}")
         raw = np.empty((len(features), self.forest.width))
         raw[:] = self.forest.offset
-        trees, read = len(self.forest.roots), features[:, : self.width]
+        trees = len(self.forest.roots)
+        read = features[:, : self.width]
         if len(features) <= WALKED_ROWS:
             add_walked(self._walk, range(trees), read, raw)
             return raw

@@ -149,7 +149,8 @@ def add_leaves(_: Any, values: Any, first: Any, count: Any, leaves: Any, sums: A
             for lane in range(8):
                 row = builder.add(builder.mul(loop.index, _LONG(8)), _LONG(lane))
                 leaf = builder.zext(builder.load(code.at(leaves, row)), _LONG)
-                value, total = builder.load(code.at(values, leaf)), code.at(sums, row)
+                value = builder.load(code.at(values, leaf))
+                total = code.at(sums, row)
                 builder.store(builder.fadd(builder.load(total), value), total)
 
     return types.void(values, first, count, leaves, sums, to), generate

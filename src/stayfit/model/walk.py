@@ -72,7 +72,8 @@ def _walk(
     # Each feature comes twice: with a missing value below every threshold, and above.
     block = np.empty((min(PAIRS, len(features)), 2 * features.shape[1]))
     at, row_of = np.empty(PAIRS, np.uint32), np.empty(PAIRS, np.uint32)
-    walking, with_levels = np.empty(PAIRS, np.uint32), len(goes_right) > 1
+    walking = np.empty(PAIRS, np.uint32)
+    with_levels = len(goes_right) > 1
     for start in range(0, len(features), PAIRS):
         rows = min(PAIRS, len(features) - start)
         for row in range(rows):
@@ -81,7 +82,8 @@ def _walk(
                 block[row, 2 * feature] = value if value == value else -np.inf
                 block[row, 2 * feature + 1] = value if value == value else np.inf
         for first in range(first_tree, end_tree, PAIRS // rows):
-            trees, count = min(PAIRS // rows, end_tree - first), np.uint64(0)
+            trees = min(PAIRS // rows, end_tree - first)
+            count = np.uint64(0)
             for tree in range(trees):
                 for row in range(rows):
                     pair = tree * rows + row

@@ -11,7 +11,7 @@ import polars as pl
 
 from stayfit.arguments import ModelLike, Moment, TableLike
 from stayfit.errors import InputError
-from stayfit.evaluation.baseline import judged
+from stayfit.evaluation.baseline import compared_model
 from stayfit.evaluation.changes import baseline_errors, telling_threshold
 from stayfit.evaluation.columns import choose_columns
 from stayfit.evaluation.cutoffs import movement
@@ -117,8 +117,8 @@ def backtest(
                 deployed["refresh"] = as_scorer(run.model, "baseline")
             period = rows.take(own)
             for policy in POLICIES:
-                old = judged(live[policy], period, options).predict(period.table)
-                new = judged(deployed[policy], period, options).predict(period.table)
+                old = compared_model(live[policy], period, options).predict(period.table)
+                new = compared_model(deployed[policy], period, options).predict(period.table)
                 verdict = run.verdict if policy == "refresh" else None
                 facts = {"period": key, "policy": policy, "rows": len(period), "verdict": verdict}
                 records.append(facts | period_figures(period, old, new))
@@ -165,7 +165,7 @@ def _learnable(rows: Labelled, model: Scorer) -> Table:
     """The rows, less those of a class that is new to the model and still too rare to learn."""
     if not rows.outcome.classes:
         return rows.table
-    known = np.isin(rows.y, judged(model, rows).known_classes)
+    known = np.isin(rows.y, compared_model(model, rows).known_classes)
     return rows.table.take(np.flatnonzero(known | (np.bincount(rows.y)[rows.y] >= HANDFUL)))
 
 

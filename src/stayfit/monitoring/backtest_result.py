@@ -93,7 +93,8 @@ class Backtest(Result):
 
     @property
     def _titles(self) -> dict[str, str]:
-        loss, top = LOSS_NAMES[self._outcome.metric], self._outcome.top or TOP
+        loss = LOSS_NAMES[self._outcome.metric]
+        top = self._outcome.top or TOP
         titles = {
             "loss": loss[0].upper() + loss[1:],
             "regressed": "Regressed",

@@ -11,7 +11,7 @@ import polars as pl
 
 from stayfit.drift.fault import Fault
 from stayfit.drift.scan import bins_of
-from stayfit.evaluation.baseline import Judged
+from stayfit.evaluation.baseline import ComparedModel
 from stayfit.evaluation.estimates import Belief, belief_in
 from stayfit.evaluation.expectations import expectations_of
 from stayfit.learning.boosting import Booster, link_of
@@ -66,7 +66,7 @@ def refit(history: Labelled, columns: Sequence[str]) -> Refit:
 class Correction:
     """Maps a rescaled column back. Any other is left out of a quick model, or averaged over."""
 
-    model: Judged
+    model: ComparedModel
     expected: Expectations
     profile: Profile | None
     history: Labelled | None
@@ -115,7 +115,8 @@ class Correction:
 
     def _averaged(self, cells: Table, profile: Profile, lost: list[str]) -> Belief | None:
         """The model's mean belief over values that the broken columns could have had."""
-        rng, names = np.random.default_rng(0), [entry.column.name for entry in profile.columns]
+        rng = np.random.default_rng(0)
+        names = [entry.column.name for entry in profile.columns]
         drawn = []
         for name in lost:
             limits = _chances_of_bins(cells, profile, names.index(name), lost).cumsum(axis=1)
@@ -186,7 +187,8 @@ def _bin_values(entry: ColumnProfile) -> pl.Series:
         named = levels[: len(entry.counts) - 3]
         return pl.Series([*named, levels[-1] if levels else "", "\0unseen", None], dtype=pl.String)
     known, edges = np.array(entry.quantiles or entry.edges), np.array(entry.edges)
-    bins, values = np.searchsorted(edges, known), [*edges, edges[-1] + 1 if len(edges) else 0.0]
+    bins = np.searchsorted(edges, known)
+    values = [*edges, edges[-1] + 1 if len(edges) else 0.0]
     for position in np.unique(bins).tolist():
         values[position] = np.quantile(known[bins == position], 0.5, method="lower")
     series = pl.Series([*map(float, values), None], dtype=pl.Float64)

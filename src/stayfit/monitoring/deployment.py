@@ -11,7 +11,7 @@ from stayfit.drift.check import Policy, check_against_profile
 from stayfit.drift.profiling import profile_of
 from stayfit.drift.result import Drift
 from stayfit.errors import InputError
-from stayfit.evaluation.baseline import Judged, judged
+from stayfit.evaluation.baseline import ComparedModel, compared_model
 from stayfit.evaluation.expectations import expectations_of
 from stayfit.evaluation.inputs import read_rows
 from stayfit.learning.labelled import Labelled
@@ -35,7 +35,7 @@ MEMORISED = 0.9  # a model's loss on the history, over a quick fit's on rows tha
 
 @dataclass(frozen=True, eq=False)
 class Deployment:
-    model: Judged
+    model: ComparedModel
     roles: Roles
     columns: list[str]
     expected: (
@@ -57,7 +57,8 @@ class Deployment:
         """Raise if a column that the user named is absent. The target may be yet to come."""
         for role, name in self.required.items():
             table.require([name], f"given as {role}")
-        target, stored = self.roles.target, self.model.scorer.inherited.get("target")
+        target = self.roles.target
+        stored = self.model.scorer.inherited.get("target")
         if target and stored and table.find(stored):
             table.require([target], "given as target")
 
@@ -84,7 +85,7 @@ def open_deployment(
         rows = read_rows(table, options, [scorer], None, training=False)[0]
     if own:
         roles = pick(Roles, scorer.inherited, options)
-        running = Judged(scorer, own.outcome, roles.reserved, None)
+        running = ComparedModel(scorer, own.outcome, roles.reserved, None)
         columns, expected, profile = own.schema.names, own.provenance.expectations, own.profile
         if expected and fold(roles.domain) != fold(scorer.inherited.get("domain")):
             expected = replace(expected, domains={})  # those are another column's
@@ -94,7 +95,10 @@ def open_deployment(
             "best ones that it was not trained on."
         )
     else:
-        roles, running, expected, profile = rows.roles, judged(scorer, rows), None, None
+        roles = rows.roles
+        running = compared_model(scorer, rows)
+        expected = None
+        profile = None
         columns = scorer.columns(rows.table, roles.reserved)
     if rows is not None and len(rows) < FEWEST_ROWS:
         raise InputError(
@@ -111,7 +115,7 @@ def open_deployment(
 
 
 def _measured(
-    model: Judged, history: Labelled, columns: list[str]
+    model: ComparedModel, history: Labelled, columns: list[str]
 ) -> tuple[Expectations, list[str]]:
     """What the history shows. A model that was trained on it does too well there to go by."""
     rows = history.take(evenly(np.arange(len(history)), REFERENCE_ROWS))

@@ -105,7 +105,8 @@ def _from_first(periods: list[Period], outcome: Outcome) -> Expectations:
     if not usable:
         return first
     period, labelled = max(usable, key=lambda pair: pair[1].mean() >= COMPLETE)
-    y, weight = period.labels(labelled, outcome), period.weights(labelled)
+    y = period.labels(labelled, outcome)
+    weight = period.weights(labelled)
     rows = Labelled(Table(pl.DataFrame({"y": y}), "the table"), Roles(), outcome, y, weight, {})
     found = expectations_of(rows, period.predictions.take(labelled))
     return replace(first, loss=found.loss, calibration=found.calibration, errors=found.errors)

@@ -23,7 +23,8 @@ def period_starts(table: Table, time: str | None, every: str | float) -> pl.Seri
     """The start of each row's period: a date, a moment by the clock on the wall, or a number."""
     if time is None:
         raise InputError("every needs a time column. Name one with time.")
-    times, text = times_of(table, time), str(every).strip().lower()
+    times = times_of(table, time)
+    text = str(every).strip().lower()
     if kind_of(table.typed(time)) != "date":
         if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
             raise InputError(
@@ -36,7 +37,8 @@ def period_starts(table: Table, time: str | None, every: str | float) -> pl.Seri
         raise InputError(
             f'every must be a length of time, such as "1d", "1w" or "1mo", not "{every}".'
         )
-    count, unit = int(length[1] or 1), "m" if length[2] == "min" else length[2]
+    count = int(length[1] or 1)
+    unit = "m" if length[2] == "min" else length[2]
     if length[2] == "m":
         raise InputError(
             f'every is "{every}", which is ambiguous. Give "{count}mo" for months, or '

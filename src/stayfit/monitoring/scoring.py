@@ -100,7 +100,8 @@ def score_period(
         estimated = _corrected_estimate(period, outcome, expected, corrected)
     else:
         estimated = _estimate(period, outcome, expected)
-    y, weight = period.labels(usable, outcome), period.weights(usable)
+    y = period.labels(usable, outcome)
+    weight = period.weights(usable)
     real = {}
     if usable.any():
         real = estimates.real_terms(period.predictions.take(usable), y, outcome, weight)
@@ -152,8 +153,10 @@ def _corrected_estimate(
     """The scores under a fault. The more the correction changes one, the wider is its error."""
     if corrected is None:
         return {}
-    predictions, weight = period.predictions.take(period.sampled), period.weights(period.sampled)
-    uncorrected, levels = _terms(period, period.sampled, outcome, expected), {}
+    predictions = period.predictions.take(period.sampled)
+    weight = period.weights(period.sampled)
+    uncorrected = _terms(period, period.sampled, outcome, expected)
+    levels = {}
     for name, terms in estimates.expected_terms(predictions, corrected, outcome).items():
         level = estimates.without_labels(terms, weight)
         change = level.mean - estimates.without_labels(uncorrected.get(name, terms), weight).mean

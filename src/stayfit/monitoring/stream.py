@@ -164,7 +164,8 @@ def _parts(
         whole = None
     target = table.find(str(roles.target))
     y = model.outcome.encode(table, target) if target else np.full(len(table), np.nan)
-    weight, codes = _weights(table, roles.weight), _domain_codes(table, roles.domain, domains)
+    weight = _weights(table, roles.weight)
+    codes = _domain_codes(table, roles.domain, domains)
     cells = table.frame.drop(target) if target else table.frame
     for key, rows in groups:
         if whole is None:

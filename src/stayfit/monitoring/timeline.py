@@ -62,7 +62,8 @@ class PeriodLog:
         psi, shift = prediction_shift(period, self.expected, self.outcome, self.runs)
         if faults:
             cost = "" if has_no_weight else self._cost(scores)
-            action, reason = "repair", " ".join(filter(None, [_about(faults), cost, shift]))
+            action = "repair"
+            reason = " ".join(filter(None, [_about(faults), cost, shift]))
         else:
             action, reason = self._action(period, scores, shift)
         row: dict[str, Any] = {"period": period.key, "rows": len(period)}
@@ -94,7 +95,8 @@ class PeriodLog:
         for name, found in self.misses.items():
             gaps, errors = zip(*found, strict=True)
             misses[name] = max(misses.get(name, 0), beyond_chance([*gaps], [*errors]))
-        expected, corrected = replace(self.expected, misses=misses), None
+        expected = replace(self.expected, misses=misses)
+        corrected = None
         if faults:
             as_run = period.predictions.scores[period.sampled]
             corrected = self.correction.belief(cells, faults, as_run)

@@ -52,7 +52,8 @@ def find_differences(
     largest = np.argsort(-np.abs(new - old), kind="stable")[:ROWS]
     count = int(np.clip(SAMPLE_CELLS // len(schema.features), FEWEST_ROWS, MOST_ROWS))
     sample = np.union1d(evenly(np.arange(len(rows)), count), largest)
-    change, features = (new - old)[sample], schema.encode(rows.table.take(sample))
+    change = (new - old)[sample]
+    features = schema.encode(rows.table.take(sample))
     if not np.ptp(change):
         return None
     booster = Booster(Rows(features, change), Outcome("regression", "squared"), schema.categorical)

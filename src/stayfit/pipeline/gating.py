@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stayfit.errors import quoted
-from stayfit.evaluation.baseline import Judged, judged
+from stayfit.evaluation.baseline import ComparedModel, compared_model
 from stayfit.evaluation.cutoffs import movement
 from stayfit.evaluation.findings import FAVOURS_BASELINE, FAVOURS_CANDIDATE, Finding
 from stayfit.evaluation.judge import judge
@@ -45,9 +45,13 @@ def gate_candidate(
 ) -> Gated:
     """Try both models on the test rows, or on the history's out of fold or by period."""
     inputs, baseline = candidate.task.inputs, candidate.task.inputs.test_baseline
-    delivered = judged(OwnScorer("candidate", model), replace(inputs.rows, outcome=model.outcome))
+    delivered = compared_model(
+        OwnScorer("candidate", model), replace(inputs.rows, outcome=model.outcome)
+    )
     if inputs.test is not None:
-        rows, new, folds = inputs.test, delivered.predict(inputs.test.table), None
+        rows = inputs.test
+        new = delivered.predict(inputs.test.table)
+        folds = None
         findings = findings + (saw_rows(baseline, rows) if baseline else [])
     else:
         rows, new, folds = _held_out(candidate, model)
@@ -150,7 +154,7 @@ def _fairness(candidate: Candidate) -> list[Finding]:
 
 
 def _with_whole_models(
-    comparison: Comparison, candidate: Candidate, delivered: Judged, replay: Replay
+    comparison: Comparison, candidate: Candidate, delivered: ComparedModel, replay: Replay
 ) -> tuple[Comparison, Differences | None]:
     """What needs no labels is counted with the whole models, since members flip more rows."""
     inputs, baseline = candidate.task.inputs, candidate.task.inputs.test_baseline
@@ -175,7 +179,8 @@ def _after_replay(comparison: Comparison, intact: Comparison, columns: str) -> C
         f"{show(candidate)} for the candidate without."
     )
     first = "Deploy the candidate" if comparison.verdict == "pass" else "Keep the baseline"
-    reason, advice = "", comparison.advice or f"{first}, and repair the feed."
+    reason = ""
+    advice = comparison.advice or f"{first}, and repair the feed."
     if comparison.verdict == "pass" and intact.verdict != "pass":
         reason = f" The pass depends on replaying the fault in {columns} for the baseline."
         advice = "Check that the feed is really broken, then deploy the candidate."

@@ -39,7 +39,7 @@ from stayfit.tuning.delivery import deliver
 from stayfit.tuning.method import Candidate, train_candidate
 from stayfit.tuning.plan import Plan, plan_rows
 from stayfit.tuning.result import describe_tuning
-from stayfit.tuning.task import Task
+from stayfit.tuning.task import TrainingTask
 
 EXPLAINED_CELLS = 30_000_000  # rows × leaves, from which the importances come
 EXPLAINED_ROWS, SAMPLED_ROWS = (128, 2_000), 100  # the fewest and most; for another learner
@@ -96,7 +96,9 @@ def refresh(
     """
     check_choice("on_fault", on_fault, ("drop", "stop"))
     check_number("seed", seed, 0, 2**31 - 1, whole=True)
-    gate, search, protect = pick(Gate, options), pick(Search, options), names_of(protect)
+    gate = pick(Gate, options)
+    search = pick(Search, options)
+    protect = names_of(protect)
     inputs = read_inputs(
         history,
         baseline,
@@ -107,14 +109,16 @@ def refresh(
         baseline_until=baseline_until,
         labels_until=labels_until,
     )
-    plan, names = plan_rows(inputs, gates=test is None), inputs.columns.schema.names
+    plan = plan_rows(inputs, gates=test is None)
+    names = inputs.columns.schema.names
     checked = screen(inputs, protect, seed, progress)
     if checked.dropped and (on_fault == "stop" or set(names) <= set(checked.dropped)):
         return _stopped(checked)
     task, replay = _task(inputs, plan, checked, search, seed)
     candidate = train_candidate(task, progress)
     with progress_bar("Gating and describing", None, progress):
-        surrogate, findings = None, [*inputs.findings, *checked.findings]
+        surrogate = None
+        findings = [*inputs.findings, *checked.findings]
         if slim:
             candidate, surrogate, refusals = slim_candidate(candidate, protect)
             findings += refusals
@@ -199,7 +203,7 @@ def _stopped(checked: Screening) -> Refresh:
 
 def _task(
     inputs: TrainingInputs, plan: Plan, checked: Screening, search: Search, seed: int
-) -> tuple[Task, Replay]:
+) -> tuple[TrainingTask, Replay]:
     """The task without the broken columns, and the replay of their faults for the baseline."""
     rows, schema, read = inputs.rows, inputs.columns.schema, inputs.baseline_columns
     if rows.roles.domain in checked.dropped:  # a broken column cannot choose a model either
@@ -213,7 +217,9 @@ def _task(
     newer, intact = inputs.overlap.newer, None
     if checked.history and checked.history.dropped and newer is not None and not newer.all():
         intact = ~newer
-    return Task(inputs, plan, schema, search, seed, as_served=replay.apply, intact=intact), replay
+    return TrainingTask(
+        inputs, plan, schema, search, seed, as_served=replay.apply, intact=intact
+    ), replay
 
 
 def _first_time(rows: Labelled) -> str | float | None:

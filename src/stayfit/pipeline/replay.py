@@ -9,7 +9,7 @@ import polars as pl
 
 from stayfit.drift.fault import Fault
 from stayfit.errors import InputError, quoted
-from stayfit.evaluation.baseline import Judged
+from stayfit.evaluation.baseline import ComparedModel
 from stayfit.evaluation.findings import Finding
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.splits import evenly
@@ -28,7 +28,7 @@ class Replay:
     faults: Mapping[str, Fault]
     history: Table
     batch: Table | None
-    baseline: Judged | None
+    baseline: ComparedModel | None
     seed: int
 
     def apply(self, rows: Labelled) -> Labelled:
@@ -67,10 +67,8 @@ class Replay:
 
     def _broken(self, table: Table, name: str) -> pl.Series:
         assert self.batch is not None
-        fault, rng = (
-            self.faults[name],
-            np.random.default_rng([self.seed, [*self.faults].index(name)]),
-        )
+        fault = self.faults[name]
+        rng = np.random.default_rng([self.seed, [*self.faults].index(name)])
         # Other faults move the cells as they are held, which any baseline can take.
         kind = "number" if fault.kind in ("units", "range") else "text"
         cells, history, batch = (t.typed(name, kind) for t in (table, self.history, self.batch))

@@ -47,7 +47,9 @@ def screen(inputs: TrainingInputs, protect: Sequence[str], seed: int, progress: 
     """Check the columns that either model reads."""
     rows, batch, fresh = inputs.rows, inputs.batch, inputs.overlap.newer
     read = [*inputs.columns.schema.names, *inputs.baseline_columns]
-    protect, drift, earlier = rows.table.require(protect, "given as protect"), None, None
+    protect = rows.table.require(protect, "given as protect")
+    drift = None
+    earlier = None
     # A column that only the candidate ignores can still break the baseline.
     unread = (*rows.roles.ignore, *inputs.columns.unused)
     roles = replace(rows.roles, ignore=tuple(name for name in unread if name not in read))
@@ -57,7 +59,8 @@ def screen(inputs: TrainingInputs, protect: Sequence[str], seed: int, progress: 
     if batch is None or roles.ignore != unread:
         own_roles = replace(roles, ignore=unread)
         profile, _ = profile_table(rows.table, own_roles, seed=seed, progress=progress)
-    old, repaired = inputs.baseline.model if inputs.baseline else None, []
+    old = inputs.baseline.model if inputs.baseline else None
+    repaired = []
     if old and old.profile and (fresh is None or fresh.any()):
         # This month's broken batch is next month's history.
         table = rows.table if fresh is None else rows.table.take(np.flatnonzero(fresh))

@@ -53,7 +53,8 @@ def _choose_columns(candidate: Candidate, protect: Sequence[str]) -> Surrogate:
 def _verified_again(surrogate: Surrogate, wide: Candidate, narrow: Candidate) -> Surrogate:
     """The record of the student that is delivered, against the model that it replaces."""
     rows = wide.task.rows.take(wide.task.plan.judged)
-    gaps, outcome = row_gaps(narrow.scores, wide.scores), rows.outcome
+    gaps = row_gaps(narrow.scores, wide.scores)
+    outcome = rows.outcome
     gap, bound = gap_and_bound(rows, gaps, RISK)
     extra, extra_bound = extra_loss(rows, narrow.scores, wide.scores, RISK)
     close = bound <= surrogate.tolerance

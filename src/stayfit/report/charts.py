@@ -106,7 +106,8 @@ def lay_out_plot(plot: Plot) -> dict[str, object]:
         step = unit * (math.ceil((last - first) / 4 / unit) or 1)
         x = Axis(first, first + 4 * step, step, LEFT, RIGHT - 18, False, dates=True)
     y = axis((v for t in plot.traces for v in t.y), BOTTOM, TOP, percent="y" in plot.percent)
-    traces, colours = [], cycle(f"c{index}" for index in range(COLOURS))
+    traces = []
+    colours = cycle(f"c{index}" for index in range(COLOURS))
     for trace in plot.traces:
         pairs = zip(trace.x, trace.y, strict=True)
         points = [(x.at(float(a)), y.at(float(b))) for a, b in pairs if math.isfinite(a + b)]

@@ -164,7 +164,8 @@ def _test(feature: int, layer: Layer, masks: np.ndarray) -> Test:
         edges, bins = layer.edges, np.arange(layer.size)
     else:
         codes = np.arange(layer.levels.max(initial=0) + 2.0)
-        edges, bins = codes[:-1], layer.encode(codes).astype(np.int64)
+        edges = codes[:-1]
+        bins = layer.encode(codes).astype(np.int64)
     admits = (masks >> np.append(bins, MISSING)[:, None] & 1).astype(bool)
     changes = (admits[:-2] != admits[1:-1]).any(axis=1)
     kept = np.append(changes, [True, True])  # the last bin, and that of missing values

@@ -13,7 +13,7 @@ from stayfit.rules.constraints import OF_POSITIVE, ON_PREDICTIONS, Constraints
 from stayfit.rules.margins import margins, purity_margin
 from stayfit.rules.sample import Sample
 
-Measured = dict[str, tuple[float, float]]
+type Measured = dict[str, tuple[float, float]]
 """For each constraint that is set, its limit and its value."""
 
 _COLUMNS = {
@@ -55,7 +55,8 @@ def margins_of(sample: Sample, model: RuleModel, constraints: Constraints) -> di
 
 def misses(sample: Sample, model: RuleModel, constraints: Constraints) -> dict[str, float]:
     """Return by how much a model misses each limit and its margin, on its training rows."""
-    needed, measured = margins_of(sample, model, constraints), measure(sample, model, constraints)
+    needed = margins_of(sample, model, constraints)
+    measured = measure(sample, model, constraints)
     return {name: shortfall(name, *pair, needed.get(name, 0.0)) for name, pair in measured.items()}
 
 
@@ -178,7 +179,8 @@ def on_labels(sample: Sample, predicted: np.ndarray, constraints: Constraints) -
 
 def _least_purity(sample: Sample, model: RuleModel) -> float:
     """The purity of the least pure decided rule; if none is decided, that of the purest."""
-    covers, purities = model.predictor.covers(model.features(sample)), {True: [], False: []}
+    covers = model.predictor.covers(model.features(sample))
+    purities = {True: [], False: []}
     for rule, rows in zip(model.rules, covers.T, strict=True):
         if rows.any():
             right = sample.target[rows] == sample.outcome.classes.index(rule.outcome)

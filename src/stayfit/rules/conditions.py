@@ -43,7 +43,8 @@ Condition = RuleCondition  # its name in estimators that earlier releases pickle
 def to_condition(schema: Schema, layer: Layer, mask: int, has_missing: bool) -> RuleCondition:
     """Read a set of bins. The text names missing values only if the training rows had some."""
     column, part = locate(schema, layer.position)
-    name, missing = schema.features[layer.position], bool(mask >> MISSING)
+    name = schema.features[layer.position]
+    missing = bool(mask >> MISSING)
     ranges, levels, excluded = (), (), False
     if layer.levels is None:
         ranges = _ranges(layer, mask)
@@ -84,7 +85,8 @@ def join_conditions(conditions: Sequence[RuleCondition]) -> str:
 
 
 def _ranges(layer: Layer, mask: int) -> tuple[tuple[float, float], ...]:
-    bounds, ranges = [-math.inf, *layer.edges.tolist(), math.inf], []
+    bounds = [-math.inf, *layer.edges.tolist(), math.inf]
+    ranges = []
     for b in range(layer.size):
         if mask >> b & 1:
             low = ranges.pop()[0] if b and mask >> (b - 1) & 1 else bounds[b]

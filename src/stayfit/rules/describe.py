@@ -27,7 +27,8 @@ def describe_model(model: Model, rows: TableLike, *, max_rules: int = 8, seed: i
     """
     table = model.open(rows)
     table = table.take(random_rows(len(table), DESCRIBED_ROWS, seed))
-    scores, outcome = model.scores(table), replace(model.outcome, floor=None)
+    scores = model.scores(table)
+    outcome = replace(model.outcome, floor=None)
     names = set(model.feature_names_in_)
     schema = model.schema.select(names)
     if set(schema.names) != names:
@@ -44,7 +45,9 @@ def describe_model(model: Model, rows: TableLike, *, max_rules: int = 8, seed: i
     )
     held_rows = random_rows(len(table), max(1, round(HELD_OUT * len(table))), seed)
     kept_rows = np.delete(np.arange(len(table)), held_rows)
-    kept, held, free = sample.take(kept_rows), sample.take(held_rows), Constraints()
+    kept = sample.take(kept_rows)
+    held = sample.take(held_rows)
+    free = Constraints()
     settings = Settings(max_rules=max_rules, max_conditions=3, beta=1)
     best, importance = fit_sample(kept, settings, free, Effort(random.Random(seed)), seed)
     rules = to_result(kept, best, importance, free, timed_out=False)

@@ -329,7 +329,8 @@ def _attach(table: Table, roles: dict[str, str], y: PerRow, sample_weight: PerRo
 
 def _repeat_rows(table: Table, weight: str) -> Table:
     """Read a few whole weights as repeats, so that they give exactly what repeated rows give."""
-    counts, weight = table.values(weight, "number"), table.column(weight).name
+    counts = table.values(weight, "number")
+    weight = table.column(weight).name
     if not counts.any():
         raise InputError("Every sample_weight is zero. At least some rows must count.")
     if counts.min() < 0 or (counts % 1).any() or counts.sum() > SMALL_ROWS:

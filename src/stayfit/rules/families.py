@@ -45,7 +45,8 @@ class LogOdds:
         seen = np.bincount(
             cell_of * self.count + self.labels, self.weights, len(design) * self.count
         ).reshape(-1, self.count)
-        mass, outputs = seen.sum(axis=1, keepdims=True), len(self.base)
+        mass = seen.sum(axis=1, keepdims=True)
+        outputs = len(self.base)
         values = np.zeros((design.shape[1], outputs))
         ridge = RIDGE * np.eye(len(values))
         # Steps for several classes ignore each other, and together overshoot up to twofold.

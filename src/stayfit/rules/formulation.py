@@ -39,7 +39,8 @@ def formulate(
 def _linear_rows(constraints: Constraints, mass: np.ndarray, positive: int) -> SharedConstraints:
     """Write the constraints over the statistics, in rows. `mass` is groups by classes."""
     groups, classes = mass.shape
-    found, total = list(_rates(constraints, mass, positive)), mass.sum()
+    found = list(_rates(constraints, mass, positive))
+    total = mass.sum()
     usage = np.zeros((len(found), classes, 1 + classes + mass.size))
     for row, (rate, _, _) in zip(usage, found, strict=True):
         cells = np.broadcast_to(rate, (classes, groups, classes))

@@ -18,7 +18,7 @@ RANGE_PASSES = 3
 # Text levels are lined up once for each class, but only for so many of a node's largest.
 MAX_ORDERINGS = 6
 
-Split = tuple[float, int, int]
+type Split = tuple[float, int, int]
 """The change in cost, the feature and the bins on one side."""
 
 
@@ -163,7 +163,9 @@ class Graph:
         ):
             histogram = known[parent] - self._histogram(sibling)
         else:
-            space, stats, path = self.space, self.objective.stats, self.paths[node]
+            space = self.space
+            stats = self.objective.stats
+            path = self.paths[node]
             histogram = np.zeros((len(space.bins), WIDTH, stats.shape[1]))
             features = space.open_features(path)
             kernels.fill_histogram(space.codes, stats, space.rows(path), features, histogram)
@@ -181,13 +183,16 @@ class Graph:
         return ratios[np.argsort(-weights, kind="stable")[:MAX_ORDERINGS]]
 
     def _scan(self, node: int) -> list[Split]:
-        space, objective, path = self.space, self.objective, self.paths[node]
+        space = self.space
+        objective = self.objective
+        path = self.paths[node]
         features = space.open_features(path)
         passes = np.where(space.text, 1, RANGE_PASSES)
         for feature, mask in path:
             if count_ranges(mask) > 1:
                 passes[feature] = 1
-        costs, masks = np.empty(len(features)), np.zeros(len(features), np.int64)
+        costs = np.empty(len(features))
+        masks = np.zeros(len(features), np.int64)
         unsplit = float(objective.price(self._totals[node : node + 1])[0])
         kernels.best_splits(
             self._histogram(node),

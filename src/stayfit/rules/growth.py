@@ -161,7 +161,8 @@ def _extend(graph: Graph, tree: Tree) -> int:
 
 def nearby_splits(graph: Graph, node: int, tree: Tree, rng: random.Random) -> Iterator[int]:
     """Yield the split's bins with a threshold moved, or with one level on the other side."""
-    admitted, mask = graph.admitted(node, tree.feature), tree.mask
+    admitted = graph.admitted(node, tree.feature)
+    mask = tree.mask
     if graph.space.text[tree.feature]:
         levels = [b for b in range(WIDTH) if admitted >> b & 1]
         for level in rng.sample(levels, min(FLIPS, len(levels))):

@@ -293,7 +293,9 @@ def best_splits(
     far, which gives a range. Bins outside the line (missing numbers, scarce levels) move as one.
     """
     prefix, sides, outside = work[0], work[1], work[2]  # `outside[0]` stays zero
-    size, outputs, most_gain = len(total), int(settings[OUTPUTS]), 0.0
+    size = len(total)
+    outputs = int(settings[OUTPUTS])
+    most_gain = 0.0
     for j in range(len(features)):
         feature = features[j]
         bins, is_text = histogram[feature], text[feature]
@@ -328,7 +330,9 @@ def best_splits(
                             sums[cut] = sums[2 * cut] + sums[2 * cut + 1]
                     for cut in range(count + 1):
                         if sums[cut] < bar - 1e-9:
-                            best, bar, joins = cut, sums[cut], side == 1
+                            best = cut
+                            bar = sums[cut]
+                            joins = side == 1
                 if best < 0:
                     break
                 low, high = min(anchor, best), max(anchor, best)

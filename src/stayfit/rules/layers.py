@@ -106,9 +106,11 @@ def roundest(low: float, high: float) -> float:
     """Return a number with the fewest digits in [low, high), as near the middle as there is one."""
     if low <= 0 < high:
         return 0.0
-    middle, first = low / 2 + high / 2, -math.floor(math.log10(max(abs(low), abs(high), 1e-300)))
+    middle = low / 2 + high / 2
+    first = -math.floor(math.log10(max(abs(low), abs(high), 1e-300)))
     for digits in range(first, first + 17):
-        whole, half = round(middle, digits), round(2 * middle, digits) / 2
+        whole = round(middle, digits)
+        half = round(2 * middle, digits) / 2
         for number in whole, round(low, digits), round(half, digits + 1):
             if low <= number < high:
                 return number

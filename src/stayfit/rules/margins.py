@@ -42,10 +42,8 @@ def margins(
         error = _of_share(constraints.max_error, weights)
         errors["max_error"] = error * _clustering(sample, predicted != sample.target, everyone)
     elif constraints.max_error is not None:
-        error, squares = (
-            _of_rmse(predicted - sample.target, weights),
-            (predicted - sample.target) ** 2,
-        )
+        error = _of_rmse(predicted - sample.target, weights)
+        squares = (predicted - sample.target) ** 2
         errors["max_error"] = error * _clustering(sample, squares, everyone)
     if constraints.min_recall:
         # Calling every row positive has full recall on any rows.

@@ -129,14 +129,17 @@ class _Backfitting:
     def converge(self, ensemble: Ensemble) -> Ensemble:
         """Sweep until that no longer pays for a rule."""
         for _ in range(SWEEPS - 1):
-            before, ensemble = self.score(ensemble), self.sweep(ensemble)
+            before = self.score(ensemble)
+            ensemble = self.sweep(ensemble)
             if self.score(ensemble) >= before - self.rule_price:
                 break
         return ensemble
 
     def sweep(self, ensemble: Ensemble) -> Ensemble:
         """Regrow each tree with the others fixed, then try moving a leaf between trees."""
-        larger, smaller, count = [], [], len(ensemble.trees)
+        larger = []
+        smaller = []
+        count = len(ensemble.trees)
         for index in range(count):
             if self.effort.spent() or len(ensemble.trees) < count:
                 return ensemble
@@ -144,7 +147,8 @@ class _Backfitting:
             size = current.size + self.budget - ensemble.size
             graph = Graph(self.space, self.family.objective(ensemble, index))
             grow(graph, size, SWEEP_ROUNDS, self.effort, start=current)
-            frontier, price = graph.solve(size + 1), self.rule_price * ensemble.unit
+            frontier = graph.solve(size + 1)
+            price = self.rule_price * ensemble.unit
             tree = frontier.best(size, price)
             if tree != current:
                 ensemble = min(ensemble, self._with(ensemble, {index: tree}), key=self.score)

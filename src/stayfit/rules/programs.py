@@ -72,7 +72,8 @@ def solve_flow(
             np.hstack([usage, slack]),
         ]
     )
-    inflow, size = (places == ROOT).astype(float), len(nodes) + len(arcs)
+    inflow = (places == ROOT).astype(float)
+    size = len(nodes) + len(arcs)
     solver = _load(
         np.concatenate([costs, np.zeros(len(arcs)), rows.penalties]),
         matrix,

@@ -18,7 +18,8 @@ MAX_LEVELS = 20
 
 def check_request(labelled: Labelled, settings: Settings, constraints: Constraints) -> Constraints:
     """Refuse what does not suit the target. Return the constraints in the table's spelling."""
-    classes, target = len(labelled.outcome.classes), labelled.roles.target
+    classes = len(labelled.outcome.classes)
+    target = labelled.roles.target
     if classes > MAX_CLASSES:
         raise InputError(
             f'The target "{target}" has {classes:,} classes; rules take at most {MAX_CLASSES}. '

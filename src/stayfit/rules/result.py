@@ -148,7 +148,8 @@ class Rules(Result):
         return len({column for rule in self for column in rule.columns})
 
     def _verdict(self) -> Verdict:
-        classes, scores = self._target.classes, self.held_out or self.metrics
+        classes = self._target.classes
+        scores = self.held_out or self.metrics
         rows = "held-out rows" if self.held_out else "the training rows"
         if self.agreement is not None:
             if classes:

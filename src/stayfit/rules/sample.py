@@ -85,7 +85,8 @@ def importances(sample: Sample, seed: int) -> np.ndarray:
     count = len(sample.schema.features)
     if count < 2:
         return np.ones(count)
-    rows, outcome = sample.take(random_rows(len(sample), RANKING_ROWS, seed)), sample.outcome
+    rows = sample.take(random_rows(len(sample), RANKING_ROWS, seed))
+    outcome = sample.outcome
     y = rows.target
     if outcome.task == "binary" and rows.probabilities is not None:
         y = rows.probabilities[:, 1]

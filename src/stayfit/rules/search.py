@@ -142,7 +142,8 @@ def _unconstrained(
     # The support is demanded of the sample itself, which would make a large one too strict.
     if len(sample) > most and space.support <= most / 200:
         rows = random_rows(len(sample), most, effort.rng.getrandbits(32))
-        sample, searched = sample.take(rows), replace(space, codes=space.codes[rows])
+        sample = sample.take(rows)
+        searched = replace(space, codes=space.codes[rows])
     found = []
     single = settings.beta == 1 or (settings.priority == "error" and bool(sample.classes))
     if settings.beta != 1:
@@ -203,8 +204,10 @@ def _lay_out(
     usable = [p for p in order.tolist() if affordable(frozenset([sample.column(p)]), constraints)]
     paired = {column for pair in constraints.only_together for column in pair}
     usable[MAX_FEATURES:] = [p for p in usable[MAX_FEATURES:] if sample.column(p) in paired]
-    linear, text = settings.leaves == "linear", sample.schema.categorical
-    layers, codes = [], np.zeros((len(sample.target), len(usable)), np.uint8)
+    linear = settings.leaves == "linear"
+    text = sample.schema.categorical
+    layers = []
+    codes = np.zeros((len(sample.target), len(usable)), np.uint8)
     for place, position in enumerate(usable):
         values = np.ascontiguousarray(sample.matrix[:, position])
         layers.append(

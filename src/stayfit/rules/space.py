@@ -9,7 +9,7 @@ import numpy as np
 from stayfit.rules import kernels
 from stayfit.rules.kernels import MISSING, WIDTH
 
-Path = tuple[tuple[int, int], ...]
+type Path = tuple[tuple[int, int], ...]
 """A path through the feature graph: (feature, bins) in order. An absent feature is SKIP."""
 
 # A number may be held to a range or kept out of one. More pieces than that are hard to read.

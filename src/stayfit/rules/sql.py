@@ -20,7 +20,8 @@ from stayfit.table.schema import Schema
 
 def rules_sql(rules: Sequence[Rule], target: Target, schema: Schema, of: int | None = None) -> str:
     """The predicted class or number, or else the probability ``of`` the class at a position."""
-    writer, trees = Expressions(Dialect()), _Trees(rules, schema)
+    writer = Expressions(Dialect())
+    trees = _Trees(rules, schema)
     if of is not None:
         return writer.of(trees.probability(of, target))[0]
     if target.classes:

@@ -82,7 +82,8 @@ def _class_shares(sample: Sample, leaf: np.ndarray, size: int) -> np.ndarray:
 
 def _favour(shares: np.ndarray, labels: np.ndarray, positive: int, threshold: float) -> np.ndarray:
     """Move each rule's probabilities just far enough for them to give its label."""
-    rules, wanted = np.arange(len(labels)), np.eye(shares.shape[1])[labels]
+    rules = np.arange(len(labels))
+    wanted = np.eye(shares.shape[1])[labels]
     own = shares[rules, labels]
     if shares.shape[1] == 2:
         border = np.where(labels == positive, threshold, 1 - threshold)

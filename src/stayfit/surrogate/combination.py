@@ -22,7 +22,8 @@ _FLOOR = 0.05  # of the mean spread: a parameter that never moved is not therefo
 
 def combined_vector(ranking: Ranking) -> np.ndarray:
     """A value per column from the teacher and a third model, on the teacher's scale."""
-    proxy, rng = _Proxy(ranking), np.random.default_rng(ranking.distillation.seed)
+    proxy = _Proxy(ranking)
+    rng = np.random.default_rng(ranking.distillation.seed)
     everything, rows = np.arange(len(ranking.names)), np.arange(len(ranking.rows))
     columns, third = _third_model(ranking, proxy)
     third = proxy.parameters(columns, rows) if third is None else third
@@ -78,7 +79,8 @@ class _Proxy:
 
     def parameters(self, columns: np.ndarray, sample: np.ndarray) -> np.ndarray:
         """For each sorted column, its standardised coefficient or its importance in trees."""
-        owners, rows = self.distillation.schema.owners, self.rows.take(sample)
+        owners = self.distillation.schema.owners
+        rows = self.rows.take(sample)
         if self.design is None:
             positions = np.flatnonzero(np.isin(owners, columns))
             rows = replace(rows, features=rows.features[:, positions])

@@ -43,7 +43,8 @@ def by_components(ranking: Ranking) -> FeaturePath:
     distillation, choices = ranking.distillation, ranking.choices
     if choices.method == "pca":
         coverage = COVERAGE if choices.coverage is None else choices.coverage
-        components, unit = principal_components(ranking.values, coverage), "component"
+        components = principal_components(ranking.values, coverage)
+        unit = "component"
     else:
         components, unit = common_factors(ranking.values), "factor"
     if choices.real_columns:
@@ -85,7 +86,8 @@ def by_components(ranking: Ranking) -> FeaturePath:
 
 def by_links(ranking: Ranking) -> FeaturePath:
     """The tests that win in a relational tree, and own columns for what those leave unexplained."""
-    distillation, links = ranking.distillation, as_links(ranking.choices.links)
+    distillation = ranking.distillation
+    links = as_links(ranking.choices.links)
     train, time = distillation.train, distillation.train.rows.roles.time
     rows = np.union1d(
         random_rows(len(train.rows), RELATIONAL_ROWS, distillation.seed), ranking.rows
@@ -95,7 +97,8 @@ def by_links(ranking: Ranking) -> FeaturePath:
         errors = 2 * (distillation.targets(0.5).reshape(outputs.shape) - outputs)
         outputs = np.column_stack([outputs, errors])
     aggregates, leaves = learn_aggregates(train.rows.table.take(rows), links, time, outputs[rows])
-    values, leaves = ranking.values.copy(), leaves[np.searchsorted(rows, ranking.rows)]
+    values = ranking.values.copy()
+    leaves = leaves[np.searchsorted(rows, ranking.rows)]
     for leaf in np.unique(leaves):
         values[leaves == leaf] -= values[leaves == leaf].mean(axis=0)
     own = ranking.prefixes(ranking.order(values))
@@ -120,7 +123,8 @@ def by_links(ranking: Ranking) -> FeaturePath:
 
 def by_combination(ranking: Ranking) -> FeaturePath:
     """Columns in the order that they would have if the combined vector were the teacher's."""
-    vector, own = np.maximum(combined_vector(ranking), 0), ranking.importance
+    vector = np.maximum(combined_vector(ranking), 0)
+    own = ranking.importance
     values = ranking.values * (vector / np.where(own > 0, own, np.inf))[:, None]
     path = ranking.prefixes(ranking.order(values))
     return replace(path, vector=dict(zip(ranking.names, vector.tolist(), strict=True)))

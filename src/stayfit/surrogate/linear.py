@@ -94,7 +94,8 @@ class LeastSquares:
 
     def r_squared(self) -> float:
         """The adjusted share of the targets' variance that all the terms explain."""
-        rows, terms = np.count_nonzero(self.shares), self.matrix.shape[1]
+        rows = np.count_nonzero(self.shares)
+        terms = self.matrix.shape[1]
         weights, offset = self.solve(np.ones(terms, bool))
         missed = self.shares @ (self.targets - self.matrix @ weights - offset) ** 2
         spread = (self.shares @ (self.targets - self.shares @ self.targets) ** 2).sum()
@@ -119,11 +120,9 @@ def linear_students(distillation: Distillation) -> LinearStudents | None:
     terms = sum(len(column.levels) + 2 for column in distillation.schema.columns)
     if distillation.is_lightgbm or distillation.directions.any() or terms > _MAX_TERMS:
         return None
-    train, link, explained = (
-        distillation.train,
-        link_of(distillation.outcome),
-        distillation.explained,
-    )
+    train = distillation.train
+    link = link_of(distillation.outcome)
+    explained = distillation.explained
     shares = np.ones(len(train.rows)) if train.rows.weight is None else train.rows.weight
     if explained.gives_margins:
         raw = _SHARPNESS * explained.outputs(explained.table)
@@ -150,7 +149,8 @@ def project(
     column whose effect is negative around, and gives each level of text its mean effect.
     """
     design = design_of(features, schema)
-    owners, shares = schema.owners[design.feature], np.full(len(features), 1 / len(features))
+    owners = schema.owners[design.feature]
+    shares = np.full(len(features), 1 / len(features))
     weights = np.zeros((len(owners), loadings.shape[1]))
     for column in range(len(schema.columns)):
         own = design.matrix[:, owners == column]

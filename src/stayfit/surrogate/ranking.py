@@ -115,11 +115,13 @@ class Ranking:
 
     def order(self, values: np.ndarray) -> list[int]:
         """Columns by what each adds to those before it, for its cost."""
-        given, costs = self.choices.column_costs or {}, np.ones(len(self.names))
+        given = self.choices.column_costs or {}
+        costs = np.ones(len(self.names))
         costs[self.locate(given, "column_costs")] = list(given.values())
         by_size = np.argsort(-values.std(axis=0).sum(axis=1), kind="stable").tolist()
         ranked = list(dict.fromkeys([*self.protected, *by_size]))
-        leading, first = ranked[:MAX_ORDERED], range(min(len(self.protected), MAX_ORDERED))
+        leading = ranked[:MAX_ORDERED]
+        first = range(min(len(self.protected), MAX_ORDERED))
         order = order_columns(self._additive(values[:, leading]), first=first, costs=costs[leading])
         return [leading[position] for position in order] + ranked[MAX_ORDERED:]
 

@@ -157,7 +157,8 @@ class Surrogate(Result):
 
     def _curves(self) -> Iterator[Block]:
         curve = self.trials.unique("size", keep="first").sort("size")
-        sizes, ends = curve["size"].to_list(), [0, curve["size"].max()]
+        sizes = curve["size"].to_list()
+        ends = [0, curve["size"].max()]
         traces = [
             Trace("gap", sizes, curve["gap"], "both"),
             Trace("bound", sizes, curve["bound"], "both"),

@@ -24,7 +24,8 @@ _PLACEHOLDER = "the teacher's prediction"
 
 def read_rows(teacher: Scorer, table: Table, options: Mapping[str, Any]) -> tuple[Labelled, bool]:
     """The rows with their roles, and whether they have labels."""
-    inherited, given = teacher.inherited, {k: v for k, v in options.items() if v is not None}
+    inherited = teacher.inherited
+    given = {k: v for k, v in options.items() if v is not None}
     roles = ("target", "time", "group", "domain")
     absent = {role: "" for role in roles if inherited.get(role) and not table.find(inherited[role])}
     options = absent | given

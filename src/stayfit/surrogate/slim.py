@@ -6,7 +6,7 @@ from typing import Unpack
 
 import polars as pl
 
-from stayfit.arguments import ModelLike, Network, TableLike
+from stayfit.arguments import ModelLike, SupportsForward, TableLike
 from stayfit.drift.profiling import profile_of
 from stayfit.errors import InputError
 from stayfit.explanation.explain import Method as Explainer
@@ -39,7 +39,7 @@ from stayfit.table.times import write_moment
 
 @keywords(Roles, Problem)
 def slim(
-    model: ModelLike | Network,
+    model: ModelLike | SupportsForward,
     data: TableLike,
     *,
     tolerance: float | None = None,
@@ -152,7 +152,8 @@ def slim_rows(
     monotone constraints of `train`. `advises` adds to a failure what the caller of `slim` could
     do about it, which a user of `refresh` cannot.
     """
-    teacher, choices = open_model(model, "teacher"), choices or Choices()
+    teacher = open_model(model, "teacher")
+    choices = choices or Choices()
     parts = _at_unit_exposure(train), _at_unit_exposure(held)
     distillation = prepare(
         teacher, _schema(teacher, train), *parts, has_labels=has_labels, seed=seed

@@ -15,7 +15,8 @@ from stayfit.surrogate.verification import row_gaps
 
 def retraining_gap(distillation: Distillation) -> float:
     """The gap from the teacher to a bootstrap refit, or else between two such fits of our own."""
-    rng, weight = np.random.default_rng(distillation.seed), distillation.held.rows.weight
+    rng = np.random.default_rng(distillation.seed)
+    weight = distillation.held.rows.weight
     y = _labels(distillation, rng)
     refitted = (_own_fit if distillation.is_lightgbm else _foreign_fit)(distillation, y, rng)
     if refitted is not None and (distillation.has_labels or distillation.outcome.classes):

@@ -12,7 +12,8 @@ _MEMORISED = 0.5  # of the best student's loss
 
 def reason(search: StudentSearch, best: Trial) -> str:
     """The evidence on the chosen student."""
-    rows, tolerance = len(search.distillation.held.rows), search.tolerance
+    rows = len(search.distillation.held.rows)
+    tolerance = search.tolerance
     origin = ", which is how far retraining would move the teacher" if search.guards_loss else ""
     found = f"On {rows:,} held-out rows the mean gap is {show(best.gap)}"
     limit = f"the tolerance of {show(tolerance)}{origin}"

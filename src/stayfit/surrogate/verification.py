@@ -62,7 +62,8 @@ def extra_loss(
     """
     own, theirs = (row_losses(rows.y, scores, rows.outcome) for scores in (student, teacher))
     power = 2 if rows.outcome.metric == "squared" else 1
-    allowed, reference = (1 + LOSS_MARGIN) ** power, max(mean(theirs, rows.weight), 1e-300)
+    allowed = (1 + LOSS_MARGIN) ** power
+    reference = max(mean(theirs, rows.weight), 1e-300)
     excess = estimate(own - allowed * theirs, _design(rows))
     ratios = allowed + np.array([excess.mean, excess.above(risk)]) / reference
     found, bound = ratios.clip(0, 1e12) ** (1 / power) - 1

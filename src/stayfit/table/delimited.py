@@ -80,7 +80,8 @@ def _read_rows(
     trimmed: Callable[..., Page],
 ) -> Page:
     """The rows from line ``first``, less those that ``trimmed`` leaves out."""
-    page, lengths = None if first is None else _parse_quickly(text, first, types), None
+    page = None if first is None else _parse_quickly(text, first, types)
+    lengths = None
     if page is None:
         page, lengths = _parse_carefully(text, header)
     kept = trimmed(page, header, text.name)
@@ -165,7 +166,8 @@ def _verified(frame: pl.DataFrame, text: TextFile, first: int) -> Page | None:
     start = 0
     for _ in range(first - text.first_line):
         start = text.content.find(b"\n", start) + 1
-    lines, quotes = np.arange(first, first + len(frame)), text.content.find(b'"', start) >= 0
+    lines = np.arange(first, first + len(frame))
+    quotes = text.content.find(b'"', start) >= 0
 
     def within_cells(mark: str) -> np.ndarray:
         counts = pl.col(pl.String).str.count_matches(mark, literal=True)
@@ -188,7 +190,9 @@ def _parse_carefully(text: TextFile, header: Record) -> tuple[Page, np.ndarray]:
     width = len(header[1])
     schema = dict.fromkeys(map(str, range(width)), pl.String)
     records = (record for record in text.records() if record[0] > header[0])
-    parts, lines, lengths = [pl.DataFrame(schema=schema)], [], []
+    parts = [pl.DataFrame(schema=schema)]
+    lines = []
+    lengths = []
     while block := list(islice(records, max(BLOCK_CELLS // width, 1))):
         rows = []
         for line, cells in block:
@@ -208,7 +212,9 @@ def _parse_carefully(text: TextFile, header: Record) -> tuple[Page, np.ndarray]:
 def _refuse_ragged(lines: np.ndarray, lengths: np.ndarray, header: Record, source: str) -> None:
     line, names = header
     named = max(position for position, name in enumerate(names, 1) if name)
-    for row in np.flatnonzero((lengths > len(names)) | ((lengths < named) & (lengths > 0)))[:1]:
+    ragged = (lengths > len(names)) | ((lengths < named) & (lengths > 0))
+    if ragged.any():
+        row = int(ragged.argmax())
         cells = f"{lengths[row]:,} cells" if lengths[row] > 1 else "one cell"
         remedy = (
             "Put quotes around a cell that holds the separator, or give --separator."

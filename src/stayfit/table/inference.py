@@ -58,7 +58,9 @@ def assign_types(
 
     A column that can be read in two ways is refused if it is ``needed``, and otherwise stays text.
     """
-    columns, open_columns, clues = {series.name: series for series in page.frame}, {}, set()
+    columns = {series.name: series for series in page.frame}
+    open_columns = {}
+    clues = set()
 
     def refuse(name: str, error: AmbiguousCell) -> None:
         if needed(name):

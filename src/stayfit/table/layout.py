@@ -21,7 +21,7 @@ _FIGURE = re.compile(r"[-+(]?[$£€]?\.?\d[\d.,:/ T+-]*([eE][-+]?\d+)?[%)Z]?") 
 _NOTE = re.compile(r"[#*†©]+\s|```|\(\d+ rows?\b|(notes?|sources?)\s*:", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt", re.IGNORECASE)
 
-Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
+type Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
 
 @dataclass(frozen=True)

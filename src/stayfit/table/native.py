@@ -21,7 +21,8 @@ def native(table: Table, names: Sequence[str], renamed: Sequence[str] | None = N
     A file's come as pandas where that is installed, since most foreign models expect it.
     """
     frame = pl.DataFrame([table.frame.get_column(name) for name in names])
-    labels, source = list(names if renamed is None else renamed), table.source
+    labels = list(names if renamed is None else renamed)
+    source = table.source
     if isinstance(source, np.ndarray):
         return frame.to_numpy()
     if is_pandas_like_dataframe(source):
@@ -55,7 +56,8 @@ def _from_source(table: Table, frame: pl.DataFrame) -> Any:
     taken = taken if table.positions is None else taken.iloc[table.positions]
     for name in set(table.changed) & set(frame.columns):
         taken = taken.copy(deep=False)
-        dtype, values = taken[labels[name]].dtype, _for_pandas(frame.get_column(name))
+        dtype = taken[labels[name]].dtype
+        values = _for_pandas(frame.get_column(name))
         if hasattr(dtype, "categories"):
             values = np.where(np.isin(values, dtype.categories), values, np.array(None))
         taken[labels[name]] = values

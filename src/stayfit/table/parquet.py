@@ -46,7 +46,8 @@ def open_by_column(table: TableLike, name: str, kinds: Mapping[str, Kind] | None
     if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".parquet":
         try:
             scan = pl.scan_parquet(Path(path).resolve(strict=True), glob=False)
-            empty, rows = pl.DataFrame(schema=scan.collect_schema()), scan.select(pl.len())
+            empty = pl.DataFrame(schema=scan.collect_schema())
+            rows = scan.select(pl.len())
             if (count := rows.collect().item()) * empty.width > LARGE_CELLS:
                 table = ParquetColumns(empty, str(path), file=File(Path(path)), rows=count)
         except OSError, pl.exceptions.PolarsError:

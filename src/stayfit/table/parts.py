@@ -81,7 +81,9 @@ def _context_rows(rows: int) -> np.ndarray:
 
 
 def _parquet_parts(file: File, scan: pl.LazyFrame, rows: int, kinds: Mapping[str, Kind]) -> Parts:
-    width, kind_for, name = len(scan.collect_schema()), kind_lookup(kinds), str(file.path)
+    width = len(scan.collect_schema())
+    kind_for = kind_lookup(kinds)
+    name = str(file.path)
     size = max(PART_CELLS // width, 1)
 
     def frames() -> Iterator[tuple[int, pl.DataFrame]]:
@@ -115,7 +117,8 @@ def _copy(frame: pl.DataFrame) -> pl.DataFrame:
 def _text_parts(file: File, kinds: Mapping[str, Kind], scratch: Scratch) -> Parts:
     """Three passes: cut the text into cells, type them, and give each column one type."""
     name, (cells, sample) = str(file.path), _cut_text(file, scratch)
-    context_rows, typed = sample.keep(_context_rows(len(sample.lines))), []
+    context_rows = sample.keep(_context_rows(len(sample.lines)))
+    typed = []
     types: dict[str, set[pl.DataType]] = {column: set() for column in sample.frame.columns}
     for part in cells:
         frame, lines = _take(part)
@@ -142,7 +145,10 @@ def _text_parts(file: File, kinds: Mapping[str, Kind], scratch: Scratch) -> Part
 
 def _cut_text(file: File, scratch: Scratch) -> tuple[list[pl.LazyFrame], Page]:
     """A text's parts, as named columns of cells and then their lines. Also a sample of its rows."""
-    parts, samples, filled, share = [], [], set(), PART_BYTES / file.path.stat().st_size
+    parts = []
+    samples = []
+    filled = set()
+    share = PART_BYTES / file.path.stat().st_size
     for page, header in read_delimited_parts(file.path, file.reading, PART_BYTES):
         parts.append(scratch.keep(page.frame.with_columns(lines=page.lines)))
         filled |= filled_columns(page.frame, header[1])

@@ -22,7 +22,8 @@ def spell_periods(
         if isinstance(dtype, pl.BaseExtension) and dtype.ext_name() == "pandas.period":
             frequency = json.loads(dtype.ext_metadata() or "")["freq"]
             unit, _, anchor = frequency.lstrip("0123456789").partition("-")
-            unit, counts = _OLD_NAMES.get(unit, unit), frame[name].ext.storage()
+            unit = _OLD_NAMES.get(unit, unit)
+            counts = frame[name].ext.storage()
             learnt = as_counts(name) and unit != "Y"  # a year is a number in any form
             spelt.append(counts if learnt else _spelt(counts, unit, anchor).alias(name))
     return frame.with_columns(spelt) if spelt else frame

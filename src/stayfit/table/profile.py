@@ -89,7 +89,8 @@ class Profile:
     def check(self) -> None:
         """Raise ValueError unless the parts fit together."""
         pairs, joints, axes, ranges = vars(self.relations).values()
-        count, bins = len(pairs), max(len(column.counts) for column in self.columns)
+        count = len(pairs)
+        bins = max(len(column.counts) for column in self.columns)
         shapes = [(count, 2), (count, bins, bins), (count, 2, bins), (count, 2)]
         if [array.shape for array in (pairs, joints, axes, ranges)] != shapes:
             raise ValueError("the profile's relations have the wrong shape")

@@ -198,7 +198,9 @@ class Schema:
 
 def fit_schema(table: Table, exclude: Iterable[str] = ()) -> tuple[Schema, dict[str, str]]:
     """Fit a schema to all but the excluded columns. Also say which were left out, and why."""
-    columns, left_out, excluded = [], {}, set(exclude)
+    columns = []
+    left_out = {}
+    excluded = set(exclude)
     for name in table.names:
         if name not in excluded:
             series = table.typed(name)
@@ -252,7 +254,9 @@ def _refuse_mixed(table: Table, series: pl.Series, column: Column) -> None:
     """An odd word must not silently turn a column of numbers or dates into text."""
     if column.kind not in ("number", "date") or not is_text(series):
         return
-    for row in to_values(table.typed(column.name, column.kind), column.kind)[1][:1].tolist():
+    _, unread = to_values(table.typed(column.name, column.kind), column.kind)
+    if len(unread):
+        row = int(unread[0])
         raise InputError(
             f'Column "{column.name}" in {table.name} holds "{series[row]}" {table.place(row)}, '
             f"among {column.kind}s. Correct the cell or leave it empty, or list the column in "
@@ -288,7 +292,8 @@ def _fit_text(series: pl.Series) -> tuple[Column, str]:
             counts[variants.most_common(1)[0][0]] = variants.total()
     ranked = sorted(counts, key=lambda level: (-counts[level], level.casefold()))[:MAX_LEVELS]
     levels = sorted((level for level in ranked if counts[level] >= MIN_CELL), key=str.casefold)
-    column, present = Column(series.name, "text", tuple(levels)), sum(counts.values())
+    column = Column(series.name, "text", tuple(levels))
+    present = sum(counts.values())
     if not present:
         return column, "empty"
     if len(counts) == 1 and present == len(series):

@@ -91,7 +91,9 @@ def open_text(path: Path, reading: Reading) -> TextFile:
 
 def text_parts(path: Path, reading: Reading, size: int) -> Iterator[tuple[TextFile, bool]]:
     """A file in parts of whole rows, each with whether it is the last. That one is not short."""
-    separator, line, encoding = _given_separator(reading), 1, reading.encoding or _encoding_of(path)
+    separator = _given_separator(reading)
+    line = 1
+    encoding = reading.encoding or _encoding_of(path)
     try:
         with path.open(encoding=encoding, newline="") as stream:
             lines = stream.readlines(size)

@@ -151,7 +151,8 @@ def _survey(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> tuple[int, int,
                 letters, numbers = map(set, zip(*found, strict=True))
                 rows = max(rows, *map(int, numbers))
                 columns = max(columns, *map(_column_number, letters))
-            padded, tail = padded or b"<v> " in tail + block, block[-256:]
+            padded = padded or b"<v> " in tail + block
+            tail = block[-256:]
     return rows, columns, padded
 
 

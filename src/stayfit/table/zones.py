@@ -42,7 +42,8 @@ def with_offsets(wall: pl.Series, offsets: pl.Series) -> pl.Series:
 def find_zone(wall: pl.Series, offsets: pl.Series) -> str | None:
     """A zone whose clocks showed these times at these offsets, if there is one."""
     known = wall.is_not_null() & offsets.is_not_null()
-    wall, offsets = wall.filter(known).cast(pl.Datetime("us")), offsets.filter(known)
+    wall = wall.filter(known).cast(pl.Datetime("us"))
+    offsets = offsets.filter(known)
     if offsets.n_unique() == 1:
         hours = offsets[0] / timedelta(hours=1)
         if hours.is_integer() and -12 <= hours <= 14:

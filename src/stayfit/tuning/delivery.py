@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from stayfit.errors import InputError
-from stayfit.evaluation.baseline import Judged, judged, recalibration_finding
+from stayfit.evaluation.baseline import ComparedModel, compared_model, recalibration_finding
 from stayfit.evaluation.expectations import expectations_of
 from stayfit.evaluation.findings import Finding
 from stayfit.evaluation.overlap import describe_folds
@@ -50,7 +50,7 @@ def deliver(candidate: Candidate, method: str) -> tuple[Model, list[Finding]]:
         )
     until = inputs.overlap.trained_on.until if inputs.overlap.newer is not None else None
     foreign = (Ancestor(None, "another library", trained_until=until),) if baseline else ()
-    delivered = judged(OwnScorer("candidate", model), rows)
+    delivered = compared_model(OwnScorer("candidate", model), rows)
     provenance = provenance_of(
         rows,
         method,
@@ -67,13 +67,11 @@ def deliver(candidate: Candidate, method: str) -> tuple[Model, list[Finding]]:
     return replace(model, provenance=provenance), findings
 
 
-def _expectations(candidate: Candidate, model: Judged) -> Expectations:
+def _expectations(candidate: Candidate, model: ComparedModel) -> Expectations:
     """What the recipe did on held-out rows, which is what `monitor` will expect."""
     task, outcome = candidate.task, model.outcome
-    rows, scores = (
-        task.held(task.plan.judged),
-        candidate.scores if task.plan.fair else candidate.untied,
-    )
+    rows = task.held(task.plan.judged)
+    scores = candidate.scores if task.plan.fair else candidate.untied
     # Members disagree more on their training rows than on new ones, so half their gain is counted.
     lead = 0.0 if task.plan.periods else model.bagging_gain(rows) / 2
     return expectations_of(rows, Predictions(scores, outcome.decide(scores)), lead)

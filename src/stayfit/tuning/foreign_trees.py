@@ -16,7 +16,7 @@ from stayfit.explanation.foreign_trees import read_foreign_trees
 from stayfit.learning.boosting import link_of
 from stayfit.learning.labelled import Labelled
 from stayfit.model.forest import Forest
-from stayfit.model.predictors.trees import Link, to_raw
+from stayfit.model.predictors.trees import LinkFunction, to_raw
 from stayfit.model.scorers import ForeignScorer, Scorer
 from stayfit.table.schema import MAX_LEVELS, Schema
 
@@ -77,7 +77,8 @@ def _in_our_terms(
     left, right, missing_left = forest.left.copy(), forest.right.copy(), forest.missing_left.copy()
     threshold, levels = forest.threshold.astype(float), {}
     for feature in np.unique(forest.feature[inner]):
-        nodes, position = np.flatnonzero(inner & (forest.feature == feature)), positions[feature]
+        nodes = np.flatnonzero(inner & (forest.feature == feature))
+        position = positions[feature]
         values, first = np.unique(ours[:, position], return_index=True)  # a NaN comes last
         seen = theirs[first, feature].astype("f4" if forest.single_precision else "f8")
         blank = seen[-1:] if np.isnan(values[-1]) else np.array([np.nan])
@@ -130,7 +131,9 @@ def _goes_left(forest: Forest, node: int, values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), forest.missing_left[node], known)
 
 
-def _matched(forest: Forest, features: np.ndarray, scores: np.ndarray, link: Link) -> Forest | None:
+def _matched(
+    forest: Forest, features: np.ndarray, scores: np.ndarray, link: LinkFunction
+) -> Forest | None:
     """The trees with the sign and intercept at which they give the baseline's scores."""
     raw = forest.raw(features)
     if raw.size != scores.size:

@@ -34,8 +34,7 @@ class Journal:
         if first != head:
             raise InputError(
                 f"The journal {self.path} is from a search on other data, with other options or "
-                "by another release. "
-                "Name a new file, or delete that one."
+                "by another release. Name a new file, or delete that one."
             )
         if rest or not content:
             write_whole(self.path, b"\n".join([head, *lines, b""]))

@@ -19,8 +19,8 @@ from stayfit.tuning.parent import parent_bag, shares_columns
 from stayfit.tuning.runner import ClusterLostError, Runner, start_runner
 from stayfit.tuning.search import Searcher
 from stayfit.tuning.selection import Selection, select, start_search
-from stayfit.tuning.task import Task
-from stayfit.tuning.tie import HeldOut, Line, Tie, TieChooser, alignments
+from stayfit.tuning.task import TrainingTask
+from stayfit.tuning.tie import HeldOut, Line, TieChoice, TieChooser, alignments
 
 # Beyond so many cells, one fit of each setting stands for the bag when a period is replayed.
 REPLAYED_CELLS = 40_000
@@ -32,7 +32,7 @@ ALIGNING_ROWS = 200, 20_000
 class Candidate:
     """The tied bag, and how its recipe does on the rows that ``task.plan`` judges."""
 
-    task: Task
+    task: TrainingTask
     searcher: Searcher
     selection: Selection
     bag: Bag
@@ -43,7 +43,7 @@ class Candidate:
     answers: Predictions | None  # the baseline's
 
 
-def train_candidate(task: Task, progress: bool) -> Candidate:
+def train_candidate(task: TrainingTask, progress: bool) -> Candidate:
     with start_runner(task.trainer, task.search.executor) as runner:
         searcher = start_search(task, runner)
         try:
@@ -55,13 +55,15 @@ def train_candidate(task: Task, progress: bool) -> Candidate:
             raise searcher.lost(error) from error
 
 
-def retrain(candidate: Candidate, task: Task) -> Candidate:
+def retrain(candidate: Candidate, task: TrainingTask) -> Candidate:
     """The candidate's settings on another task, such as one with fewer columns, and tied anew."""
     with start_runner(task.trainer, task.search.executor) as runner:
         return _build(task, runner, candidate.searcher, replace(candidate.selection, members=()))
 
 
-def _build(task: Task, runner: Runner, searcher: Searcher, selection: Selection) -> Candidate:
+def _build(
+    task: TrainingTask, runner: Runner, searcher: Searcher, selection: Selection
+) -> Candidate:
     plan, link = task.plan, link_of(task.rows.outcome)
     everything = np.arange(len(task.rows))
     members = selection.members or _members(task, runner, selection, [everything], FOLDS)[0]
@@ -70,8 +72,11 @@ def _build(task: Task, runner: Runner, searcher: Searcher, selection: Selection)
     if plan.periods:
         held, blocks = _by_period(task, runner, selection, new, old)
     else:
-        held, blocks = _out_of_fold(task, new, old), task.inputs.overlap.folds[plan.judged]
-    answers, tie, tied = task.answers(plan.judged, by_fold=plan.by_fold), Tie(), held.new
+        held = _out_of_fold(task, new, old)
+        blocks = task.inputs.overlap.folds[plan.judged]
+    answers = task.answers(plan.judged, by_fold=plan.by_fold)
+    tie = TieChoice()
+    tied = held.new
     if old is not None and answers is not None:
         tie, tied = _choose_ties(task, held, blocks, answers)
     if old is not None and tie.share:
@@ -81,7 +86,9 @@ def _build(task: Task, runner: Runner, searcher: Searcher, selection: Selection)
     untied = held.new
     if task.rows.outcome.quantile:
         shift, shifts = _coverage_shifts(task, tied if plan.fair else untied, blocks)
-        new, tied, untied = new.aligned(1.0, np.array([shift])), tied + shifts, untied + shifts
+        new = new.aligned(1.0, np.array([shift]))
+        tied = tied + shifts
+        untied = untied + shifts
     recipe = Recipe(tuple(selection.settings.values()), tie.share, tie.alignment)
     scores = task.objective(plan.judged, None).scores
     return Candidate(
@@ -90,7 +97,11 @@ def _build(task: Task, runner: Runner, searcher: Searcher, selection: Selection)
 
 
 def _members(
-    task: Task, runner: Runner, selection: Selection, histories: Sequence[np.ndarray], folds: int
+    task: TrainingTask,
+    runner: Runner,
+    selection: Selection,
+    histories: Sequence[np.ndarray],
+    folds: int,
 ) -> list[tuple[Member, ...]]:
     """For each set of rows, a member for each of the ``folds``. A lone one leaves none out."""
     settings, jobs = [*selection.settings.values()], []
@@ -100,7 +111,8 @@ def _members(
         for setting in settings:
             leaves = selection.leaves_for(setting, task.member_leaves)
             jobs.append(Job(setting.params, train, leaves, fold, rounds=setting.rounds))
-    fits, weights = iter(runner.run_all(jobs)), [setting.weight for setting in settings]
+    fits = iter(runner.run_all(jobs))
+    weights = [setting.weight for setting in settings]
 
     def next_member() -> Member:
         return mean_of([task.trainer.member(next(fits), s.rounds) for s in settings], weights)
@@ -108,7 +120,7 @@ def _members(
     return [tuple(next_member() for _ in range(folds)) for _ in histories]
 
 
-def _out_of_fold(task: Task, new: Bag, old: Bag | None) -> HeldOut:
+def _out_of_fold(task: TrainingTask, new: Bag, old: Bag | None) -> HeldOut:
     judged = task.plan.judged
     features, folds = task.trainer.rows.features[judged], task.inputs.overlap.folds[judged]
     raw = new.raw_out_of_fold(features, folds)
@@ -119,10 +131,12 @@ def _out_of_fold(task: Task, new: Bag, old: Bag | None) -> HeldOut:
 
 
 def _by_period(
-    task: Task, runner: Runner, selection: Selection, new: Bag, old: Bag | None
+    task: TrainingTask, runner: Runner, selection: Selection, new: Bag, old: Bag | None
 ) -> tuple[HeldOut, np.ndarray]:
     """Each period, as predicted by the recipe on what came before it."""
-    periods, features, bags = task.plan.periods, task.trainer.rows.features, [new]
+    periods = task.plan.periods
+    features = task.trainer.rows.features
+    bags = [new]
     if task.validation is None:
         cells = features.size * task.rows.outcome.outputs
         folds = FOLDS if cells <= REPLAYED_CELLS else 1
@@ -146,7 +160,7 @@ def _by_period(
     return HeldOut(np.concatenate([part.new for part in parts]), aligned), blocks
 
 
-def _alignments(task: Task, new: Bag, old: Bag, known: np.ndarray) -> dict[Alignment, Line]:
+def _alignments(task: TrainingTask, new: Bag, old: Bag, known: np.ndarray) -> dict[Alignment, Line]:
     """The alignments on the newest of the ``known`` rows, or on all without a time."""
     ranks, (fewest, most) = task.trainer.ranks, ALIGNING_ROWS
     if ranks is not None:
@@ -165,14 +179,15 @@ def _held_out(new: np.ndarray, old: np.ndarray, lines: dict[Alignment, Line]) ->
 
 
 def _choose_ties(
-    task: Task, held: HeldOut, blocks: np.ndarray, answers: Predictions
-) -> tuple[Tie, np.ndarray]:
+    task: TrainingTask, held: HeldOut, blocks: np.ndarray, answers: Predictions
+) -> tuple[TieChoice, np.ndarray]:
     """The tie that is delivered, and the raw output under ties that were chosen on other rows."""
     most = max(CHOOSING_CELLS // task.rows.outcome.outputs, 5_000)
     sample = evenly(np.arange(len(blocks)), most)
     objective = task.objective(task.plan.judged[sample], answers.take(sample))
     chooser = TieChooser(objective, held.take(sample), answers.scores[sample], task.plan.fair)
-    delivered, tied = chooser.choose(np.ones(len(sample), bool)), np.empty_like(held.new)
+    delivered = chooser.choose(np.ones(len(sample), bool))
+    tied = np.empty_like(held.new)
     for block in np.unique(blocks):
         others = _choosing(task, blocks[sample], block)
         tie = chooser.choose(others) if others.any() else delivered
@@ -180,12 +195,14 @@ def _choose_ties(
     return delivered, tied
 
 
-def _choosing(task: Task, blocks: np.ndarray, block: int) -> np.ndarray:
+def _choosing(task: TrainingTask, blocks: np.ndarray, block: int) -> np.ndarray:
     """Mark the rows that may choose for a block: the other folds, or the earlier periods."""
     return blocks < block if task.plan.periods else blocks != block
 
 
-def _coverage_shifts(task: Task, raw: np.ndarray, blocks: np.ndarray) -> tuple[float, np.ndarray]:
+def _coverage_shifts(
+    task: TrainingTask, raw: np.ndarray, blocks: np.ndarray
+) -> tuple[float, np.ndarray]:
     """The shift at which a quantile covers its share of held-out rows, and each row's by others."""
     rows = task.held(task.plan.judged).as_rates()
     residuals, shifts = rows.y - raw[:, 0], np.zeros_like(raw)

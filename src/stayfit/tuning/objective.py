@@ -63,7 +63,8 @@ class Objective:
 
     @cached_property
     def acceptable(self) -> np.ndarray:
-        given, none = self.search.acceptable_regression, np.zeros(len(self.names))
+        given = self.search.acceptable_regression
+        none = np.zeros(len(self.names))
         if isinstance(given, Mapping):
             return by_domain(given, self.names, none, "acceptable_regression")
         return none + given
@@ -101,10 +102,8 @@ class Objective:
         gains, harms = improved.astype(float), regressed.astype(float)
         for cut, above, crossed in self.crossings(scores):
             belongs = self.y == self.outcome.positive if self.outcome.classes else self.y >= cut
-            gains, harms = (
-                gains + crossed * (above == belongs),
-                harms + crossed * (above != belongs),
-            )
+            gains = gains + crossed * (above == belongs)
+            harms = harms + crossed * (above != belongs)
         return {
             "loss": self.loss(scores),
             "improved": mean(improved, self.weight),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stayfit.evaluation.baseline import Judged
+from stayfit.evaluation.baseline import ComparedModel
 from stayfit.learning.boosting import Booster, Rows, link_of
 from stayfit.learning.splits import evenly
 from stayfit.learning.trainer import within_leaves
@@ -20,7 +20,7 @@ from stayfit.table.cells import Matcher
 from stayfit.table.table import Table
 from stayfit.threads import thread_map
 from stayfit.tuning.foreign_trees import rewrite_trees
-from stayfit.tuning.task import Task
+from stayfit.tuning.task import TrainingTask
 
 GENERATIONS = 3  # of the old model; older ones hardly steady the sum
 SMALLEST_SHARE = 0.08  # of the old model, below which a generation is not worth its leaves
@@ -32,20 +32,21 @@ STUDENT_CELLS, FEWEST_ROWS = 3_000_000, 2_000  # bound its cost
 INVENTED, SWAPPED = 4, 0.2  # invented rows for each real one, and the share of their cells swapped
 
 
-def parent_bag(task: Task, new: Bag, *, train: np.ndarray | None = None) -> Bag:
+def parent_bag(task: TrainingTask, new: Bag, *, train: np.ndarray | None = None) -> Bag:
     """The baseline's own trees where they can be carried over, and a student's where not.
 
     It gets the leaves that ``new`` has left. With ``train``, one student learns on those
     rows alone, as suits judging it on later ones.
     """
-    baseline, leaves = task.baseline, task.max_leaves - new.leaves
+    baseline = task.baseline
+    leaves = task.max_leaves - new.leaves
     assert baseline is not None
     whole = len(baseline.known_classes) == len(task.rows.outcome.classes)
     carried = _carried(task, baseline, leaves) if whole else None
     return carried or Bag((_distilled(task, baseline, new, leaves, train),), new.link)
 
 
-def shares_columns(task: Task) -> bool:
+def shares_columns(task: TrainingTask) -> bool:
     """Whether the candidate is known to read all that the baseline reads.
 
     If not, a student memorises on its own rows what the other columns told the baseline, and
@@ -55,7 +56,7 @@ def shares_columns(task: Task) -> bool:
     return bool(read) and {*read} <= {*task.schema.names}
 
 
-def _carried(task: Task, baseline: Judged, leaves: int) -> Bag | None:
+def _carried(task: TrainingTask, baseline: ComparedModel, leaves: int) -> Bag | None:
     link, own = link_of(task.rows.outcome), baseline.model
     saw = (task.inputs.overlap.trained_on,)
     if own is None and task.rows.outcome.exposure and not baseline.per_exposure:
@@ -90,7 +91,7 @@ def _without_folds(generation: Generation, saw: tuple[TrainingRows, ...]) -> Gen
     return replace(generation, members=(whole,), saw=tuple(dict.fromkeys(generation.saw + saw)))
 
 
-def _recoding(old: Model, task: Task) -> Callable[[Any], Forest] | None:
+def _recoding(old: Model, task: TrainingTask) -> Callable[[Any], Forest] | None:
     """What makes old trees read the new features, if those have all that they need."""
     rows, schema = task.rows, task.schema
     promised = old.provenance.options.get("monotone") or {}
@@ -115,7 +116,7 @@ def _recoding(old: Model, task: Task) -> Callable[[Any], Forest] | None:
 
 
 def _distilled(
-    task: Task, baseline: Judged, new: Bag, leaves: int, train: np.ndarray | None
+    task: TrainingTask, baseline: ComparedModel, new: Bag, leaves: int, train: np.ndarray | None
 ) -> Generation:
     """Trees fitted to the baseline's scores on intact rows.
 
@@ -143,12 +144,18 @@ def _distilled(
 
 
 def _student(
-    task: Task, teacher: Judged, new: Bag, rows: np.ndarray, leaves: int, sharing: int = 1
+    task: TrainingTask,
+    teacher: ComparedModel,
+    new: Bag,
+    rows: np.ndarray,
+    leaves: int,
+    sharing: int = 1,
 ) -> Forest:
     schema, outcome = task.schema, task.rows.outcome
     budget = STUDENT_CELLS // (len(schema.features) * outcome.outputs * sharing)
     budget = int(np.clip(budget, FEWEST_ROWS, SAMPLE_ROWS))
-    tables, read = [task.rows.table.take(evenly(rows, budget))], task.inputs.baseline_columns
+    tables = [task.rows.table.take(evenly(rows, budget))]
+    read = task.inputs.baseline_columns
     # Invented rows would cut the ties between the columns that it keeps and those that it lost.
     if sharing == 1 and shares_columns(task) and len(tables[0]) < budget:
         count = min(INVENTED * len(tables[0]), budget - len(tables[0]))
@@ -157,7 +164,8 @@ def _student(
     scores = np.concatenate([teacher.predict(table).scores for table in tables])
     if outcome.exposure:
         exposure = np.concatenate([outcome.exposures(table) for table in tables])
-        features, scores = features[exposure > 0], scores[exposure > 0] / exposure[exposure > 0]
+        features = features[exposure > 0]
+        scores = scores[exposure > 0] / exposure[exposure > 0]
     if unknown := [k for k in range(len(outcome.classes)) if k not in teacher.known_classes]:
         chances = new.predict(features)[:, unknown]  # a new class keeps the new bag's probability
         scores *= 1 - chances.sum(axis=1, keepdims=True)

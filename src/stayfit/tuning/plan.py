@@ -9,7 +9,7 @@ from stayfit.errors import InputError
 from stayfit.evaluation.inputs import TrainingInputs
 from stayfit.evaluation.pair import class_counts, testable
 from stayfit.learning.labelled import Labelled
-from stayfit.learning.splits import Split, Timeline, evenly
+from stayfit.learning.splits import Split, TimeOrder, evenly
 from stayfit.model.predictors.bag import FOLDS
 
 MIN_ROWS = 30
@@ -43,7 +43,8 @@ def plan_rows(inputs: TrainingInputs, *, gates: bool) -> Plan:
     judged = evenly(np.flatnonzero(overlap.unseen | (not fair)), MAX_JUDGED)
     if rows.times is None:
         return Plan(used, judged, fair, overlap.has_folds, searches_folds=len(used) == FOLDS)
-    timeline, newer = Timeline(rows, overlap.draws), overlap.newer
+    timeline = TimeOrder(rows, overlap.draws)
+    newer = overlap.newer
     has_newer = newer is not None and _enough(rows, newer)
     if newer is not None and has_newer and inputs.baseline:
         periods = _periods(timeline, min(newer.sum(), MOST_SHARE * len(rows)), newer)
@@ -74,7 +75,9 @@ def _enough(rows: Labelled, marked: np.ndarray) -> bool:
     return bool(testable(counts * (PERIODS - 1) / PERIODS))
 
 
-def _periods(timeline: Timeline, size: float, newer: np.ndarray | None = None) -> tuple[Split, ...]:
+def _periods(
+    timeline: TimeOrder, size: float, newer: np.ndarray | None = None
+) -> tuple[Split, ...]:
     """The newest rows in four runs. None if they have too few times for that."""
     count, size = len(timeline.order), min(size, MAX_JUDGED)
     places = [timeline.boundary_near(count - size * (1 - p / PERIODS)) for p in range(PERIODS)]
@@ -87,9 +90,10 @@ def _periods(timeline: Timeline, size: float, newer: np.ndarray | None = None) -
     return tuple(periods) if all(len(period.held) for period in periods) else ()
 
 
-def _origins(timeline: Timeline, end: int) -> tuple[Split, ...]:
+def _origins(timeline: TimeOrder, end: int) -> tuple[Split, ...]:
     """The last runs before ``end``, the newest first, each held out from what came before it."""
-    size, places = min(max(ORIGIN_SHARE * end, 3), ORIGIN_ROWS), [end]
+    size = min(max(ORIGIN_SHARE * end, 3), ORIGIN_ROWS)
+    places = [end]
     while len(places) <= ORIGINS and places[-1] > 2 * size:
         places.append(timeline.cut(places[-1], size))
     return tuple(timeline.split(start, stop) for stop, start in pairwise(places))

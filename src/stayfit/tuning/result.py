@@ -98,10 +98,8 @@ class Tuning(Result):
         return [*blocks, Text(f"The main setting: {settings or 'the defaults'}.", "footnote")]
 
     def _story(self) -> str:
-        ending, used = (
-            "converged" if self.converged else "stopped",
-            (self.trials["weight"] > 0).sum(),
-        )
+        ending = "converged" if self.converged else "stopped"
+        used = (self.trials["weight"] > 0).sum()
         story = (
             f"The search {ending} after {len(self.trials)} trials. The model averages {used} of "
             "their settings, each trained five times without a different fifth of the rows."
@@ -138,7 +136,8 @@ def describe_tuning(candidate: Candidate, model: Model, findings: list[Finding])
     if objective.baseline is not None:
         split = Split(searcher.job.train, task.plan.judged)
         objective = replace(objective, stable=stable_rows(task, split, objective))
-    validation, keep = objective.measure(candidate.scores), False
+    validation = objective.measure(candidate.scores)
+    keep = False
     domains = {"domain": objective.names, "weight": objective.domain_weights}
     domains["rows"] = np.bincount(objective.codes, minlength=len(objective.names))
     if (errors := objective.baseline) and answers:

@@ -27,7 +27,9 @@ MAX_TRIALS = 24
 MAX_FAILURES = 12  # if the first this many trials all fail, so would the rest
 RANDOM_TRIALS = 4  # before the sampler models the results; starting points count
 
-Record = dict[str, Any]
+type Record = dict[
+    str, Any
+]  # what came of a trial, as a line of the journal and a row of its table
 
 
 @dataclass(eq=False)
@@ -66,7 +68,9 @@ class Searcher:
 
     @property
     def converged(self) -> bool:
-        best, stale, learnt = np.inf, 0, len(self.candidates.starts)
+        best = np.inf
+        stale = 0
+        learnt = len(self.candidates.starts)
         for record in self.records:
             cost = self._cost(record)
             gain = MIN_OBJECTIVE_GAIN if self.objective.steers else MIN_GAIN * abs(cost)
@@ -137,7 +141,8 @@ class Searcher:
         earlier = self.records[: number - number % self.runner.width]
         if len(faster := self._faster(earlier)) > number - len(earlier):
             return faster[number - len(earlier)]
-        space, verbosity = self.candidates.space, optuna.logging.get_verbosity()
+        space = self.candidates.space
+        verbosity = optuna.logging.get_verbosity()
         seed = (self.runner.trainer.seed * 100_003 + number) % 2**32
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         try:

@@ -29,7 +29,7 @@ from stayfit.tuning.objective import Objective
 from stayfit.tuning.runner import Runner
 from stayfit.tuning.search import Searcher
 from stayfit.tuning.space import Candidates, lightgbm_space, read_space, starting_points
-from stayfit.tuning.task import Task
+from stayfit.tuning.task import TrainingTask
 
 SEARCH_ROWS, HELD_ROWS = 60_000, 20_000  # samples this large rank settings as all the rows would
 FINALISTS = ((30_000, 3), (150_000, 2))  # up to so many rows, so many settings; beyond, one
@@ -60,10 +60,13 @@ def _size(setting: Setting) -> int:
     return setting.params.get("num_leaves", 31) * setting.rounds[POOLED] if setting.rounds else 1
 
 
-def start_search(task: Task, runner: Runner) -> Searcher:
-    search, plan, rows = task.search, task.plan, len(task.rows)
+def start_search(task: TrainingTask, runner: Runner) -> Searcher:
+    search = task.search
+    plan = task.plan
+    rows = len(task.rows)
     deadline = time.time() + (search.seconds or np.inf)
-    candidates, split = _candidates(task), _sampled(plan.search[0])
+    candidates = _candidates(task)
+    split = _sampled(plan.search[0])
     finalists = _finalist_count(task)
     job = Job({}, split.train, task.member_leaves // min(finalists, 2), held=split.held)
     by_fold = task.inputs.overlap.has_folds and task.validation is None
@@ -89,9 +92,11 @@ def start_search(task: Task, runner: Runner) -> Searcher:
     )
 
 
-def select(task: Task, searcher: Searcher) -> Selection:
+def select(task: TrainingTask, searcher: Searcher) -> Selection:
     """Fit the finalists on the other splits too, and choose among them on all the held rows."""
-    plan, trainer, trials = task.plan, task.trainer, _finalists(searcher)
+    plan = task.plan
+    trainer = task.trainer
+    trials = _finalists(searcher)
     hurried = searcher.time_is_short(len(trials) * searcher.closing_fits)
     trials = trials[:1] if hurried else trials
     splits = [
@@ -127,7 +132,8 @@ def select(task: Task, searcher: Searcher) -> Selection:
     growth = 1 if plan.searches_folds or hurried else float(np.sqrt(growth))
     settings = {}
     for trial, weight in weights.items():
-        params, counted = searcher.settings(trial), best_rounds(own[trial], LONGER * growth)
+        params = searcher.settings(trial)
+        counted = best_rounds(own[trial], LONGER * growth)
         most = params.get("rounds", MAX_ROUNDS)
         settings[trial] = Setting(params, weight, {n: min(r, most) for n, r in counted.items()})
     if not plan.searches_folds:
@@ -137,7 +143,7 @@ def select(task: Task, searcher: Searcher) -> Selection:
     return Selection(settings, bag)
 
 
-def _candidates(task: Task) -> Candidates:
+def _candidates(task: TrainingTask) -> Candidates:
     search = task.search
     if search.space is None and search.learner is None:
         space = lightgbm_space(len(task.schema.features), timed=task.rows.times is not None)
@@ -151,7 +157,7 @@ def _candidates(task: Task) -> Candidates:
     return candidates
 
 
-def _finalist_count(task: Task) -> int:
+def _finalist_count(task: TrainingTask) -> int:
     """How many settings may share the bag."""
     rows, outputs = len(task.rows), task.rows.outcome.outputs
     if task.member_leaves < ROOMY * outputs or outputs > MOST_CLASSES:
@@ -171,7 +177,10 @@ def _finalists(searcher: Searcher) -> list[int]:
 
 
 def _weigh(
-    task: Task, searcher: Searcher, splits: Sequence[Split], members: dict[int, list[Member]]
+    task: TrainingTask,
+    searcher: Searcher,
+    splits: Sequence[Split],
+    members: dict[int, list[Member]],
 ) -> dict[int, float]:
     """Caruana's greedy selection on the held rows, among settings that fit in the leaves."""
     features = task.trainer.rows.features
@@ -200,7 +209,7 @@ def _weigh(
     return {trial: count / VOTES for trial, count in votes.most_common()}
 
 
-def stable_rows(task: Task, split: Split, objective: Objective) -> np.ndarray:
+def stable_rows(task: TrainingTask, split: Split, objective: Objective) -> np.ndarray:
     """The held rows on which fits to two halves of the rows agree. A new seed shows too few."""
     assert objective.baseline is not None
     trainer, errors, answers = task.trainer, objective.baseline, []
@@ -215,11 +224,12 @@ def stable_rows(task: Task, split: Split, objective: Objective) -> np.ndarray:
     return np.abs(answers[0] - answers[1]) <= errors.tolerance
 
 
-def _fingerprint(task: Task, candidates: Candidates, job: Job, objective: Objective) -> str:
+def _fingerprint(task: TrainingTask, candidates: Candidates, job: Job, objective: Objective) -> str:
     """Everything that a trial's record depends on. The limits on trials and time are not."""
     search = replace(task.search, trials=None, seconds=None, journal=None, executor=None)
     facts = task.rows.options, task.schema, search, candidates.space, candidates.starts, task.seed
-    digest, rows = hashlib.sha256(repr(facts).encode()), task.trainer.rows
+    digest = hashlib.sha256(repr(facts).encode())
+    rows = task.trainer.rows
     decided = objective.baseline.decided.astype(np.float32) if objective.baseline else None
     for column in (*rows.features.T, rows.y, rows.weight, job.train, job.held, decided):
         digest.update(b"" if column is None else column.tobytes())

@@ -50,7 +50,7 @@ FIXED = (
     "early_stopping_round",
 )
 
-Space = dict[str, BaseDistribution]
+type Space = dict[str, BaseDistribution]
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from stayfit.errors import InputError
-from stayfit.evaluation.baseline import Judged
+from stayfit.evaluation.baseline import ComparedModel
 from stayfit.evaluation.inputs import TrainingInputs
 from stayfit.learning.labelled import Labelled
 from stayfit.learning.trainer import Trainer
@@ -23,7 +23,7 @@ FEWEST_LEAVES = 200  # for each output, below which ten members cannot learn any
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class TrainingTask:
     """Positions past the history's end are those of the ``validation`` rows."""
 
     inputs: TrainingInputs
@@ -41,7 +41,7 @@ class Task:
         return self.inputs.rows
 
     @property
-    def baseline(self) -> Judged | None:
+    def baseline(self) -> ComparedModel | None:
         return self.inputs.baseline
 
     @cached_property
@@ -65,7 +65,8 @@ class Task:
         rows, domain, hidden = self.rows, None, False
         if self.search.per_domain:
             name = str(rows.roles.domain)
-            domain, hidden = int(self.schema.positions([name])[0]), name in rows.roles.reserved
+            domain = int(self.schema.positions([name])[0])
+            hidden = name in rows.roles.reserved
         encoded, ranks = rows.encode(self.schema), None
         if self.validation is not None:
             encoded = encoded.followed_by(self.validation.encode(self.schema))

@@ -31,11 +31,11 @@ AT_CUTOFFS = 2  # times the penalty, for those limits, where the user acts on ba
 BELIEVED = 0.25
 SCALES = 0.2, 5.0
 
-Line = tuple[float, np.ndarray]  # a scale, and a shift for each output
+type Line = tuple[float, np.ndarray]  # a scale, and a shift for each output
 
 
 @dataclass(frozen=True)
-class Tie:
+class TieChoice:
     share: float = 0.0
     alignment: Alignment = "none"
 
@@ -63,7 +63,7 @@ class HeldOut:
     new: np.ndarray
     old: Mapping[Alignment, np.ndarray]
 
-    def tied(self, tie: Tie) -> np.ndarray:
+    def tied(self, tie: TieChoice) -> np.ndarray:
         if not tie.share:
             return self.new
         return (1 - tie.share) * self.new + tie.share * self.old[tie.alignment]
@@ -81,15 +81,13 @@ class TieChooser:
     baseline: np.ndarray  # its scores
     fair: bool  # whether the labels can be trusted: the old model has not seen them
 
-    def choose(self, rows: np.ndarray) -> Tie:
+    def choose(self, rows: np.ndarray) -> TieChoice:
         """The best tie on the marked rows."""
-        objective, strength = (
-            self.objective.only(rows),
-            self.objective.search.penalty / USUAL_PENALTY,
-        )
+        objective = self.objective.only(rows)
+        strength = self.objective.search.penalty / USUAL_PENALTY
         strength *= AT_CUTOFFS if objective.above else 1
         if not objective.weight.any():
-            return Tie()
+            return TieChoice()
         losses = {tie: objective.average(each[2]) for tie, each in self._expected.items()}
         best = min(losses, key=losses.__getitem__)
         gain = objective.average(self._losses(self.baseline)) - losses[best]
@@ -105,23 +103,23 @@ class TieChooser:
             ):
                 values[tie] = objective.value(improved, regressed)
         # Of those that are about as good, the largest share is steadiest at other cut-offs.
-        level = max(values.values()) - ABOUT * objective.average(self._expected[Tie()][0])
+        level = max(values.values()) - ABOUT * objective.average(self._expected[TieChoice()][0])
         level -= NOISE_ROWS / rows.sum()
         good = [tie for tie, value in values.items() if value >= level]
         return max(good, key=lambda tie: (tie.share, values[tie], -losses[tie]))
 
-    def _scores(self, tie: Tie) -> np.ndarray:
+    def _scores(self, tie: TieChoice) -> np.ndarray:
         return self.objective.scores(self.held.tied(tie))
 
     @cached_property
     def _truth(self) -> np.ndarray:
         """The best estimate of each row's probabilities or value."""
-        return self._scores(Tie(BELIEVED, "shift and scale") if self.fair else Tie())
+        return self._scores(TieChoice(BELIEVED, "shift and scale") if self.fair else TieChoice())
 
     @cached_property
-    def _expected(self) -> dict[Tie, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    def _expected(self) -> dict[TieChoice, tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """By tie: each row's chance to improve, its chance to regress, and its loss."""
-        ties = [Tie(), *(Tie(*pair) for pair in product(SHARES, get_args(Alignment)))]
+        ties = [TieChoice(), *(TieChoice(*pair) for pair in product(SHARES, get_args(Alignment)))]
         if self.objective.outcome.quantile:  # the sum's coverage is mended by one shift
             ties = [tie for tie in ties if not tie.share or tie.alignment != "none"]
         return {t: (*self._changes(scores := self._scores(t)), self._losses(scores)) for t in ties}

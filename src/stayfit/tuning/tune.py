@@ -13,7 +13,7 @@ from stayfit.tuning.delivery import deliver
 from stayfit.tuning.method import train_candidate
 from stayfit.tuning.plan import plan_rows, plan_with_validation
 from stayfit.tuning.result import Tuning, describe_tuning
-from stayfit.tuning.task import Task
+from stayfit.tuning.task import TrainingTask
 
 
 @keywords(Roles, Problem, Search)
@@ -47,13 +47,16 @@ def tune(
     2
     """
     check_number("seed", seed, 0, 2**31 - 1, whole=True)
-    search, names = pick(Search, options), ("the table", "the validation table")
+    search = pick(Search, options)
+    names = ("the table", "the validation table")
     inputs = read_inputs(data, baseline, options, seed, test=validation, names=names)
     plan = plan_rows(inputs, gates=False)
     if inputs.test is not None:
         plan = plan_with_validation(len(inputs.rows), len(inputs.test))
     schema = with_domain(inputs.columns.schema, inputs.rows, search)
-    candidate = train_candidate(Task(inputs, plan, schema, search, seed, inputs.test), progress)
+    candidate = train_candidate(
+        TrainingTask(inputs, plan, schema, search, seed, inputs.test), progress
+    )
     model, findings = deliver(candidate, "tune")
     profile = profile_of(inputs.rows.table, inputs.rows.roles, schema.names, seed)
     return describe_tuning(candidate, replace(model, profile=profile), findings + inputs.findings)

@@ -67,7 +67,8 @@ def command(
         declaration, left_out = derive([table], target, ignore or (), problem)
     folder = Folder(out)
     create(folder, declaration, sites, host or (), overwrite=overwrite)
-    where, address = quote(str(out)), f" --moderator {host[0]}:{PORT}" if host else ""
+    where = quote(str(out))
+    address = f" --moderator {host[0]}:{PORT}" if host else ""
     lines = [
         *(f'Left out "{name}": it is {why}.' for name, why in left_out.items()),
         f"1. Review {folder.schema}. Every site will see its levels, scales and knots.",

@@ -53,11 +53,13 @@ def command(
     from stayfit.federation.result import conclude, starting_weights
     from stayfit.model.model import load
 
-    run, files = Run(options, baseline, makes_model=True), Folder(folder)
+    run = Run(options, baseline, makes_model=True)
+    files = Folder(folder)
     check_number("port", port, 0, 65535, whole=True)
     for name, seconds in {"wait": wait, "deadline": deadline, "pause": pause}.items():
         check_number(name, seconds, 0, 7 * 86_400)
-    training, declaration = pick(Training, run.options), read_declaration(files.schema)
+    training = pick(Training, run.options)
+    declaration = read_declaration(files.schema)
     parent = None if baseline is None else load(baseline)
     start = starting_weights(parent, declaration)
     if parent and start is None:

@@ -69,7 +69,8 @@ def command(
     run = Run(options, *tables, schema, baseline, makes_model=True)
     declaration = read_declaration(schema) if schema else None
     target = target or (declaration.target if declaration else None)
-    files, ignore = [run.table(path) for path in tables], ignore or []
+    files = [run.table(path) for path in tables]
+    ignore = ignore or []
     if not tables:
         if absent is None and site is None:
             absent = [f"JFK={pick(Training, run.options).rounds // 2 + 1}-"]

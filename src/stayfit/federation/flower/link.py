@@ -95,7 +95,8 @@ class FlowerTransport:
                 f"Cannot use {self.folder.certificate} with {self.folder.moderator_key}: "
                 f"{error.strerror}. Copy both from the folder that init wrote."
             ) from error
-        server, listener = uvicorn.Server(config), _listen(host, port)
+        server = uvicorn.Server(config)
+        listener = _listen(host, port)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:

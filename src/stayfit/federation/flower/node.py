@@ -100,7 +100,8 @@ class Connection:
         joining = fleet.ActivateNodeRequest(
             public_key=self._public_key, heartbeat_interval=HEARTBEAT
         )
-        node, stop = Node(node_id=self._client.ActivateNode(joining).node_id), threading.Event()
+        node = Node(node_id=self._client.ActivateNode(joining).node_id)
+        stop = threading.Event()
 
         def beat() -> None:
             while not stop.wait(HEARTBEAT / 2):

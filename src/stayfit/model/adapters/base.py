@@ -148,7 +148,8 @@ class Foreign:
 
     def output(self, table: Table, columns: Sequence[str]) -> np.ndarray:
         """Probabilities in the order of ``classes`` if the model has them, or else predictions."""
-        output, own = self.score(self.cells(table, columns), columns), self.own_classes
+        output = self.score(self.cells(table, columns), columns)
+        own = self.own_classes
         if self.learner.one_against_all and output.ndim == 2:
             output = output / output.sum(axis=1, keepdims=True)
         if own != self.classes and output.shape[1:] == (len(own),):

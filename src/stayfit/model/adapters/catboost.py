@@ -163,7 +163,8 @@ def _tree(tree: dict[str, Any], blank_left: np.ndarray, scale: float) -> dict[st
         inner = np.repeat(np.array([split[key] for split in splits], dtype), per_level)
         return np.pad(inner, (0, leaves))
 
-    feature, inner = per_node("float_feature_index", int), np.arange(leaves - 1)
+    feature = per_node("float_feature_index", int)
+    inner = np.arange(leaves - 1)
     covers = [weights.reshape(count, -1).sum(axis=1) for count in per_level]
     return {
         "left": np.pad(2 * inner + 1, (0, leaves), constant_values=-1),

@@ -41,7 +41,8 @@ class Sheet:
         A new cell is spelt as the file most often spells it, or stays as it is if it never does.
         """
         name = reading.name
-        changed, tidy = table.column(name), self.tidy.get_column(name)
+        changed = table.column(name)
+        tidy = self.tidy.get_column(name)
         if tidy.equals(reading, check_dtypes=True):
             return changed
         if (key := (name, id(reading))) not in self.chosen:

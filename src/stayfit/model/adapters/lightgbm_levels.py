@@ -64,7 +64,8 @@ class Categories:
     def _fits(self, table: Table, columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """For each list and column, the share of cells that are levels, and the gain of pairing."""
         count = len(self.lists)
-        shares, gains = np.zeros((count, len(columns))), np.full((count, len(columns)), -np.inf)
+        shares = np.zeros((count, len(columns)))
+        gains = np.full((count, len(columns)), -np.inf)
         for j, (name, seen) in enumerate(zip(columns, self.ranges, strict=True)):
             low, high = _limits(seen)
             if low < 0 or low % 1 or high % 1:  # These are no codes.

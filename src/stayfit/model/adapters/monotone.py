@@ -54,7 +54,8 @@ def signs_in_trees(forest: Forest | None) -> dict[int, int]:
 def _leaf_range(forest: Forest, pick: np.ufunc) -> np.ndarray:
     """For each node, the lowest or the highest leaf below it."""
     inner = forest.left >= 0
-    found, waiting = np.where(inner, np.nan, forest.value[:, 0]), np.flatnonzero(inner)
+    found = np.where(inner, np.nan, forest.value[:, 0])
+    waiting = np.flatnonzero(inner)
     while len(waiting):
         found[waiting] = pick(found[forest.left[waiting]], found[forest.right[waiting]])
         if (unknown := np.isnan(found[waiting])).all():

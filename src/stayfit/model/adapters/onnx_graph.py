@@ -137,7 +137,8 @@ class OnnxGraph:
         last = stored[f"{leaf}_ids"] == stored[f"{leaf}_ids"].max()
         leaves = position(stored[f"{leaf}_treeids"][last], stored[f"{leaf}_nodeids"][last])
         yes, no = (position(trees, stored[f"nodes_{side}nodeids"]) for side in ("true", "false"))
-        inner, above = modes != b"LEAF", np.isin(modes, (b"BRANCH_GT", b"BRANCH_GTE"))
+        inner = modes != b"LEAF"
+        above = np.isin(modes, (b"BRANCH_GT", b"BRANCH_GTE"))
         equalities = np.flatnonzero(np.isin(modes, (b"BRANCH_EQ", b"BRANCH_NEQ")))
         roots = np.unique(trees, return_index=True)[1]
         return Forest(

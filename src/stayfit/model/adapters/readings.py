@@ -18,7 +18,7 @@ import polars as pl
 from stayfit.model.adapters.cells import TEXT, Files, Sheet
 from stayfit.table.table import Table, open_table
 
-Score = Callable[[Table, Sequence[str]], np.ndarray]
+type Score = Callable[[Table, Sequence[str]], np.ndarray]
 
 TRIAL_ROWS = 16  # on which a reading is tried
 TRIAL_CELLS = 24  # the commonest of a column, each of which is tried on all those rows

@@ -30,7 +30,8 @@ class Stages:
         first = self.steps[0] if self.steps else None
         if first is None or not hasattr(first, "transformers_"):
             return set()
-        names, used = list(getattr(first, "feature_names_in_", range(width))), set()
+        names = list(getattr(first, "feature_names_in_", range(width)))
+        used = set()
         for _, transformer, columns in first.transformers_:
             if isinstance(transformer, str) and transformer == "drop":
                 continue
@@ -109,6 +110,7 @@ def dense(matrix: Any) -> np.ndarray:
 def as_table(prepared: Any, absent: float = 0.0) -> Table:
     """What a pipeline's steps give, as a table. ``absent`` fills the gaps of a sparse matrix."""
     if hasattr(prepared, "tocoo"):
-        cells, prepared = prepared.tocoo(), np.full(prepared.shape, absent)
+        cells = prepared.tocoo()
+        prepared = np.full(prepared.shape, absent)
         prepared[cells.row, cells.col] = cells.data
     return open_table(prepared, "the pipeline's features")

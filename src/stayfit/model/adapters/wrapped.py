@@ -63,7 +63,8 @@ class Wrapped(Estimator):
         if decider is None:
             return self.learner.cutoff
         if hasattr(decider, "best_threshold_"):
-            stated, label = decider.best_threshold_, decider._curve_scorer._get_pos_label()
+            stated = decider.best_threshold_
+            label = decider._curve_scorer._get_pos_label()
         else:
             stated, label = decider.threshold, decider.pos_label
         if isinstance(stated, str):  # "auto"

@@ -75,7 +75,8 @@ def _text_levels(content: bytes, spans: list[tuple[int, int]]) -> Levels:
 
 def read_trees(learner: dict[str, Any], rounds: int) -> Forest | None:
     """The trees of the first rounds, without the intercept. None if their leaves are vectors."""
-    model, settings = _model(learner), learner["learner_model_param"]
+    model = _model(learner)
+    settings = learner["learner_model_param"]
     stored = model["trees"][: model["iteration_indptr"][rounds]]
     if not stored or int(stored[0]["tree_param"]["size_leaf_vector"]) > 1:
         return None
@@ -94,7 +95,8 @@ def _model(learner: dict[str, Any]) -> dict[str, Any]:
 
 def _tree(tree: dict[str, Any], weight: float) -> dict[str, Any]:
     left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
-    missing_left, levels = np.array(tree["default_left"], bool), {}
+    missing_left = np.array(tree["default_left"], bool)
+    levels = {}
     conditions = np.array(tree["split_conditions"], np.float32)  # At a leaf, its value.
     if nodes := tree["categories_nodes"]:  # XGBoost sends the listed levels to the right.
         left[nodes], right[nodes] = right[nodes], left[nodes]

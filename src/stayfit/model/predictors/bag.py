@@ -10,7 +10,7 @@ import numpy as np
 from stayfit.model.forest import Forest, add_forests
 from stayfit.model.predictors import Predictor
 from stayfit.model.predictors.learned import LearnedMean
-from stayfit.model.predictors.trees import Link, to_scores
+from stayfit.model.predictors.trees import LinkFunction, to_scores
 from stayfit.model.provenance import TrainingRows
 
 FOLDS = 5
@@ -47,7 +47,7 @@ class Bag(Predictor):
 
     kind: ClassVar[str] = "bag"
     generations: tuple[Generation, ...]
-    link: Link
+    link: LinkFunction
 
     @property
     def leaves(self) -> int:
@@ -56,7 +56,9 @@ class Bag(Predictor):
     @cached_property
     def forest(self) -> Forest | None:
         """The whole bag as one forest. None if it holds another library's learner."""
-        forests, factors, shift = [], [], np.zeros(1)
+        forests = []
+        factors = []
+        shift = np.zeros(1)
         for generation in self.generations:
             for member in generation.members:
                 if not isinstance(member, Forest):
@@ -115,6 +117,6 @@ class Bag(Predictor):
         return {"generations": self.generations, "link": self.link}
 
 
-def raw_to_scores(raw: np.ndarray, link: Link) -> np.ndarray:
+def raw_to_scores(raw: np.ndarray, link: LinkFunction) -> np.ndarray:
     """Raw output, as rows by outputs, in the shape of scores."""
     return to_scores(raw if link == "softmax" else raw[:, 0], link)

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from stayfit.model.predictors import Predictor
-from stayfit.model.predictors.trees import Link, to_raw, to_scores
+from stayfit.model.predictors.trees import LinkFunction, to_raw, to_scores
 
 NUDGE = 1e-3  # log-odds by which a held row lies on the anchor's side
 
@@ -25,7 +25,7 @@ class Tie:
     anchor_cut: float = 0.5
     smooth: bool = False  # whether values beyond reach still move by it, as monotony needs
 
-    def apply(self, scores: np.ndarray, anchor: np.ndarray, link: Link) -> np.ndarray:
+    def apply(self, scores: np.ndarray, anchor: np.ndarray, link: LinkFunction) -> np.ndarray:
         """A model's scores, tied to the anchor's."""
         if self.blend:
             raw = (1 - self.blend) * to_raw(scores, link) + self.blend * to_raw(anchor, link)
@@ -45,7 +45,7 @@ class Tie:
             return scores + np.clip(pull, -self.reach, self.reach)
         return np.where(np.abs(pull) < self.reach, scores + pull, scores)
 
-    def may_move(self, scores: np.ndarray, link: Link) -> np.ndarray:
+    def may_move(self, scores: np.ndarray, link: LinkFunction) -> np.ndarray:
         """Which rows the anchor could change. For classes, only those near a boundary."""
         if self.blend or link not in ("logit", "softmax"):
             return np.ones(len(scores), bool)
@@ -56,7 +56,8 @@ class Tie:
         return second > first * np.exp(-self.reach)
 
     def _hold_classes(self, scores: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        own, top = scores[np.arange(len(scores)), answers], scores.max(axis=1)
+        own = scores[np.arange(len(scores)), answers]
+        top = scores.max(axis=1)
         held = np.flatnonzero((own < top) & (own > top * np.exp(-self.reach)))
         scores = scores.copy()
         scores[held, answers[held]] = top[held] * np.exp(NUDGE)
@@ -90,7 +91,7 @@ class Held(Predictor):
     main: Predictor
     anchor: Anchor
     tie: Tie
-    link: Link
+    link: LinkFunction
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         scores = self.main.predict(features)

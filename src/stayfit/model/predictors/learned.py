@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stayfit.model.predictors import Predictor
-from stayfit.model.predictors.trees import Link, to_raw
+from stayfit.model.predictors.trees import LinkFunction, to_raw
 
 CERTAIN = 1e-4  # a learner that says 0 or 1 would outvote all the others on the raw scale
 
@@ -33,7 +33,7 @@ class LearnedMean(Predictor):
 
     parts: tuple[Predictor, ...]
     weights: tuple[float, ...]
-    link: Link
+    link: LinkFunction
     width: int  # its outputs
 
     def raw(self, features: np.ndarray) -> np.ndarray:

@@ -172,7 +172,8 @@ class Join:
         span = 2 + np.max(known, initial=np.max(now, initial=1))
         places = group * span + known
         order = np.argsort(places, kind="stable")
-        self.rows, self.group = [rows[order] for rows in self.rows], group[order]
+        self.rows = [rows[order] for rows in self.rows]
+        self.group = group[order]
         self.start, self.end = np.searchsorted(places[order], [own * span, own * span + now])
         self._numbers: dict[tuple[int, str], np.ndarray] = {}
         self._met: dict[Condition, np.ndarray] = {}
@@ -265,7 +266,8 @@ def _key_codes(near: Table, far: Table, hop: Hop) -> list[np.ndarray]:
 def _second_hop(rows: np.ndarray, near: Table, far: Table, hop: Hop) -> list[np.ndarray]:
     """The pairs of a row among `rows` of one table and a row of the next that share a key."""
     own, other = _key_codes(near, far, hop)
-    rows, order = rows[own[rows] >= 0], np.argsort(other, kind="stable")
+    rows = rows[own[rows] >= 0]
+    order = np.argsort(other, kind="stable")
     start, end = np.searchsorted(other[order], [own[rows], own[rows] + 1])
     sizes = end - start
     if sizes.sum() > MAX_JOINED_ROWS:

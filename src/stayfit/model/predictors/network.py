@@ -45,7 +45,8 @@ class Inputs:
     def expand(self, features: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         """Rows as the network's inputs."""
         rows = np.zeros((len(features), self.width), dtype)
-        numbers, start = self.numbers, self.width - int(self.levels.sum())
+        numbers = self.numbers
+        start = self.width - int(self.levels.sum())
         with np.errstate(over="ignore"):
             scaled = (features[:, numbers] - self.centres[numbers]) / self.scales[numbers]
         rows[:, : len(numbers)] = np.nan_to_num(scaled.clip(-FARTHEST, FARTHEST))

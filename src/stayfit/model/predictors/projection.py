@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from stayfit.model.predictors import Predictor
-from stayfit.model.predictors.trees import Link, to_scores
+from stayfit.model.predictors.trees import LinkFunction, to_scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Linear(Predictor):
 
     kind: ClassVar[str] = "linear"
     terms: LinearMap
-    link: Link
+    link: LinkFunction
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         raw = self.terms.apply(features)

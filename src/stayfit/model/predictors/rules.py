@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from stayfit.model.predictors import Predictor
-from stayfit.model.predictors.trees import Link, to_scores
+from stayfit.model.predictors.trees import LinkFunction, to_scores
 from stayfit.threads import row_blocks
 
 BLOCK_ROWS = 8192  # rows at a time, so that their table of rules stays in the cache
@@ -44,7 +44,7 @@ class WeightedRules(Predictor):
     tests: tuple[Test, ...]
     weights: np.ndarray
     values: np.ndarray
-    link: Link
+    link: LinkFunction
     slopes: tuple[Slope, ...] = ()
 
     def covers(self, features: np.ndarray) -> np.ndarray:

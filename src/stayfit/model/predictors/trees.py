@@ -10,7 +10,7 @@ from stayfit.model.forest import Forest
 from stayfit.model.lightgbm_text import read_lightgbm
 from stayfit.model.predictors import Predictor
 
-Link = Literal["identity", "log", "logit", "softmax"]
+LinkFunction = Literal["identity", "log", "logit", "softmax"]
 CLIP = 1e-7  # probabilities stay this far from 0 and 1 wherever a logarithm is taken
 
 
@@ -20,7 +20,7 @@ class Trees(Predictor):
 
     kind: ClassVar[str] = "trees"
     text: str
-    link: Link
+    link: LinkFunction
 
     @cached_property
     def forest(self) -> Forest:
@@ -45,7 +45,7 @@ class Trees(Predictor):
         return {"text": self.text, "link": self.link}
 
 
-def to_scores(raw: np.ndarray, link: Link) -> np.ndarray:
+def to_scores(raw: np.ndarray, link: LinkFunction) -> np.ndarray:
     """Raw output as scores."""
     if link == "softmax":
         odds = np.exp(raw - raw.max(axis=1, keepdims=True))
@@ -55,7 +55,7 @@ def to_scores(raw: np.ndarray, link: Link) -> np.ndarray:
     return np.exp(raw) if link == "log" else raw
 
 
-def to_raw(scores: np.ndarray, link: Link) -> np.ndarray:
+def to_raw(scores: np.ndarray, link: LinkFunction) -> np.ndarray:
     """Scores as raw output."""
     if link == "logit":
         scores = np.clip(scores, CLIP, 1 - CLIP)
