@@ -59,6 +59,13 @@ def test_every_anchor_is_a_heading():
     assert broken == []
 
 
+def test_every_python_file_that_a_page_names_exists():
+    files = [path.as_posix() for path in ROOT.glob("[bset]*/**/*.py")]
+    pages = [page for page in PAGES if page.name != "CHANGELOG.md"]
+    named = {name for page in pages for name in re.findall(r"`([\w/]+\.py)\b", page.read_text())}
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
+
+
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs/reference.md").read_text()
     functions = stayfit.refresh, stayfit.tune, stayfit.compare, stayfit.check_drift
