@@ -33,6 +33,8 @@ def test_a_type_checker_rejects_wrong_calls_and_accepts_right_ones(tmp_path):
     right = [
         "import stayfit, pathlib, datetime, lightgbm, numpy, pandas, polars, pyarrow",
         "from sklearn.pipeline import Pipeline",
+        "from concurrent.futures import ThreadPoolExecutor",
+        'stayfit.tune("h.csv", learner=Pipeline([]), executor=ThreadPoolExecutor(), positive=1)',
         'stayfit.refresh("h.csv", target="y", margin=0.1, ignore=["id"], bands=[0.1]).verdict',
         "stayfit.refresh(pandas.DataFrame(), batch=polars.DataFrame(), baseline=Pipeline([]))",
         "stayfit.refresh(pyarrow.table({}), baseline_until=datetime.date.today())",
@@ -47,6 +49,9 @@ def test_a_type_checker_rejects_wrong_calls_and_accepts_right_ones(tmp_path):
         "stayfit.refersh",
         'stayfit.refresh(3, target="y")',
         'stayfit.tune("h.csv", baseline=0.5)',
+        'stayfit.tune("h.csv", executor=3)',
+        'stayfit.tune("h.csv", learner=3)',
+        "stayfit.Link(3)",
         'stayfit.load("m").predict(None)',
     ]
     lines = right + wrong

@@ -29,6 +29,18 @@ class SupportsPredict(Protocol):
     def predict(self, *arguments: Any, **options: Any) -> object: ...
 
 
+class Learner(Protocol):
+    """A scikit-learn style estimator that is yet to be fitted."""
+
+    def fit(self, *arguments: Any, **options: Any) -> object: ...
+
+
+class SupportsSubmit(Protocol):
+    """A ``concurrent.futures.Executor`` or a Dask client."""
+
+    def submit(self, *arguments: Any, **options: Any) -> object: ...
+
+
 class OnnxSession(Protocol):
     def get_inputs(self) -> object: ...
 

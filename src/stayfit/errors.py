@@ -1,5 +1,6 @@
 """The errors that stayfit raises on purpose, and the wording that they share."""
 
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
@@ -82,6 +83,11 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
+        if module == "onnxruntime" and sys.version_info >= (3, 15):
+            raise StayfitError(
+                "This needs onnxruntime. Run pip install onnxruntime, on Python 3.14 if it has no "
+                "build for yours."
+            ) from error
         raise StayfitError(
             f'This needs {module}, from the "{extra}" extra. '
             f'In a checkout of stayfit, run: pip install ".[{extra}]"'

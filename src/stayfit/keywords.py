@@ -4,12 +4,12 @@
 keywords, so the names are repeated here, and a test keeps the two alike. None means not given.
 """
 
-import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
+from stayfit.arguments import FilePath, Learner, SupportsSubmit
 from stayfit.options import Metric, Task
 
 Names = str | Iterable[str]
@@ -29,7 +29,7 @@ class _Roles(TypedDict, total=False):
 
 class _Problem(TypedDict, total=False):
     task: Task | None
-    positive: Any
+    positive: bool | int | float | str | None
     threshold: float | None
     bands: float | Iterable[float] | None
     top: float | None
@@ -52,12 +52,12 @@ class _Search(TypedDict, total=False):
     add_columns: Names | None
     max_leaves: int | None
     steer: Literal["loss", "objective"] | None
-    learner: object
+    learner: Learner | None
     space: Mapping[str, Any] | None
     trials: int | None
     seconds: float | None
-    journal: str | os.PathLike[str] | None
-    executor: object
+    journal: FilePath | None
+    executor: SupportsSubmit | None
 
 
 class RoleKeywords(_Roles, closed=True):

@@ -3,8 +3,6 @@ from dataclasses import asdict
 
 import numpy as np
 import pytest
-from dp_accounting import GaussianDpEvent, get_sigma_gaussian
-from dp_accounting.pld import PLDAccountant
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -29,11 +27,13 @@ def ask(site, fields=(), **training):
 
 @pytest.mark.parametrize("epsilon", [0.5, 1, 4, 10])
 def test_both_releases_together_cost_epsilon_by_an_independent_accountant(epsilon):
-    assert 1 / privacy.strength(epsilon) == pytest.approx(get_sigma_gaussian(epsilon, 1e-5), 1e-6)
+    accounting = pytest.importorskip("dp_accounting")
+    sigma = accounting.get_sigma_gaussian(epsilon, 1e-5)
+    assert 1 / privacy.strength(epsilon) == pytest.approx(sigma, 1e-6)
     count_noise, sum_noise = privacy.noise_scales(epsilon, radius=3.0)
-    accountant = PLDAccountant(value_discretization_interval=1e-3)
-    accountant.compose(GaussianDpEvent(count_noise / math.sqrt(2)))
-    accountant.compose(GaussianDpEvent(sum_noise / (2 * 3.0)))
+    accountant = accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
+    accountant.compose(accounting.GaussianDpEvent(count_noise / math.sqrt(2)))
+    accountant.compose(accounting.GaussianDpEvent(sum_noise / (2 * 3.0)))
     assert accountant.get_epsilon(1e-5) == pytest.approx(epsilon, rel=2e-3)
 
 
@@ -55,7 +55,8 @@ def test_replacing_a_row_moves_the_sums_by_at_most_twice_the_radius(seed, size, 
 def test_digests_carry_the_noise_that_is_accounted_for(declaration):
     encoded, y = np.zeros((20_000, declaration.inputs.width)), np.zeros(20_000, int)
     digests = private_digests(declaration, encoded, y, 50, 4.0, seeded())
-    expected = 2 * math.sqrt(4) * get_sigma_gaussian(4.0, 1e-5) / math.sqrt(0.3)
+    sigma = pytest.importorskip("dp_accounting").get_sigma_gaussian(4.0, 1e-5)
+    expected = 2 * math.sqrt(4) * sigma / math.sqrt(0.3)
     sums = (digests.encoded * digests.counts[:, None]).ravel()
     assert stats.kstest(sums / expected, "norm").pvalue > 0.01
     assert sums.std() == pytest.approx(expected, rel=0.05)

@@ -86,12 +86,15 @@ def test_two_sites_of_different_months_take_part():
     assert stayfit.federate(months, **QUICK).table["present"][0] == 2
 
 
-def test_sites_of_every_size_take_part_where_no_majority_agrees():
-    incomes = {k: patients(k).with_columns(pl.col("income") * 12**k) for k in range(3)}
+def test_three_sites_in_three_units_are_an_error_and_a_range_of_sizes_is_not():
+    units = {k: patients(k).with_columns(pl.col("kilos") * 1000**k) for k in range(3)}
+    with pytest.raises(InputError, match=r'"kilos" is typically .* no majority'):
+        stayfit.federate(units, **QUICK)
+    incomes = {k: patients(k).with_columns(pl.col("income") * 3**k) for k in range(3)}
     assert stayfit.federate(incomes, **QUICK).table["present"][0] == 3
 
 
-@pytest.mark.parametrize("other", ["America/New_York", "Asia/Tokyo"])
+@pytest.mark.parametrize("other", ["America/New_York", "UTC"])
 def test_a_moment_gets_one_prediction_in_whichever_zone_it_is_written(other, tmp_path):
     hours = pl.datetime_range(datetime(2026, 1, 1), datetime(2026, 1, 21), "1h", eager=True)
     rows = pl.DataFrame({"at": hours.dt.replace_time_zone("America/New_York")})
@@ -103,6 +106,17 @@ def test_a_moment_gets_one_prediction_in_whichever_zone_it_is_written(other, tmp
     in_utc = rows.with_columns(pl.col("at").dt.convert_time_zone("UTC"))
     assert np.array_equal(model.predict_proba(in_utc), model.predict_proba(rows))
     assert np.mean(model.predict(in_utc) == rows["night"].to_numpy()) > 0.9
+
+
+def test_sites_in_several_zones_keep_their_local_hours():
+    hours = pl.datetime_range(datetime(2026, 1, 1), datetime(2026, 1, 21), "1h", eager=True)
+    sites = {
+        zone: pl.DataFrame({"at": hours.dt.replace_time_zone(zone), "night": hours.dt.hour() < 8})
+        for zone in ("Asia/Tokyo", "America/New_York")
+    }
+    model = stayfit.federate(sites, target="night", rounds=15).model
+    for rows in sites.values():
+        assert np.mean(model.predict(rows) == rows["night"].to_numpy()) > 0.9
 
 
 def test_a_number_that_each_site_gives_its_rows_is_no_feature():

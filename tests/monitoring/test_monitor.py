@@ -6,7 +6,7 @@ import lightgbm
 import numpy as np
 import polars as pl
 import pytest
-from samples import FEATURES, blank, customers, shuffled
+from samples import FEATURES, blank, customers, shuffled, untimed
 from sklearn import metrics
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
@@ -337,3 +337,15 @@ def test_daily_runs_need_more_evidence_than_weekly_ones(models):
         for every in calls:
             calls[every] += monitor(model, worse, every=every).action == "retrain"
     assert 0 < calls["1d"] < calls["1w"]
+
+
+@pytest.mark.parametrize("kind", ["rules", "student"])
+def test_rules_and_students_know_their_usual_loss(kind):
+    rows, later = untimed(2500), untimed(2000, 1)
+    if kind == "rules":
+        model = stayfit.RuleTreeClassifier(max_rules=4).fit(rows.drop("y"), rows["y"]).model_
+    else:
+        teacher = stayfit.tune(untimed(1000, 2), target="y", trials=1).model
+        model = stayfit.slim(teacher, rows, tolerance=0.1).model
+    assert stayfit.monitor(model, later).action == "ok"
+    assert stayfit.monitor(model, shuffled(later, "y")).action == "retrain"

@@ -137,6 +137,20 @@ def test_another_librarys_registered_model_is_a_baseline_unless_it_is_a_pickle(r
         stayfit.explain(code.model_uri, rows)
 
 
+def test_another_librarys_champion_is_replaced_only_by_a_model_gated_against_it(registry):
+    rows = untimed(900, task="regression").drop("region")
+    data = lightgbm.Dataset(rows[:300, :4].to_pandas(), rows["y"][:300].to_numpy())
+    champion, other = (lightgbm.train({"verbose": -1}, data, rounds) for rounds in (3, 1))
+    with mlflow.start_run():
+        mlflow.lightgbm.log_model(
+            champion, name="old", pip_requirements=[], registered_model_name="m"
+        )
+    mlflow.MlflowClient().set_registered_model_alias("m", "champion", "1")
+    for baseline, promoted in ((other, False), ("models:/m@champion", True)):
+        run = stayfit.refresh(rows, target="y", baseline=baseline, trials=1, rules=False)
+        assert run.verdict == "pass" and stayfit.mlflow.register(run, "m").promoted == promoted
+
+
 def test_a_relational_model_is_kept_but_not_served(tmp_path):
     model = stayfit.load(SAVED / "linked.stayfit")
     stayfit.mlflow.save_model(model, tmp_path / "model")

@@ -2,6 +2,7 @@ import itertools
 import json
 import pickle
 import sqlite3
+from contextlib import closing
 
 import numpy as np
 import polars as pl
@@ -273,3 +274,17 @@ def test_sixteen_rules_match_cart_with_twice_the_leaves(public_table):
         for tree in (RuleTreeClassifier(16), DecisionTreeClassifier(max_leaf_nodes=32))
     )
     assert ours > cart
+
+
+def test_the_sql_of_a_duration_asks_for_seconds_and_never_reads_another_unit():
+    seconds = np.random.default_rng(0).integers(100_000, size=400)
+    rows = pl.DataFrame({"wait": pl.Series(seconds * 1000).cast(pl.Duration("ms"))})
+    fitted = stayfit.RuleTreeClassifier(max_rules=2).fit(rows, (seconds > 48_000).astype(int))
+    query = f"SELECT {fitted.rules_.to_sql()} FROM rows"
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("CREATE TABLE rows (wait)")
+        database.executemany("INSERT INTO rows VALUES (?)", rows.cast(pl.Int64).rows())
+        with pytest.raises(sqlite3.OperationalError, match="seconds_of_wait"):
+            database.execute(query)
+        database.execute("ALTER TABLE rows ADD seconds_of_wait AS (wait / 1000)")
+        assert [row[0] for row in database.execute(query)] == fitted.predict(rows).tolist()

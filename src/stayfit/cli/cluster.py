@@ -3,13 +3,14 @@
 from collections.abc import Generator
 from contextlib import contextmanager
 
+from stayfit.arguments import SupportsSubmit
 from stayfit.errors import InputError, import_extra
 
 CONNECT_SECONDS = 10
 
 
 @contextmanager
-def executor_at(address: str | None) -> Generator[object]:
+def executor_at(address: str | None) -> Generator[SupportsSubmit | None]:
     """A client of the scheduler at this address, or None without one."""
     if address is None:
         yield None

@@ -16,9 +16,11 @@ from stayfit.learning.labelled import Labelled
 from stayfit.learning.metrics import mean, row_losses
 from stayfit.learning.splits import evenly
 from stayfit.model.expectations import Errors, Expectations
+from stayfit.model.model import Model
 from stayfit.model.outcome import Outcome
 from stayfit.model.predictions import Predictions
 from stayfit.model.predictors.trees import to_raw, to_scores
+from stayfit.model.scorers import OwnScorer
 
 BINS, BIN_ROWS = 10, 50
 ERROR_BINS = 20
@@ -81,6 +83,13 @@ def expectations_of(rows: Labelled, model: Predictions, lead: float = 0.0) -> Ex
     )
     misses = _misses([(rows.take(own), model.take(own)) for own in periods], known)
     return replace(known, domains=domains, swing=swing, misses=misses)
+
+
+def with_expectations(model: Model, rows: Labelled) -> Model:
+    """The model with what it does on these rows, which ``monitor`` then expects of it."""
+    rows = rows.take(evenly(np.arange(len(rows)), SAMPLE_CELLS // rows.outcome.outputs))
+    known = expectations_of(rows, rows.predictions(OwnScorer("model", model)))
+    return replace(model, provenance=replace(model.provenance, expectations=known))
 
 
 def periods_of(rows: Labelled) -> list[np.ndarray]:

@@ -5,6 +5,7 @@ Pooled with the rest, a column in other units would stretch a derived schema unt
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from itertools import pairwise
 from statistics import median
 
 import numpy as np
@@ -33,7 +34,7 @@ def odd_sites(
     Raises
     ------
     InputError
-        If half of the sites contradict the other half, so that neither can be called wrong.
+        If the sites contradict each other without a majority, so that none can be called wrong.
     """
     names = {fold(name): name for table in tables.values() for name in table.names}
     unchecked, odd = set(map(fold, skipped)), {}
@@ -48,7 +49,7 @@ def odd_sites(
         if numeric:
             sizes = {site: typical_size(to_values(cells[site], "number")[0]) for site in cells}
             if _has_many_values(cells):  # small counts and codes, such as a month, have no units
-                _refuse_tie(name, cells, sizes)
+                _refuse_split(name, cells, sizes)
             suspects = _of_other_size(sizes)
         else:
             suspects = _of_other_levels(cells)
@@ -98,20 +99,26 @@ def _of_other_levels(cells: Cells) -> list[str]:
     return [site for site, own in levels.items() if not own & common]
 
 
-def _refuse_tie(name: str, cells: Cells, sizes: Mapping[str, float]) -> None:
-    """Raise if the sites form two equal groups, each of which is in other units than the other."""
+def _refuse_split(name: str, cells: Cells, sizes: Mapping[str, float]) -> None:
+    """Raise if the sites form groups that are in different units, and none is a majority."""
+    if not all(sizes.values()):
+        return
     ranked = sorted(sizes, key=sizes.__getitem__)
-    if len(ranked) % 2 or not all(sizes.values()):
+    groups = [ranked[:1]]
+    for before, site in pairwise(ranked):
+        if sizes[site] >= APART * sizes[before]:
+            groups.append([])
+        groups[-1].append(site)
+    if any(2 * len(group) > len(ranked) for group in groups):
         return
-    small, large = ranked[: len(ranked) // 2], ranked[len(ranked) // 2 :]
-    alike = all(sizes[group[-1]] <= STEADY_SIZES * sizes[group[0]] for group in (small, large))
-    if not alike or sizes[large[0]] < APART * sizes[small[-1]]:
-        return
-    smaller, larger = ([cells[site] for site in group] for group in (small, large))
-    if _fault(pool(larger), smaller) and _fault(pool(smaller), larger):
-        raise InputError(
-            f'Column "{name}" is typically {sizes[small[0]]:.3g} at {quoted(small)} but '
-            f"{sizes[large[0]]:.3g} at {quoted(large)}, as if in other units, and no majority "
-            "says which is right. Convert one, or give a schema. If the sites really are that "
-            "different, name the column in protect."
-        )
+    if any(sizes[group[-1]] > STEADY_SIZES * sizes[group[0]] for group in groups):
+        return  # sizes of every kind, and not a few units
+    for small, large in pairwise(groups):
+        smaller, larger = ([cells[site] for site in group] for group in (small, large))
+        if _fault(pool(larger), smaller) and _fault(pool(smaller), larger):
+            raise InputError(
+                f'Column "{name}" is typically {sizes[small[0]]:.3g} at {quoted(small)} but '
+                f"{sizes[large[0]]:.3g} at {quoted(large)}, as if in other units, and no "
+                "majority says which is right. Convert one, or give a schema. If the sites really "
+                "are that different, name the column in protect."
+            )

@@ -49,6 +49,9 @@ def derive(
     for name in (name for key, name in names.items() if key not in skipped):
         series = pooled(name)
         column, flaw = fit_column(series)
+        if column.zone:
+            zone = _common_zone([table.column(name) for table in tables if table.find(name)])
+            column = replace(fit_column(series, zone)[0], zone=zone)
         if flaw := _flaw_at_sites(tables, name) or flaw:
             left_out[name] = flaw
         else:
@@ -56,6 +59,16 @@ def derive(
     if not columns:
         raise InputError("The sites have no column in common to learn from. Check their names.")
     return _with_target(tuple(columns), pooled(names[fold(target)]), problem), left_out
+
+
+def _common_zone(parts: Sequence[pl.Series]) -> str | None:
+    """The sites' time zone, or None if they have several, so that each keeps its own clock.
+
+    UTC says how a site stores its times, and not where it is.
+    """
+    zones = {fit_column(part)[0].zone for part in parts} - {None}
+    zones = zones - {"UTC"} or zones
+    return zones.pop() if len(zones) == 1 else None
 
 
 def _with_target(columns: tuple[Declared, ...], y: pl.Series, problem: Problem) -> Declaration:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from stayfit.errors import InputError, import_extra
 from stayfit.mlflow.flavor import active_run, log_model, reported
-from stayfit.model.model import Model
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -64,7 +63,7 @@ def register(run: Refresh, name: str) -> Registration:
             return Registration(name, active.info.run_id)
         new = mlflow.register_model(logged.model_uri, name, tags={ID_TAG: run.model.id})
         client, old = mlflow.MlflowClient(), champion_of(name)
-        promoted = old is None or _is_parent(old.tags.get(ID_TAG), run.model)
+        promoted = old is None or _was_baseline(old, run)
         if old and promoted:  # first, so that a failure between the two leaves the way back
             client.set_registered_model_alias(name, PREVIOUS, old.version)
         client.set_registered_model_alias(name, CHAMPION if promoted else CHALLENGER, new.version)
@@ -90,9 +89,12 @@ def champion_of(name: str) -> ModelVersion | None:
         return None if version is None else client.get_model_version(name, version)
 
 
-def _is_parent(model_id: str | None, model: Model) -> bool:
-    """Whether a version was the baseline. Another library's model has no id on either side."""
-    return any(parent.id == model_id for parent in model.provenance.ancestors[:1])
+def _was_baseline(champion: ModelVersion, run: Refresh) -> bool:
+    """A stayfit model is known by its id, and another library's only by the URI that named it."""
+    if (model_id := champion.tags.get(ID_TAG)) and run.model:
+        return any(parent.id == model_id for parent in run.model.provenance.ancestors[:1])
+    name = f"models:/{champion.name}"
+    return run._baseline_uri in (f"{name}@{CHAMPION}", f"{name}/{champion.version}")
 
 
 def _log_run(run: Refresh, name: str) -> None:

@@ -1,5 +1,6 @@
 """``refresh``: the main job, as its steps in order."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Literal, Unpack
@@ -15,7 +16,7 @@ from stayfit.evaluation.leaks import likely_leaks
 from stayfit.explanation.explain import explain
 from stayfit.keywords import RefreshKeywords
 from stayfit.learning.labelled import Labelled
-from stayfit.model.model import Model
+from stayfit.model.model import Model, is_uri
 from stayfit.options import (
     Gate,
     Problem,
@@ -153,6 +154,7 @@ def refresh(
         intact_comparison=gated.intact,
         importance=importance,
         differences=gated.differences,
+        _baseline_uri=str(baseline).replace(os.sep, "/") if is_uri(baseline) else None,
         _since=_first_time(inputs.rows),
         split=_sizes(candidate, int(gated.comparison.metrics["rows"])),
     )

@@ -87,6 +87,7 @@ class Refresh(Result):
     importance: dict[str, float] = field(default_factory=dict)
     split: dict[str, Any] = field(default_factory=dict)
     differences: Differences | None = None
+    _baseline_uri: str | None = None  # if the baseline came from MLflow
     _since: str | float | None = None  # the time of the first training row
 
     def summary(self) -> list[Block]:

@@ -11,6 +11,7 @@ import polars as pl
 from stayfit.arguments import TableLike
 from stayfit.drift.profiling import profile_of
 from stayfit.errors import ConstraintError
+from stayfit.evaluation.expectations import with_expectations
 from stayfit.learning.labelled import Labelled, relabel
 from stayfit.learning.seen import provenance_of
 from stayfit.learning.splits import latest_or_random
@@ -83,6 +84,7 @@ def fit_rules(
             rules = _estimate(rules, labelled, sample, settings, constraints, effort, seed)
     details = {"rules": asdict(settings), "constraints": asdict(constraints), "seed": seed}
     model = replace(rules.model, provenance=provenance_of(labelled, "rules", details=details))
+    model = with_expectations(model, labelled)  # a few rules hardly fit the rows' noise
     if read := model.schema.names:
         model = replace(model, profile=profile_of(labelled.table, labelled.roles, read, seed))
     return replace(rules, model=model, left_out=left_out, unlabelled=labelled.unlabelled)

@@ -5,6 +5,7 @@ They are described and written as any export is, in SQLite's dialect.
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,18 +16,29 @@ from stayfit.export.sql_expressions import Expressions
 from stayfit.export.values import Value, all_of, apply, cases, constant, is_in, stack, where, within
 from stayfit.rules.conditions import RuleCondition
 from stayfit.rules.rule import Rule, Target, Term
-from stayfit.table.schema import Schema
+from stayfit.table.schema import Column, Schema
 
 
 def rules_sql(rules: Sequence[Rule], target: Target, schema: Schema, of: int | None = None) -> str:
     """The predicted class or number, or else the probability ``of`` the class at a position."""
-    writer = Expressions(Dialect())
+    writer = _Writer(Dialect())
     trees = _Trees(rules, schema)
     if of is not None:
         return writer.of(trees.probability(of, target))[0]
     if target.classes:
         return writer.labelled(trees.decision(target), target.classes)
     return writer.of(trees.mean(trees.formula))[0]
+
+
+class _Writer(Expressions):
+    def cell(self, column: Column) -> str:
+        """A duration has a unit of its own in each database, so its seconds are asked for by name.
+
+        That name has no quotes, with which SQLite would take a column that it lacks for text.
+        """
+        if column.is_duration:
+            return "seconds_of_" + re.sub(r"\W", "_", column.name)
+        return super().cell(column)
 
 
 class _Trees:

@@ -9,6 +9,7 @@ import polars as pl
 from stayfit.arguments import ModelLike, SupportsForward, TableLike
 from stayfit.drift.profiling import profile_of
 from stayfit.errors import InputError
+from stayfit.evaluation.expectations import with_expectations
 from stayfit.explanation.explain import Method as Explainer
 from stayfit.explanation.explained import TorchModule, open_model
 from stayfit.keywords import Names, ProblemKeywords
@@ -230,8 +231,11 @@ def _record(search: StudentSearch, best: Trial, student: Model, ranking: Ranking
     fields = ["size", "student", "gap", "bound", "verified"]
     if distillation.has_labels:
         fields.append("score")
+    model = replace(student, provenance=provenance, profile=distillation.teacher.profile)
+    if distillation.has_labels and not model.predictor.reads_links:
+        model = with_expectations(model, held.rows)
     return Surrogate(
-        model=replace(student, provenance=provenance, profile=distillation.teacher.profile),
+        model=model,
         method=ranking.choices.method,
         columns=columns,
         dropped=[name for name in distillation.explained.names if name not in kept],

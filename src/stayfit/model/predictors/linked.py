@@ -17,7 +17,7 @@ MAX_JOINED_ROWS = 50_000_000  # of two linked tables joined; more would not fit 
 
 
 @dataclass(frozen=True)
-class Link:
+class Link[Rows: TableLike]:
     """A table whose rows belong to the rows of another, by a key.
 
     Parameters
@@ -41,7 +41,7 @@ class Link:
     >>> links = {"orders": stayfit.Link(orders, key="customer")}
     """
 
-    table: Any
+    table: Rows
     key: str | Sequence[str] | Mapping[str, str] | None = None
     time: str | None = None
     via: str | None = None

@@ -155,7 +155,7 @@ class Network(Predictor):
     outputs: int
     centre: float = 0.0
     scale: float = 1.0
-    bins: Bins = field(default_factory=Bins)
+    bins: Bins = Bins()  # a plain default, which a pickle from before there were bins also gets
     units: tuple[int, int, int] = (32, 32, 48)
 
     @property
