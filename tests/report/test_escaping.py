@@ -45,7 +45,7 @@ def every_block(name):
         blocks.Histogram(name, [name, "other"], series, name),
         blocks.Plot(name, name, name, traces, caption=name),
         blocks.Heat([name], {name: [0.5]}, {name: [False]}, {name: name}, name),
-        blocks.Outline(name, name, [blocks.Outline(name)]),
+        blocks.Tree(name, name, [blocks.Tree(name)]),
     ]
 
 

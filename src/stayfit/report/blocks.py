@@ -147,16 +147,19 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Outline:
-    """A node with its label, a note beside it, and any number of branches."""
+class Tree:
+    """A node with its label, a note beside it, and any number of branches.
+
+    Users' pickles of rule estimators name this class, so it keeps its name and its module.
+    """
 
     label: str
     note: str = ""
-    branches: Sequence[Outline] = field(default_factory=tuple)
+    branches: Sequence[Tree] = field(default_factory=tuple)
 
 
 Figure = Bars | Histogram | Plot
-Block = Verdict | Heading | Text | Code | Facts | Grid | Figure | Heat | Outline
+Block = Verdict | Heading | Text | Code | Facts | Grid | Figure | Heat | Tree
 
 
 def show(value: Any, *, percent: bool = False, aligned: bool = False) -> str:

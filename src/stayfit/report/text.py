@@ -13,8 +13,8 @@ from stayfit.report.blocks import (
     Facts,
     Grid,
     Heading,
-    Outline,
     Text,
+    Tree,
     Verdict,
     show,
 )
@@ -57,7 +57,7 @@ def _terminal_block(block: Block) -> str:
             return _terminal_grid(block)
         case Bars():
             return _terminal_grid(_bars_as_grid(block))
-        case Outline():
+        case Tree():
             return "\n".join(_outline(block, printable))
     return ""
 
@@ -96,7 +96,7 @@ def _markdown_block(block: Block) -> str:
             return _markdown_grid(block)
         case Bars():
             return _markdown_grid(_bars_as_grid(block))
-        case Outline():
+        case Tree():
             return "\n".join(_outline(block, _escape))
     return ""
 
@@ -119,7 +119,7 @@ def _bars_as_grid(bars: Bars) -> Grid:
     return Grid(rows, bars.title, percent=list(bars.series) if bars.percent else ())
 
 
-def _outline(tree: Outline, clean: Callable[[str], str], depth: int = 0) -> Iterator[str]:
+def _outline(tree: Tree, clean: Callable[[str], str], depth: int = 0) -> Iterator[str]:
     yield f"{'  ' * depth}- {clean(tree.label)}" + (tree.note and f": {clean(tree.note)}")
     for branch in tree.branches:
         yield from _outline(branch, clean, depth + 1)

@@ -30,7 +30,7 @@ class RuleModel:
     predictor: WeightedRules
     rules: tuple[Rule, ...]
     target: Target
-    drawings: tuple[blocks.Outline, ...]
+    drawings: tuple[blocks.Tree, ...]
 
     def features(self, sample: Sample) -> np.ndarray:
         """Return the part of a sample that the model reads."""

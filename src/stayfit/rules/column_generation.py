@@ -13,7 +13,7 @@ from stayfit.rules.graph import ROOT, Graph
 from stayfit.rules.growth import Effort, enumerate_all, grow, nearby_splits
 from stayfit.rules.programs import SharedConstraints, solve_flow, solve_master
 from stayfit.rules.sample import Sample
-from stayfit.rules.space import Space, Tree
+from stayfit.rules.space import RuleTree, Space
 
 # The integer program must not trade a constraint for accuracy.
 FINAL_PENALTY = 50 * SLACK_PENALTY
@@ -37,7 +37,7 @@ FINAL_ARCS = 1500
 class LabelledTree:
     """A tree with a class for each leaf. `impossible` is a proof that no tree keeps the limits."""
 
-    tree: Tree
+    tree: RuleTree
     labels: np.ndarray
     impossible: bool = False
 
@@ -115,7 +115,7 @@ class _ColumnGeneration:
 
     def finish(self, trees: list[LabelledTree], whole: bool) -> LabelledTree:
         """Choose one tree and its labels, since rounding the mixture would break constraints."""
-        found = [*trees, *(LabelledTree(Tree(), np.array([k])) for k in range(self.classes))]
+        found = [*trees, *(LabelledTree(RuleTree(), np.array([k])) for k in range(self.classes))]
         if whole and len(self.graph.arcs) <= FINAL_ARCS:
             found.append(self._choose(self.graph.arcs, found))
         else:
@@ -147,7 +147,7 @@ class _ColumnGeneration:
         shortfalls = np.maximum(table[:, 1:] - self.rows.limits, 0)
         return found[int(np.argmin(table[:, 0] + shortfalls @ penalties))]
 
-    def _neighbours(self, whole: Tree) -> set[tuple[int, int]]:
+    def _neighbours(self, whole: RuleTree) -> set[tuple[int, int]]:
         """A tree's arcs, and other last splits, with which it can get closer to its limits."""
         graph, pairs = self.graph, self._pairs(whole)
         for tree in whole.walk():
@@ -161,7 +161,7 @@ class _ColumnGeneration:
                     pairs |= {(node, side) for side in sides}
         return pairs
 
-    def _pairs(self, whole: Tree) -> set[tuple[int, int]]:
+    def _pairs(self, whole: RuleTree) -> set[tuple[int, int]]:
         nodes = self.graph.nodes
         return {
             (nodes[tree.path], nodes[side.path]) for tree in whole.walk() for side in tree.sides
@@ -216,9 +216,9 @@ class _ColumnGeneration:
         )
         return np.append(cost, usage)
 
-    def _assemble(self, node: int, arc_of: dict[int, list[int]]) -> Tree:
+    def _assemble(self, node: int, arc_of: dict[int, list[int]]) -> RuleTree:
         if node not in arc_of:
-            return Tree(self.graph.paths[node])
+            return RuleTree(self.graph.paths[node])
         _, left, right, feature, mask = arc_of[node]
         sides = self._assemble(left, arc_of), self._assemble(right, arc_of)
-        return Tree(self.graph.paths[node], feature, mask, sides, sides[0].size + sides[1].size)
+        return RuleTree(self.graph.paths[node], feature, mask, sides, sides[0].size + sides[1].size)

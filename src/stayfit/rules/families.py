@@ -9,7 +9,7 @@ from stayfit.rules import costs
 from stayfit.rules.costs import Impurity, RuleCosts
 from stayfit.rules.mixture import Ensemble
 from stayfit.rules.programs import simplex_least_squares
-from stayfit.rules.space import Tree
+from stayfit.rules.space import RuleTree
 
 # Values are shrunk as if each rule had this much more curvature at zero.
 RIDGE = 1.0
@@ -39,7 +39,7 @@ class LogOdds:
         prior = np.log(np.bincount(self.labels, self.weights, self.count) + 1e-9)
         return prior[1:] - prior[0] if self.count == 2 else prior - prior.mean()
 
-    def fit(self, trees: list[Tree], leaves: list[np.ndarray]) -> Ensemble:
+    def fit(self, trees: list[RuleTree], leaves: list[np.ndarray]) -> Ensemble:
         """Fit all values by damped Newton steps, a class at a time."""
         cell_of, design = _cells(trees, leaves)
         seen = np.bincount(
@@ -105,7 +105,7 @@ class Probabilities:
     weights: np.ndarray
     count: int
 
-    def fit(self, trees: list[Tree], leaves: list[np.ndarray]) -> Ensemble:
+    def fit(self, trees: list[RuleTree], leaves: list[np.ndarray]) -> Ensemble:
         """Count each rule's class shares, and weigh the trees by a quadratic program."""
         tables = (
             np.bincount(leaf * self.count + self.labels, self.weights, tree.size * self.count)
@@ -141,7 +141,7 @@ class Numbers:
     target: np.ndarray
     weights: np.ndarray
 
-    def fit(self, trees: list[Tree], leaves: list[np.ndarray]) -> Ensemble:
+    def fit(self, trees: list[RuleTree], leaves: list[np.ndarray]) -> Ensemble:
         """Fit all values by ridge regression. A single tree takes its rules' plain means."""
         cell_of, design = _cells(trees, leaves)
         mass, sums = (np.bincount(cell_of, w) for w in (self.weights, self.weights * self.target))
@@ -161,7 +161,7 @@ class Numbers:
 
 
 def squared_ensemble(
-    trees: list[Tree],
+    trees: list[RuleTree],
     leaves: list[np.ndarray],
     values: list[np.ndarray],
     residual: np.ndarray,
@@ -172,12 +172,12 @@ def squared_ensemble(
     return Ensemble(trees, leaves, values, len(residual) * np.log(variance) / 2, 2 * variance)
 
 
-def _ridge(trees: list[Tree]) -> float:
+def _ridge(trees: list[RuleTree]) -> float:
     """Several trees overlap, which a ridge settles. A single one needs none."""
     return RIDGE if len(trees) > 1 else 0.0
 
 
-def _cells(trees: list[Tree], leaves: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _cells(trees: list[RuleTree], leaves: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Pool the rows that share all their rules. Return each row's cell, and cells by rules."""
     cell_of, design = np.zeros(len(leaves[0]), np.intp), np.zeros((1, 0))
     for tree, leaf in zip(trees, leaves, strict=True):
@@ -189,7 +189,7 @@ def _cells(trees: list[Tree], leaves: list[np.ndarray]) -> tuple[np.ndarray, np.
     return cell_of, design
 
 
-def _by_tree(values: np.ndarray, trees: list[Tree]) -> list[np.ndarray]:
+def _by_tree(values: np.ndarray, trees: list[RuleTree]) -> list[np.ndarray]:
     return np.split(values, np.cumsum([tree.size for tree in trees])[:-1])
 
 

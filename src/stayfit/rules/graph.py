@@ -8,7 +8,7 @@ import numpy as np
 from stayfit.rules import kernels
 from stayfit.rules.costs import RuleCosts
 from stayfit.rules.kernels import WIDTH
-from stayfit.rules.space import Path, Space, Tree, count_ranges, narrow
+from stayfit.rules.space import Path, RuleTree, Space, count_ranges, narrow
 
 ROOT = 0
 # Histograms are kept up to this size, since a child's is its parent's minus its sibling's.
@@ -223,17 +223,17 @@ class Frontier:
     arcs: np.ndarray
     choice: np.ndarray
 
-    def best(self, most: int, rule_price: float = 0.0) -> Tree:
+    def best(self, most: int, rule_price: float = 0.0) -> RuleTree:
         """Return the cheapest tree of at most `most` leaves, if each adds `rule_price`."""
         costs = self.costs[1 : most + 1]
         rounding = 1e-9 * (abs(costs[0]) + abs(costs.min())) + 1e-12
         size = 1 + int(np.argmin(costs + (rule_price + rounding) * np.arange(len(costs))))
         return self._trace(ROOT, size)
 
-    def _trace(self, node: int, size: int) -> Tree:
+    def _trace(self, node: int, size: int) -> RuleTree:
         if size == 1:
-            return Tree(self.paths[node])
+            return RuleTree(self.paths[node])
         arc, on_left = self.choice[node, size].tolist()
         _, left, right, feature, mask = self.arcs[arc].tolist()
         sides = self._trace(left, on_left), self._trace(right, size - on_left)
-        return Tree(self.paths[node], feature, mask, sides, size)
+        return RuleTree(self.paths[node], feature, mask, sides, size)

@@ -13,7 +13,7 @@ import numpy as np
 
 from stayfit.rules.graph import ROOT, Graph, Split
 from stayfit.rules.kernels import MISSING, WIDTH
-from stayfit.rules.space import Space, Tree
+from stayfit.rules.space import RuleTree, Space
 
 # Rounds of growth for a single tree. The later ones seldom help, so they run only while they are
 # cheap, which is while the graph has few nodes for each rule.
@@ -54,7 +54,9 @@ class Effort:
             self.deadline = deadline
 
 
-def grow(graph: Graph, size: int, rounds: int, effort: Effort, start: Tree | None = None) -> None:
+def grow(
+    graph: Graph, size: int, rounds: int, effort: Effort, start: RuleTree | None = None
+) -> None:
     """Add the rules that a tree of `size` leaves is likely to need."""
     if start is not None:
         graft(graph, ROOT, start)
@@ -99,7 +101,7 @@ def split_greedily(
     return change
 
 
-def graft(graph: Graph, node: int, tree: Tree) -> None:
+def graft(graph: Graph, node: int, tree: RuleTree) -> None:
     """Repeat a tree's splits below a node, passing over those that no longer divide anything."""
     if not tree.sides:
         return
@@ -108,7 +110,7 @@ def graft(graph: Graph, node: int, tree: Tree) -> None:
         graft(graph, side, subtree)
 
 
-def _vary(graph: Graph, tree: Tree, tried: dict[int, set[int]], rng: random.Random) -> None:
+def _vary(graph: Graph, tree: RuleTree, tried: dict[int, set[int]], rng: random.Random) -> None:
     """Add alternatives to one split of a tree, or splits below one of its leaves."""
     node = graph.nodes[tree.path]
     if not tree.sides:
@@ -145,7 +147,7 @@ def _any_split(graph: Graph, node: int, feature: int, rng: random.Random) -> Spl
     return 0.0, feature, (1 << high) - (1 << low)
 
 
-def _extend(graph: Graph, tree: Tree) -> int:
+def _extend(graph: Graph, tree: RuleTree) -> int:
     """Widen the first side of a number's split to the bins that its parent had excluded."""
     if graph.space.text[tree.feature]:
         return tree.mask
@@ -159,7 +161,7 @@ def _extend(graph: Graph, tree: Tree) -> int:
     return mask
 
 
-def nearby_splits(graph: Graph, node: int, tree: Tree, rng: random.Random) -> Iterator[int]:
+def nearby_splits(graph: Graph, node: int, tree: RuleTree, rng: random.Random) -> Iterator[int]:
     """Yield the split's bins with a threshold moved, or with one level on the other side."""
     admitted = graph.admitted(node, tree.feature)
     mask = tree.mask

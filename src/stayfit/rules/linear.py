@@ -9,7 +9,7 @@ from stayfit.rules import costs
 from stayfit.rules.costs import RuleCosts
 from stayfit.rules.families import NOISE_FLOOR, squared_ensemble
 from stayfit.rules.mixture import Ensemble
-from stayfit.rules.space import Path, Space, Tree
+from stayfit.rules.space import Path, RuleTree, Space
 
 # On standardised inputs, as if this many more rows showed no slope.
 RIDGE = 10.0
@@ -46,7 +46,7 @@ class Formulas:
         noise = min(1.0, float(residual.var()) / FULL_NOISE + NOISE_FLOOR)
         return noise * min(RIDGE, len(self.target) / 1000)
 
-    def fit(self, trees: list[Tree], leaves: list[np.ndarray]) -> Ensemble:
+    def fit(self, trees: list[RuleTree], leaves: list[np.ndarray]) -> Ensemble:
         """Fit each rule's formula to what the other trees leave."""
         values = [np.zeros((tree.size, 4, len(self.columns))) for tree in trees]
         parts = np.zeros((len(trees), len(self.target)))

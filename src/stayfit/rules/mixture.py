@@ -9,7 +9,7 @@ import numpy as np
 from stayfit.rules.costs import RuleCosts
 from stayfit.rules.graph import Graph
 from stayfit.rules.growth import Effort, grow
-from stayfit.rules.space import Space, Tree
+from stayfit.rules.space import RuleTree, Space
 
 # Numbers of trees to start from. Those that would leave a tree under `FEWEST_LEAVES` are skipped.
 TREE_COUNTS = (2, 3, 4, 5, 6, 8, 12)
@@ -40,7 +40,7 @@ class Ensemble:
         The trees' weights, where the family fits them.
     """
 
-    trees: list[Tree]
+    trees: list[RuleTree]
     leaves: list[np.ndarray]
     values: list[np.ndarray]
     loss: float
@@ -56,7 +56,7 @@ class Ensemble:
 class Family(Protocol):
     """How rules predict: the values of given trees, and the cost of rules for one more."""
 
-    def fit(self, trees: list[Tree], leaves: list[np.ndarray]) -> Ensemble:
+    def fit(self, trees: list[RuleTree], leaves: list[np.ndarray]) -> Ensemble:
         """Fit the values of all the trees together."""
 
     def objective(self, ensemble: Ensemble, index: int) -> RuleCosts:
@@ -104,7 +104,7 @@ class _Backfitting:
 
     def start(self, plan: list[float]) -> Ensemble:
         """Fit trees in turn on what is left unexplained, with sizes in the ratio of `plan`."""
-        ensemble = self.family.fit([Tree()], [self.space.leaf_of(Tree())])
+        ensemble = self.family.fit([RuleTree()], [self.space.leaf_of(RuleTree())])
         for number, part in enumerate(plan):
             room = self.budget - (ensemble.size if number else 0)
             size = math.ceil(room * part / sum(plan[number:]))
@@ -161,7 +161,7 @@ class _Backfitting:
 
     def _plant(self, ensemble: Ensemble, index: int, size: int) -> Ensemble:
         """Grow the tree at `index` from nothing, after the others have adjusted to its absence."""
-        bare = self._with(ensemble, {index: Tree()}, prune=False)
+        bare = self._with(ensemble, {index: RuleTree()}, prune=False)
         graph = Graph(self.space, self.family.objective(bare, index))
         grow(graph, size, 1, self.effort)
         return self._with(bare, {index: graph.solve(size).best(size, self.rule_price * bare.unit)})
@@ -169,8 +169,8 @@ class _Backfitting:
     def _move_leaf(
         self,
         ensemble: Ensemble,
-        larger: list[tuple[float, Tree]],
-        smaller: list[tuple[float, Tree]],
+        larger: list[tuple[float, RuleTree]],
+        smaller: list[tuple[float, RuleTree]],
     ) -> Ensemble:
         pairs = sorted(
             (gain + loss, taker, giver)
@@ -184,7 +184,9 @@ class _Backfitting:
         ]
         return min([ensemble, *(m for m in moved if m.size <= self.budget)], key=self.score)
 
-    def _with(self, ensemble: Ensemble, changes: dict[int, Tree], prune: bool = True) -> Ensemble:
+    def _with(
+        self, ensemble: Ensemble, changes: dict[int, RuleTree], prune: bool = True
+    ) -> Ensemble:
         """Refit with some trees replaced or added, and without those that tell nothing new."""
         parts = dict(enumerate(zip(ensemble.trees, ensemble.leaves, strict=True)))
         parts |= {index: (tree, self.space.leaf_of(tree)) for index, tree in changes.items()}

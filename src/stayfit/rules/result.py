@@ -9,7 +9,7 @@ import polars as pl
 from stayfit.errors import InputError, suggestion
 from stayfit.model.model import Model
 from stayfit.model.provenance import Label
-from stayfit.report.blocks import Bars, Block, Facts, Grid, Heading, Outline, Text, Verdict, show
+from stayfit.report.blocks import Bars, Block, Facts, Grid, Heading, Text, Tree, Verdict, show
 from stayfit.report.result import Result
 from stayfit.rules.constraints import MAX_RULES
 from stayfit.rules.layers import GraphSize
@@ -83,7 +83,7 @@ class Rules(Result):
     graph: GraphSize
     left_out: dict[str, str]
     _target: Target
-    _drawings: tuple[Outline, ...]
+    _drawings: tuple[Tree, ...]
     margins: dict[str, float] = field(default_factory=dict)
     unlabelled: int = 0
     held_out: dict[str, float] | None = None

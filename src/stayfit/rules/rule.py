@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from stayfit.model.provenance import Label
 from stayfit.report import blocks
 from stayfit.rules.conditions import RuleCondition, join_conditions
-from stayfit.rules.space import Path, Tree
+from stayfit.rules.space import Path, RuleTree
 from stayfit.table.cells import TRUTH, fold
 from stayfit.table.kinds import Kind
 
@@ -116,31 +116,31 @@ class Target:
         return found if rule.decided else f"undecided, leaning to {found}"
 
 
-def branches(tree: Tree) -> list[Tree]:
+def branches(tree: RuleTree) -> list[RuleTree]:
     """Return the subtrees of a multiway split: repeated splits on one feature, merged."""
 
-    def flatten(node: Tree) -> Iterator[Tree]:
+    def flatten(node: RuleTree) -> Iterator[RuleTree]:
         for side in node.sides:
             yield from flatten(side) if side.feature == tree.feature else [side]
 
-    def lowest_bin(node: Tree) -> int:
+    def lowest_bin(node: RuleTree) -> int:
         mask = dict(node.path)[tree.feature]
         return mask & -mask
 
     return sorted(flatten(tree), key=lowest_bin)
 
 
-def reading_order(tree: Tree) -> list[Path]:
+def reading_order(tree: RuleTree) -> list[Path]:
     """Return a tree's rules from the top of its drawing to the bottom."""
     return [path for branch in branches(tree) for path in reading_order(branch)] or [tree.path]
 
 
 def draw(
-    tree: Tree, label: str, word: Callable[[int, int], str], notes: Mapping[Path, str]
-) -> blocks.Outline:
+    tree: RuleTree, label: str, word: Callable[[int, int], str], notes: Mapping[Path, str]
+) -> blocks.Tree:
     """Draw a tree, with `word(feature, bins)` on each branch and a note on each rule."""
     below = [
         draw(branch, word(tree.feature, dict(branch.path)[tree.feature]), word, notes)
         for branch in branches(tree)
     ]
-    return blocks.Outline(label, notes.get(tree.path, ""), below)
+    return blocks.Tree(label, notes.get(tree.path, ""), below)

@@ -21,7 +21,7 @@ from stayfit.rules.layers import Layer, fit_layer
 from stayfit.rules.linear import Formulas
 from stayfit.rules.mixture import Breadth, Family, mix
 from stayfit.rules.sample import SMALL_ROWS, Sample
-from stayfit.rules.space import Space, Tree
+from stayfit.rules.space import RuleTree, Space
 
 # Only the most important features are searched. A few dozen rules cannot use more.
 MAX_FEATURES = 48
@@ -57,7 +57,7 @@ class SearchResult:
 
     layers: list[Layer]
     space: Space
-    trees: list[Tree]
+    trees: list[RuleTree]
     labels: np.ndarray | None = None
     optimal: bool = False
     impossible: bool = False
@@ -171,7 +171,7 @@ def _breadth(sample: Sample, linear: bool) -> Breadth:
 
 def _best_tree(
     graph: Graph, sample: Sample, settings: Settings, rounds: int, effort: Effort
-) -> Tree:
+) -> RuleTree:
     size = settings.max_rules
     if not sample.classes or settings.priority == "purity":
         grow(graph, size, rounds, effort)
@@ -186,7 +186,7 @@ def _tree_cost(sample: Sample, layers: list[Layer], space: Space, settings: Sett
     """The cost of a single tree's rules."""
     if not sample.classes:
         family = family_of(sample, layers, space, settings)
-        return family.objective(family.fit([Tree()], [space.leaf_of(Tree())]), 0)
+        return family.objective(family.fit([RuleTree()], [space.leaf_of(RuleTree())]), 0)
     if settings.priority == "error":
         impurity = Impurity(errors=1.0, entropy=costs.ENTROPY_GUIDE)
     elif sample.classes > 2:

@@ -17,18 +17,18 @@ MAX_RANGES = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Tree:
+class RuleTree:
     """A tree of rules. `sides` holds the subtree with the bins in `mask`, then the other one."""
 
     path: Path = ()
     feature: int = -1
     mask: int = 0
-    sides: tuple[Tree, ...] = ()
+    sides: tuple[RuleTree, ...] = ()
     size: int = 1
 
-    def walk(self) -> Iterator[Tree]:
+    def walk(self) -> Iterator[RuleTree]:
         """Yield this tree and every subtree, parents first."""
-        pending: list[Tree] = [self]
+        pending: list[RuleTree] = [self]
         while pending:
             tree = pending.pop()
             yield tree
@@ -109,7 +109,7 @@ class Space:
         count = self._list_rows(path, most)
         return self._index[2][:count] if count <= most else None
 
-    def leaf_of(self, tree: Tree) -> np.ndarray:
+    def leaf_of(self, tree: RuleTree) -> np.ndarray:
         """Return the number of the leaf that each row falls in."""
         leaves = np.zeros(len(self.codes), np.intp)
         for number, path in enumerate(tree.leaves()[1:], start=1):
