@@ -1,6 +1,7 @@
 """What every adapter gives: a model's columns, scores, classes, cut-off, constraints and trees."""
 
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from stayfit.table.table import Table
 
 
 @dataclass(frozen=True, eq=False)
-class Foreign:
+class Foreign(ABC):
     """Another library's model. An adapter defines ``score``, and whatever else its model states."""
 
     model: Any
@@ -142,9 +143,9 @@ class Foreign:
                 return table  # There is no need to read the file again.
         return as_owner_reads(table, columns, self.files, self.score, self.frame_library)
 
+    @abstractmethod
     def score(self, cells: Table, columns: Sequence[str]) -> np.ndarray:
         """Probabilities in the order of ``own_classes`` if it has them, or else predictions."""
-        raise NotImplementedError
 
     def output(self, table: Table, columns: Sequence[str]) -> np.ndarray:
         """Probabilities in the order of ``classes`` if the model has them, or else predictions."""
